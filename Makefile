@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := scripts/with-mesos.sh $(BIN)/pytest
+
+.PHONY: demo test test-training test-packaging lint
+
+demo: .venv/demo
+	$(BIN)/gangline demo
+
+test: .venv/dev
+	$(PYTEST)
+
+test-training: .venv/dev .venv-training/ready
+	$(PYTEST) -m training
+
+test-packaging: .venv/dev
+	$(PYTEST) -m packaging
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	scripts/typecheck.sh $(BIN)/mypy
+
+.venv/demo: setup.cfg setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e '.[demo]'
+	touch $@
+
+.venv/dev: setup.cfg setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e '.[demo,dev]'
+	touch $@ .venv/demo
+
+.venv-training/ready: scripts/training-env.sh
+	$(PYTHON) -m venv .venv-training
+	scripts/training-env.sh .venv-training
+	touch $@

@@ -1,0 +1,109 @@
+"""The operations of the HTTP API."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gangline import variables
+from gangline.connection import Connection, ConnectionLostError
+from gangline.errors import InvalidRequestError
+from gangline.views import FINAL_STATES, JobList, JobView, LogChunk, Why
+
+_OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
+
+
+class Api:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.connection = Connection(url, token)
+        self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
+
+    def submit(self, fields: Mapping[str, Any]) -> JobView:
+        """Submit a job that starts in this process's directory and environment."""
+        job = {"directory": fields.get("directory") or _working_directory(), **fields}
+        if not fields.get("clean_env"):
+            job["inherited_env"] = {k: v for k, v in os.environ.items() if k != variables.TOKEN}
+        return self.connection.request("POST", "/v1/jobs", JobView, job)
+
+    def jobs(self, limit: int | None = None) -> JobList:
+        return self.connection.request("GET", "/v1/jobs", JobList, limit=limit)
+
+    def status(self, job_id: int) -> JobView:
+        return self.connection.request("GET", f"/v1/jobs/{job_id}", JobView)
+
+    def why(self, job_id: int) -> Why:
+        return self.connection.request("GET", f"/v1/jobs/{job_id}/why", Why)
+
+    def cancel(self, job_id: int) -> JobView:
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/cancel", JobView)
+
+    def watch(self, job_id: int) -> Iterator[JobView]:
+        """The job's status, again and again until it has finished."""
+        outage, pause_s = _Outage(self.on_outage), 0.02
+        while True:
+            try:
+                job = self.status(job_id)
+            except ConnectionLostError as error:
+                outage.endure(error)
+                continue
+            outage.end()
+            yield job
+            if job.state in FINAL_STATES:
+                return
+            time.sleep(pause_s := min(pause_s * 1.1, 1))
+
+    def wait(self, job_id: int) -> JobView:
+        return next(job for job in self.watch(job_id) if job.state in FINAL_STATES)
+
+    def logs(self, job_id: int, follow: bool = False) -> Iterator[LogChunk | None]:
+        """Each byte once, also across a restart of the server. None marks a lull."""
+        outage = _Outage(self.on_outage)
+        seen: dict[tuple[int, int], int] = {}
+        path = f"/v1/jobs/{job_id}/logs"
+        while True:
+            try:
+                for chunk in self.connection.stream(path, LogChunk, follow=follow):
+                    outage.end()
+                    if chunk and chunk.end:
+                        return
+                    if chunk and chunk.data:
+                        start = max(chunk.offset, seen.get((chunk.attempt, chunk.rank), 0))
+                        chunk = replace(
+                            chunk, offset=start, data=chunk.data[start - chunk.offset :]
+                        )
+                        seen[chunk.attempt, chunk.rank] = start + len(chunk.data)
+                    yield chunk
+                raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
+            except ConnectionLostError as error:
+                outage.endure(error)
+
+
+class _Outage:
+    """Rides out the loss of a server that has answered before."""
+
+    def __init__(self, notify: Callable[[ConnectionLostError], None]) -> None:
+        self._notify = notify
+        self._answered_at: float | None = None
+        self._notified = False
+
+    def end(self) -> None:
+        self._answered_at, self._notified = time.monotonic(), False
+
+    def endure(self, error: ConnectionLostError) -> None:
+        if self._answered_at is None or time.monotonic() - self._answered_at > _OUTAGE_S:
+            raise error
+        if not self._notified:
+            self._notified = True
+            self._notify(error)
+        time.sleep(0.5)
+
+
+def _working_directory() -> str:
+    """As the shell spells it: hosts often share a link, such as /home, but not its target."""
+    try:
+        real = os.getcwd()
+    except FileNotFoundError:
+        raise InvalidRequestError("the working directory no longer exists") from None
+    spelt = os.environ.get("PWD", "")
+    return spelt if os.path.isabs(spelt) and os.path.realpath(spelt) == real else real

@@ -1,0 +1,100 @@
+"""HTTP to a Gangline server. It uses http.client, since every command pays for its imports."""
+
+import contextlib
+import http.client
+import json
+import os
+from collections.abc import Iterator
+from typing import TypeVar
+from urllib.parse import urlencode, urlsplit
+
+from gangline import codec, errors, variables
+from gangline.home import home, read_line
+
+_T = TypeVar("_T")
+_ERRORS = {status: error for error, status in errors.HTTP_STATUS.items()}
+_TIMEOUT_S = 90
+
+
+class ConnectionLostError(errors.UnavailableError):
+    """No answer came, so the request may or may not have been carried out."""
+
+
+class Connection:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""
+        saved_url = read_line(home() / "url")
+        url = url or os.environ.get("GANGLINE_URL") or saved_url
+        if not url:
+            raise errors.NotConfiguredError(
+                "no server is configured; start one with `gangline serve`, "
+                "or set GANGLINE_URL and GANGLINE_TOKEN"
+            )
+        self.url = _normalised(url)
+        token = token or os.environ.get(variables.TOKEN)
+        if not token and saved_url and _normalised(saved_url) == self.url:
+            token = read_line(home() / "token")  # It is never sent to another server.
+        if not token:
+            raise errors.AuthenticationError(f"no token for {self.url}; set GANGLINE_TOKEN")
+        self.token = token.strip()
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise errors.AuthenticationError("the token has a character that no token has")
+
+    def request(
+        self, method: str, path: str, kind: type[_T], body: object = None, **query: object
+    ) -> _T:
+        with self._open(method, path, body, query) as response:
+            return codec.decode(response.read(), kind)
+
+    def stream(self, path: str, kind: type[_T], **query: object) -> Iterator[_T | None]:
+        """A value for each line, and None for an empty one."""
+        with self._open("GET", path, None, query) as response:
+            for line in response:
+                if not line.endswith(b"\n"):
+                    raise http.client.IncompleteRead(line)
+                yield codec.decode(line, kind) if line.strip() else None
+
+    @contextlib.contextmanager
+    def _open(
+        self, method: str, path: str, body: object, query: dict[str, object]
+    ) -> Iterator[http.client.HTTPResponse]:
+        parts = urlsplit(self.url)
+        secure = parts.scheme == "https"
+        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        given = {name: value for name, value in query.items() if value is not None}
+        target = f"{parts.path}{path}?{urlencode(given)}".removesuffix("?")
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        try:
+            with contextlib.closing(kind(parts.netloc, timeout=_TIMEOUT_S)) as server:
+                server.request(
+                    method, target, None if body is None else codec.encode(body), headers
+                )
+                response = server.getresponse()
+                if response.status >= 300:
+                    raise self._refusal(response)
+                yield response
+        except (OSError, http.client.HTTPException) as error:
+            reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            raise ConnectionLostError(f"cannot reach the server at {self.url}: {reason}") from error
+        except ValueError as error:
+            raise errors.UnavailableError(f"{self.url} does not answer as Gangline does") from error
+
+    def _refusal(self, response: http.client.HTTPResponse) -> errors.GanglineError:
+        try:
+            return _ERRORS[response.status](json.load(response)["error"])
+        except (ValueError, KeyError, TypeError):
+            gateway = response.status in (502, 503, 504)
+            kind = ConnectionLostError if gateway else errors.UnavailableError
+            return kind(f"{self.url} answered {response.status} {response.reason}")
+
+
+def _normalised(url: str) -> str:
+    url = url.strip().rstrip("/")
+    url = url if "://" in url else f"http://{url}"
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise errors.InvalidRequestError(f"{url!r} is not a server's URL, such as http://HOST:7470")

@@ -1,0 +1,45 @@
+"""Job files."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gangline.errors import InvalidRequestError
+from gangline.spec import parse_spec
+from gangline.yamlfile import read_yaml
+
+_SHELL_OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
+
+
+def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's fields, checked, with flags laid over them. Variables merge one by one."""
+    file = read_yaml(path)
+    fields = {**file.fields, **overrides}
+    if isinstance(file.fields.get("env"), dict):
+        fields["env"] = {**file.fields["env"], **overrides.get("env", {})}
+    if isinstance(fields.get("command"), str):
+        fields["command"] = _split(fields["command"], file.locate("command"))
+    if isinstance(fields.get("directory"), str):
+        fields["directory"] = os.path.abspath(os.path.expanduser(fields["directory"]))
+    spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))
+    return spec.model_dump(exclude_unset=True)
+
+
+def _split(command: str, where: str) -> list[str]:
+    """Split as a shell would. No shell runs it, so refuse what only a shell could mean."""
+    line = command.strip().replace("\\\n", "")
+    try:
+        words = shlex.split(line)
+        lexer = shlex.shlex(line, posix=False)  # keeps quotes, so a quoted `|` is no operator
+        lexer.whitespace_split, lexer.commenters, lexer.whitespace = True, "", " \t"
+        needs_shell = any(
+            word in _SHELL_OPERATORS or ("\n" in word and not {"'", '"'} & set(word))
+            for word in lexer
+        )
+    except ValueError as error:
+        raise InvalidRequestError(f"{where}: {str(error).lower()}") from None
+    if needs_shell:
+        raise InvalidRequestError(f"{where}: this needs a shell; write it as [sh, -c, '…']")
+    return words

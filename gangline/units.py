@@ -1,0 +1,58 @@
+"""Sizes, durations and counts as people write them."""
+
+import math
+import re
+
+_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION_PART = (
+    rf"{_NUMBER}\s*(w|weeks?|d|days?|h|hrs?|hours?|m|mins?|minutes?|s|secs?|seconds?)\s*"
+)
+
+
+def parse_bytes(text: str) -> int:
+    """`16G`, `16 GB` and `16GiB` are all 16 * 2**30, as in Slurm and Mesos."""
+    match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(?:i?b|i)?|b)", text.strip().lower())
+    if not match or len(match[1]) > 20:
+        raise ValueError(f"{text!r} is not a size; write it with a unit, like 512MiB or 16G")
+    return math.ceil(float(match[1]) * (1 << 10 * "bkmgt".index(match[2] or "b")))
+
+
+def parse_seconds(text: str) -> float:
+    """`90m`, `1h30m`, `1:30:00` or Slurm's `2-12:00:00`.
+
+    A bare number or `1:30` is refused: Slurm reads minutes where others read seconds or hours.
+    """
+    cleaned = text.strip().lower()[:100]
+    if cleaned == "0":
+        return 0
+    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", cleaned):
+        return sum(int(n or 0) * _SECONDS[u] for n, u in zip(clock.groups(), "dhms", strict=True))
+    if re.fullmatch(f"(?:{_DURATION_PART})+", cleaned):
+        parts = re.findall(_DURATION_PART, cleaned)
+        return sum(float(number) * _SECONDS[unit[0]] for number, unit in parts)
+    raise ValueError(f"{text!r} is not a duration; write it like 30s, 90m, 2h or 1:30:00")
+
+
+def format_bytes(size: float) -> str:
+    power = min(4, (max(1, int(size)).bit_length() - 1) // 10)
+    return f"{round(size / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def format_mib(size_mib: float) -> str:
+    return format_bytes(size_mib * 2**20)
+
+
+def format_seconds(seconds: float) -> str:
+    """The two largest units, like `3h20m`."""
+    parts: list[str] = []
+    rest = round(seconds)
+    for unit in "dhms":
+        count, rest = divmod(rest, _SECONDS[unit])
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:g} {noun}{'' if count == 1 else 's'}"

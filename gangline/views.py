@@ -1,0 +1,79 @@
+"""What the HTTP API answers, which is also what `--json` prints. Times are Unix seconds."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gangline.messages import Failure
+
+State = Literal["pending", "starting", "running", "succeeded", "failed", "cancelled"]
+FINAL_STATES = ("succeeded", "failed", "cancelled")
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostShare:
+    host: str
+    ranks: tuple[int, ...]
+    gpus: int
+    cpus: float
+    memory_mib: int
+    devices: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptView:
+    number: int
+    launched_at: float
+    started_at: float | None
+    ended_at: float | None
+    hosts: tuple[HostShare, ...]
+    failure: Failure | None
+
+
+@dataclass(frozen=True)
+class Moment:
+    at: float
+    what: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobView:
+    id: int
+    name: str
+    user: str
+    state: State
+    gpus: int
+    submitted_at: float
+    started_at: float | None
+    ended_at: float | None
+    exit_code: int | None
+    reason: str
+    """One sentence on why the job is in this state."""
+    attempts: tuple[AttemptView, ...]
+    timeline: tuple[Moment, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobList:
+    jobs: tuple[JobView, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Why:
+    id: int
+    state: State
+    reason: str
+    refusals: dict[str, str] = field(default_factory=dict)
+    """Why each host was passed over."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogChunk:
+    attempt: int = 0
+    rank: int = 0
+    offset: int = 0
+    """Where `data` lies in all that the rank printed. A gap is output that was cut."""
+    data: bytes = b""
+    problem: str | None = None
+    """Why some output could not be fetched."""
+    end: bool = False
+    """Marks the last chunk. A stream that stops without it was broken off."""

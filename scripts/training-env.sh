@@ -1,0 +1,23 @@
+#!/bin/bash
+# Install PyTorch and Horovod (Gloo, CPU) into a virtualenv. Horovod needs g++ and CMake 3, and
+# minutes to compile, so its wheel is cached.
+set -euo pipefail
+venv=$(realpath "$1")
+"$venv/bin/pip" install --quiet torch==2.13.0 numpy 'setuptools<80' wheel packaging
+
+build=$("$venv/bin/python" -c 'import sysconfig as s, torch; print(torch.__version__, s.get_config_var("SOABI"), sep="-")')
+wheels=${XDG_CACHE_HOME:-$HOME/.cache}/gangline/horovod-for-torch-$build
+if ! compgen -G "$wheels/horovod-*.whl" >/dev/null; then
+  mkdir -p "$wheels"
+  # Horovod forces C++14, which PyTorch's headers have outgrown. The last flag wins.
+  cat >"$wheels/cxx" <<'WRAPPER'
+#!/bin/sh
+case "$*" in */horovod/torch/*.cc*) std=c++20 ;; *) std=c++17 ;; esac
+exec g++ "$@" -std=$std -O0 -g0 -w
+WRAPPER
+  chmod +x "$wheels/cxx"
+  CXX="$wheels/cxx" MAKEFLAGS=-j1 HOROVOD_WITH_GLOO=1 HOROVOD_WITHOUT_MPI=1 HOROVOD_WITH_PYTORCH=1 \
+    HOROVOD_WITHOUT_TENSORFLOW=1 HOROVOD_WITHOUT_MXNET=1 \
+    "$venv/bin/pip" wheel --no-build-isolation --no-deps --no-cache-dir -w "$wheels" horovod==0.28.1
+fi
+"$venv/bin/pip" install --quiet "$wheels"/horovod-*.whl
