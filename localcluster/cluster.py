@@ -1,0 +1,185 @@
+"""Start and stop the local cluster."""
+
+import base64
+import contextlib
+import http.client
+import json
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from gangline.discovery.cpus import cpu_device_id
+from gangline.localcluster.daemon import Daemon, free_port
+from gangline.localcluster.install import LocalClusterError, fetch_library, write_commands
+
+_PRINCIPAL = "gangline"
+_FIRST_TASK_PORT, _PORTS_PER_AGENT = 21000, 200  # below Linux's ephemeral ports
+_START_TIMEOUT_S = 120
+
+
+@dataclass(frozen=True)
+class Agent:
+    """What an agent advertises. Nothing checks it against the machine."""
+
+    gpus: int = 1
+    cpus: float = 8
+    memory_mib: int = 16384
+    gpu_ids: Sequence[str] = ()
+    flags: dict[str, str] = field(default_factory=dict)
+    executor_env: dict[str, str] = field(default_factory=dict)
+
+
+def cpu_agents(gpus: Sequence[int]) -> list[Agent]:
+    """Agents that share out this machine's CPU devices, each having its own through `gpu_ids`."""
+    ids = (cpu_device_id(index) for index in range(sum(gpus)))
+    return [
+        Agent(
+            gpus=count,
+            cpus=4 * max(count, 2),
+            memory_mib=8192 * max(count, 2),
+            gpu_ids=[next(ids) for _ in range(count)],
+            executor_env={"GANGLINE_CPU_DEVICES": str(sum(gpus))},
+        )
+        for count in gpus
+    ]
+
+
+class LocalCluster:
+    """Masters and agents on loopback, with every file in `folder`.
+
+    Their HTTP APIs demand the credential in `credential_file`: whoever may register a framework
+    can run commands as the cluster's owner.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        agents: Sequence[Agent],
+        *,
+        port: int = 0,
+        master_flags: dict[str, str] | None = None,
+    ) -> None:
+        self.folder = folder.absolute()
+        self.credential_file = self.folder / "credential"
+        self._secret = secrets.token_urlsafe()
+        self._credentials = self.folder / "credentials.json"
+        self.master = self._master(port or free_port(), master_flags or {})
+        self.agents = [self._agent(number, agent) for number, agent in enumerate(agents, 1)]
+
+    def __enter__(self) -> Self:
+        library = fetch_library()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_commands(self.folder / "bin", library)
+        credential = {"principal": _PRINCIPAL, "secret": self._secret}
+        for path, content in (
+            (self.credential_file, credential),
+            (self._credentials, {"credentials": [credential]}),
+        ):
+            path.touch(0o600)
+            path.write_text(json.dumps(content))
+        try:
+            self.master.start()
+            self.wait_for_agents(0)
+            for agent in self.agents:
+                agent.start()
+            self.wait_for_agents(len(self.agents))
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        """End the daemons and their executors, which would outlive them."""
+        for daemon in (*self.agents, self.master):
+            daemon.kill()
+        while survivors := self._sandboxed_processes():
+            for process in survivors:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            time.sleep(0.01)
+
+    def check(self) -> None:
+        for daemon in (self.master, *self.agents):
+            daemon.check()
+
+    def call(self, kind: str, **arguments: object) -> Any:
+        """Make a call of the master's operator API. Raises OSError."""
+        body = {"type": kind, **({kind.lower(): arguments} if arguments else {})}
+        login = base64.b64encode(f"{_PRINCIPAL}:{self._secret}".encode()).decode()
+        headers = {"Content-Type": "application/json", "Authorization": f"Basic {login}"}
+        connection = http.client.HTTPConnection(self.master.address, timeout=10)
+        with contextlib.closing(connection):
+            connection.request("POST", "/api/v1", json.dumps(body), headers)
+            response = connection.getresponse()
+            reply = response.read()
+        if response.status >= 300:
+            raise OSError(f"{kind} gave HTTP {response.status}: {reply.decode(errors='replace')}")
+        return json.loads(reply)[kind.lower()] if reply else None
+
+    def wait_for_agents(self, count: int) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while time.monotonic() < deadline:
+            self.check()
+            with contextlib.suppress(OSError):
+                if sum(a["active"] for a in self.call("GET_AGENTS").get("agents", [])) >= count:
+                    return
+            time.sleep(0.02)
+        raise LocalClusterError(f"Mesos did not start within {_START_TIMEOUT_S} s")
+
+    def _sandboxed_processes(self) -> list[psutil.Process]:
+        """What this cluster's agents started, found even after an agent has been killed."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("MESOS_SANDBOX", "").startswith(f"{self.folder}/"):
+                    found += [process, *process.children(recursive=True)]
+        return found
+
+    def _master(self, port: int, extra_flags: dict[str, str]) -> Daemon:
+        flags = {
+            "credentials": str(self._credentials),
+            "authenticate_frameworks": "true",
+            "authenticate_http_frameworks": "true",
+            "http_framework_authenticators": "basic",
+            "authenticate_http_readonly": "true",
+            "authenticate_http_readwrite": "true",
+        }
+        command = self.folder / "bin" / "mesos-master"
+        return Daemon(command, self.folder / "master", port, flags | extra_flags, {})
+
+    def _agent(self, number: int, agent: Agent) -> Daemon:
+        name = f"gpu-{number}"
+        first_port = _FIRST_TASK_PORT + _PORTS_PER_AGENT * (number - 1)
+        resources = (
+            f"gpus:{agent.gpus};cpus:{agent.cpus};mem:{agent.memory_mib};disk:1024;"
+            f"ports:[{first_port}-{first_port + _PORTS_PER_AGENT - 1}]"
+        )
+        if agent.gpu_ids:
+            resources += f";gpu_ids:{{{','.join(agent.gpu_ids)}}}"
+        executor_env = {
+            "PATH": os.defpath,
+            "GANGLINE_RUNTIME_DIR": str(self.folder / f"{name}.devices"),
+            **agent.executor_env,
+        }
+        flags = {
+            "master": self.master.address,
+            "hostname": name,
+            "resources": resources,
+            "executor_environment_variables": json.dumps(executor_env),
+            "switch_user": "false",
+            "registration_backoff_factor": "10ms",
+            "http_credentials": str(self._credentials),
+            "authenticate_http_readonly": "true",
+            "authenticate_http_readwrite": "true",
+        }
+        command = self.folder / "bin" / "mesos-agent"
+        return Daemon(command, self.folder / name, free_port(), flags | agent.flags, {})

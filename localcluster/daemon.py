@@ -1,0 +1,53 @@
+"""One master or agent process."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+from gangline.localcluster.install import LocalClusterError
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class Daemon:
+    """Listens on loopback, keeps its files in `folder`, and can be killed and started again."""
+
+    def __init__(
+        self, command: Path, folder: Path, port: int, flags: dict[str, str], env: dict[str, str]
+    ) -> None:
+        self.folder = folder
+        self.log = folder.with_suffix(".log")
+        self.address = f"127.0.0.1:{port}"
+        self.process: subprocess.Popen[bytes] | None = None
+        flags = {"port": str(port), "work_dir": str(folder), **flags}
+        self._argv = [str(command), *(f"--{name}={value}" for name, value in flags.items())]
+        self._env = env
+
+    def start(self) -> None:
+        # Mesos would read MESOS_* variables as flags.
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("MESOS_", "LIBPROCESS_"))}
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._argv,
+                env={**env, **self._env, "GANGLINE_EXIT_WITH_STDIN": "1"},
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C must not end it before its executors.
+            )
+
+    def kill(self) -> None:
+        if self.process:
+            with self.process:
+                self.process.kill()
+            self.process = None
+
+    def check(self) -> None:
+        """Raise if the process has ended of its own accord."""
+        if self.process and self.process.poll() is not None:
+            last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+            raise LocalClusterError(f"Mesos's {self.folder.name} stopped: {last_line}")
