@@ -1,0 +1,98 @@
+"""Make one record per physical device out of what the probes saw."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+from gangline.discovery.devices import Device, OpenCL
+
+_Record = TypeVar("_Record")
+
+
+def merge(sightings: Iterable[Device]) -> list[Device]:
+    """Merge by UUID, then by PCI address, and never by name. The earlier sighting's fields win."""
+    devices: list[Device] = []
+    for seen in sightings:
+        same = next((n for n, known in enumerate(devices) if _same(known, seen)), None)
+        if same is not None:
+            devices[same] = _fill(devices[same], seen)
+        elif not _may_be_a_repeat(seen, devices):
+            devices.append(seen)
+    return _named(_numbered(devices))
+
+
+def _same(known: Device, seen: Device) -> bool:
+    if known.opencl and seen.opencl and known.opencl.platform_index == seen.opencl.platform_index:
+        return False  # One platform lists no device twice, though it may repeat a UUID (Mali).
+    if known.pci_address and seen.pci_address:
+        if known.pci_address == seen.pci_address:
+            return True
+        if not (known.uuid or "").startswith("GPU-"):
+            return False
+    return known.uuid is not None and known.uuid == seen.uuid
+
+
+def _may_be_a_repeat(seen: Device, devices: Sequence[Device]) -> bool:
+    """With nothing to match it by, trust only the first source that shows this vendor's devices."""
+
+    def source(device: Device) -> int | None:
+        return device.opencl.platform_index if device.opencl else None
+
+    def anonymous(device: Device) -> bool:
+        return not (device.uuid or device.pci_address)
+
+    return any(
+        (known.vendor, known.type) == (seen.vendor, seen.type)
+        and source(known) != source(seen)
+        and (anonymous(seen) or anonymous(known))
+        for known in devices
+    )
+
+
+def _fill(known: _Record, seen: _Record) -> _Record:
+    if known is None:
+        return seen
+    # Two platforms' accounts of one device are alternatives, not halves.
+    if seen is None or not is_dataclass(known) or isinstance(known, OpenCL):
+        return known
+    record: Any = known
+    names = [field.name for field in fields(record)]
+    filled: _Record = replace(
+        record, **{name: _fill(getattr(known, name), getattr(seen, name)) for name in names}
+    )
+    return filled
+
+
+def _numbered(devices: list[Device]) -> list[Device]:
+    """Number each vendor's devices as its mask does: NVIDIA by PCI address, others as listed."""
+    devices = sorted(
+        devices,
+        key=lambda d: (
+            ("gpu", "accelerator", "cpu").index(d.type),
+            d.vendor != "NVIDIA",
+            d.vendor,
+            (d.pci_address or "").rjust(16, "0") if d.vendor == "NVIDIA" else "",
+        ),
+    )
+    counts: Counter[tuple[str, str]] = Counter()
+    numbered = []
+    for device in devices:
+        numbered.append(replace(device, index=counts[device.vendor, device.type]))
+        counts[device.vendor, device.type] += 1
+    return numbered
+
+
+def _named(devices: list[Device]) -> list[Device]:
+    uuids = Counter(device.uuid for device in devices)
+
+    def name(device: Device) -> str:
+        if device.uuid and uuids[device.uuid] == 1:
+            return device.uuid
+        if device.pci_address:
+            return f"pci-{device.pci_address.replace(':', '-')}"
+        vendor = re.sub(r"[^a-z0-9]+", "-", device.vendor.lower()).strip("-")
+        return f"{vendor}-{device.type}-{device.index}"
+
+    return [replace(device, id=name(device)) for device in devices]

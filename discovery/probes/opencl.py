@@ -1,0 +1,122 @@
+"""Devices of any vendor, through pyopencl."""
+
+import ctypes
+import struct
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyopencl as cl
+
+from gangline.discovery.devices import Device, DeviceType, OpenCL, pci_address
+from gangline.discovery.probes import Piece, ProbeError
+
+_VENDORS = {0x10DE: "NVIDIA", 0x1002: "AMD", 0x1022: "AMD", 0x8086: "Intel"}
+_DEVICE_UUID_KHR, _DEVICE_PCI_BUS_INFO_KHR = 0x106A, 0x410F
+
+
+def pieces() -> Iterator[Piece]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        raise ProbeError(f"no driver (ICD) is installed: {error}") from error
+    names = [platform.name.strip() for platform in platforms]
+    for index, platform in enumerate(platforms):
+        yield f"platform {index} ({names[index]})", partial(_read_platform, platform, index, names)
+
+
+def _read_platform(platform: Any, index: int, names: list[str]) -> list[Device]:
+    name = names[index]
+    # A name survives a rank's different list of platforms, but pyopencl matches it as a substring.
+    unique = ":" not in name and sum(name.lower() in other.lower() for other in names) == 1
+    try:
+        return [
+            _describe(device, name, name if unique else str(index), index, place)
+            for place, device in enumerate(platform.get_devices())
+        ]
+    except cl.Error as error:
+        if error.code == cl.status_code.DEVICE_NOT_FOUND:
+            return []
+        raise ProbeError(str(error)) from error
+
+
+def _describe(device: Any, platform: str, selector: str, platform_index: int, index: int) -> Device:
+    field = partial(_field, device)
+    extensions = tuple((field("extensions") or "").split())
+    kind = _type(device.type, platform)
+    known_vendor = kind != "cpu" and _VENDORS.get(field("vendor_id"))  # PoCL makes its ids up.
+    vendor = known_vendor or field("vendor") or "unknown"
+    memory, item_sizes = field("global_mem_size"), field("max_work_item_sizes")
+    return Device(
+        name=(vendor == "AMD" and field("board_name_amd")) or field("name") or "unknown",
+        vendor=vendor,
+        type=kind,
+        memory_mib=memory and memory >> 20,
+        uuid=_uuid(device, vendor) if "cl_khr_device_uuid" in extensions else None,
+        pci_address=_pci_address(device, vendor, extensions),
+        opencl=OpenCL(
+            platform=platform,
+            platform_selector=selector,
+            platform_index=platform_index,
+            device_index=index,
+            version=field("version"),
+            c_version=field("opencl_c_version"),
+            driver_version=field("driver_version"),
+            compute_units=field("max_compute_units"),
+            clock_mhz=field("max_clock_frequency"),
+            global_memory_bytes=memory,
+            local_memory_bytes=field("local_mem_size"),
+            max_allocation_bytes=field("max_mem_alloc_size"),
+            max_work_group_size=field("max_work_group_size"),
+            max_work_item_sizes=item_sizes and tuple(item_sizes),
+            fp16="cl_khr_fp16" in extensions,
+            fp64="cl_khr_fp64" in extensions or bool(field("double_fp_config")),
+            extensions=extensions,
+        ),
+    )
+
+
+def _type(bits: int, platform: str) -> DeviceType:
+    if bits & cl.device_type.GPU:
+        return "gpu"
+    if bits & cl.device_type.CPU or "emulation" in platform.lower():  # Intel's FPGA emulator
+        return "cpu"
+    return "accelerator"
+
+
+def _field(device: Any, name: str) -> Any:
+    try:
+        value = getattr(device, name)
+    except (cl.Error, AttributeError):
+        return None
+    return value.strip() if isinstance(value, str) else value
+
+
+def _raw_field(device: Any, code: int) -> bytes | None:
+    """A 16-byte field that pyopencl does not expose, read through the loader it is linked with."""
+    value = ctypes.create_string_buffer(16)
+    status = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo(
+        ctypes.c_void_p(device.int_ptr), ctypes.c_uint(code), ctypes.c_size_t(16), value, None
+    )
+    return None if status else value.raw
+
+
+def _uuid(device: Any, vendor: str) -> str | None:
+    raw = _raw_field(device, _DEVICE_UUID_KHR)
+    if not raw or not any(raw):
+        return None
+    return f"{'GPU-' if vendor == 'NVIDIA' else ''}{uuid.UUID(bytes=raw)}"  # as NVML spells it
+
+
+def _pci_address(device: Any, vendor: str, extensions: tuple[str, ...]) -> str | None:
+    standard = "cl_khr_pci_bus_info" in extensions
+    if standard and (raw := _raw_field(device, _DEVICE_PCI_BUS_INFO_KHR)):
+        return pci_address(*struct.unpack("4I", raw))
+    if vendor == "NVIDIA" and (bus := _field(device, "pci_bus_id_nv")) is not None:
+        slot = _field(device, "pci_slot_id_nv") or 0  # packs the device and the function
+        return pci_address(_field(device, "pci_domain_id_nv") or 0, bus, slot >> 3, slot & 7)
+    # AMD answers without listing the extension, with no domain and with a signed bus.
+    if vendor == "AMD" and (where := _field(device, "topology_amd")) and where.type == 1:
+        return pci_address(0, where.bus & 0xFF, where.device, where.function)
+    return None

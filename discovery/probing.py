@@ -1,0 +1,103 @@
+"""Run a probe in child processes, so that a crash or a hang costs only the piece being read."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import msgspec
+
+from gangline.discovery import cpus
+from gangline.discovery.devices import Device, DiscoveryError
+from gangline.discovery.masks import MASKS
+
+_TIMEOUT = "GANGLINE_PROBE_TIMEOUT"
+_MOST_FAILURES = 4  # each may cost a whole timeout
+
+
+@dataclass
+class Findings:
+    devices: list[Device] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    whole: bool = True
+    """False when a piece was lost, so that devices may be missing."""
+
+
+def run_probe(name: str) -> Findings:
+    """Run the module in `probes` that has this name in lower case."""
+    found = Findings()
+    tried: list[str] = []
+    for _ in range(_MOST_FAILURES):
+        reading = None
+        for step in _steps(name.lower(), tried):
+            match step:
+                case {"reading": piece}:
+                    tried.append(reading := piece)
+                    continue
+                case {"devices": devices}:
+                    found.devices += msgspec.convert(devices, list[Device])
+                case {"note": note}:
+                    found.notes.append(f"{name}: {note}")
+                    found.whole &= reading is None
+                case {"failed": how}:
+                    found.notes.append(f"{name}: {reading or 'the driver'}: {how}")
+                    found.whole = False
+                    break
+            reading = None
+        if reading is None:
+            break
+    return found
+
+
+def _steps(module: str, skipped: list[str]) -> Iterator[dict[str, Any]]:
+    timeout_s = _timeout_s()
+    # Masks are applied afterwards, to all probes alike: NVML pays them no attention.
+    env = {k: v for k, v in os.environ.items() if k not in MASKS} | cpus.pocl_environment()
+    env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{os.defpath}"  # PoCL aborts without `ld`.
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-m", "gangline.discovery.probes", module, *skipped],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    assert child.stdout
+    try:
+        for line in _lines(child.stdout, timeout_s):
+            if "done" in (step := json.loads(line)):
+                return
+            yield step
+        code = child.wait(timeout_s)
+        yield {"failed": f"crashed ({signal.strsignal(-code) if code < 0 else f'exit {code}'})"}
+    except (TimeoutError, subprocess.TimeoutExpired):
+        yield {"failed": f"no answer in {timeout_s:g} s"}
+    finally:
+        child.kill()
+        child.stdout.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in the kernel.
+            child.wait(1)
+
+
+def _lines(pipe: IO[bytes], timeout_s: float) -> Iterator[bytes]:
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    rest = b""
+    while poller.poll(timeout_s * 1000):
+        if not (block := os.read(pipe.fileno(), 1 << 16)):
+            return
+        *lines, rest = (rest + block).split(b"\n")
+        yield from lines
+    raise TimeoutError
+
+
+def _timeout_s() -> float:
+    text = os.environ.get(_TIMEOUT) or "20"
+    if not text.isdecimal() or not 0 < int(text) <= 3600:
+        raise DiscoveryError(f"{_TIMEOUT} must be a number of seconds up to 3600, not {text!r}")
+    return int(text)
