@@ -1,0 +1,42 @@
+"""`python -m gangline.executor`, which a Mesos agent or the standalone backend starts."""
+
+import logging
+import os
+import signal
+import sys
+
+from gangline.executor.inbox import Inbox, Link, Shutdown
+from gangline.executor.processes import adopt_orphans
+from gangline.executor.task import Task
+from gangline.messages import Launch
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    adopt_orphans()
+    inbox = Inbox()
+    # Handling these also undoes an inherited SIG_IGN, which ranks would inherit in turn.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: inbox.put(Shutdown("the executor was told to stop")))
+    link = _connect(inbox)
+    while not isinstance(message := inbox.get(), Shutdown):
+        if isinstance(message, Launch):
+            Task(message, inbox, link).run()
+            break
+    link.close()
+    os._exit(0)  # Mesos frees our resources only once we are gone, so skip Python's teardown.
+
+
+def _connect(inbox: Inbox) -> Link:
+    if sys.argv[1:] == ["--standalone"]:
+        from gangline.executor.pipe_link import PipeLink
+
+        return PipeLink(inbox)
+    if "MESOS_AGENT_ENDPOINT" not in os.environ:
+        sys.exit("gangline.executor is started by a Mesos agent, not by hand")
+    from gangline.executor.mesos_link import MesosLink
+
+    return MesosLink(inbox)
+
+
+main()

@@ -1,0 +1,121 @@
+"""A rank's environment: the submitter's, plus what training frameworks expect of a launcher."""
+
+import os
+import pwd
+from collections.abc import Sequence
+
+from gangline import variables
+from gangline.discovery import Device
+from gangline.discovery.masks import MASKS
+from gangline.executor.network import interface_of
+from gangline.executor.pinning import pin
+from gangline.messages import Launch
+
+_KEPT_FROM_AGENT = ("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS")
+
+
+def rank_environments(launch: Launch, devices: Sequence[Device]) -> dict[int, dict[str, str]]:
+    """By rank. A job's own `env` beats what it inherits, and that beats our defaults."""
+    shared = _defaults(launch) | _inherited(launch) | {"PYTHONUNBUFFERED": "1"}
+    each = len(devices) // len(launch.ranks)
+    alone = each > 1  # A rank with several GPUs sees only its own.
+    environments = {}
+    for local_rank, rank in enumerate(launch.ranks):
+        own = devices[local_rank * each : (local_rank + 1) * each]
+        place = _torchrun(launch) if launch.per_host else _training(launch, rank, alone)
+        pinning = pin(own, own if alone else devices)
+        environments[rank] = shared | _identity(launch, rank) | place | pinning | launch.env
+    return environments
+
+
+def _inherited(launch: Launch) -> dict[str, str]:
+    env = _bare_environment() if launch.inherited_env is None else launch.inherited_env
+    kept = {k: v for k, v in env.items() if variables.is_inherited(k) and k not in MASKS}
+    return kept | {"PWD": launch.directory or os.getcwd()}
+
+
+def _bare_environment() -> dict[str, str]:
+    env = {"PATH": os.defpath} | {k: os.environ[k] for k in _KEPT_FROM_AGENT if k in os.environ}
+    try:
+        user = pwd.getpwuid(os.getuid())
+    except KeyError:
+        return env
+    return env | {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+
+
+def _defaults(launch: Launch) -> dict[str, str]:
+    env = {
+        "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
+        "HOROVOD_GLOO_TIMEOUT_SECONDS": "1800",  # as PyTorch; 30 s is less than a slow import
+    }
+    if not launch.per_host:  # There the user's launcher divides the cpus.
+        cpus = min(launch.cpus / len(launch.ranks), os.cpu_count() or 1)
+        env["OMP_NUM_THREADS"] = str(max(1, round(cpus)))
+    if interface := interface_of(launch.address):
+        env["GLOO_SOCKET_IFNAME"] = env["HOROVOD_GLOO_IFACE"] = interface
+        env["NCCL_SOCKET_IFNAME"] = interface
+    return env
+
+
+def _identity(launch: Launch, rank: int) -> dict[str, str]:
+    return _as_text(
+        GANGLINE_JOB_ID=launch.job_id,
+        GANGLINE_ATTEMPT=launch.attempt,
+        GANGLINE_RANK=rank,
+        NODE_RANK=launch.host_index,
+        NNODES=len(launch.ranks_by_host),
+        MASTER_ADDR=launch.rendezvous.address,
+        MASTER_PORT=launch.rendezvous.torch_port,
+    )
+
+
+def _torchrun(launch: Launch) -> dict[str, str]:
+    """torchrun reads each of its flags from PET_*, so it needs none."""
+    return _as_text(
+        NPROC_PER_NODE=max(1, launch.gpus),
+        PET_NPROC_PER_NODE=max(1, launch.gpus),
+        PET_NNODES=len(launch.ranks_by_host),
+        PET_NODE_RANK=launch.host_index,
+        PET_MASTER_ADDR=launch.rendezvous.address,
+        PET_MASTER_PORT=launch.rendezvous.torch_port,
+    )
+
+
+def _training(launch: Launch, rank: int, alone: bool) -> dict[str, str]:
+    """PyTorch's and Horovod's variables.
+
+    Scripts index the visible GPUs by their local rank. So a rank that sees only its own is
+    described as the only rank of its host.
+    """
+    world = sum(launch.ranks_by_host)
+    groups, group = ((1,) * world, rank) if alone else (launch.ranks_by_host, launch.host_index)
+    local_rank = rank - sum(groups[:group])
+    rendezvous = launch.rendezvous
+    return _as_text(
+        RANK=rank,
+        WORLD_SIZE=world,
+        LOCAL_RANK=local_rank,
+        LOCAL_WORLD_SIZE=groups[group],
+        GROUP_RANK=group,
+        GROUP_WORLD_SIZE=len(groups),
+        TORCHELASTIC_RUN_ID=f"gangline-{launch.job_id}",
+        TORCHELASTIC_RESTART_COUNT=launch.attempt - 1,
+        HOROVOD_RANK=rank,
+        HOROVOD_SIZE=world,
+        HOROVOD_LOCAL_RANK=local_rank,
+        HOROVOD_LOCAL_SIZE=groups[group],
+        HOROVOD_CROSS_RANK=sum(size > local_rank for size in groups[:group]),
+        HOROVOD_CROSS_SIZE=sum(size > local_rank for size in groups),
+        HOROVOD_HOSTNAME=f"host-{group}",  # must differ between two agents on one machine too
+        HOROVOD_CONTROLLER="gloo",
+        HOROVOD_CPU_OPERATIONS="gloo",
+        # Horovod joins http://ADDR:PORT/… as text, which lets a secret path in.
+        HOROVOD_GLOO_RENDEZVOUS_ADDR=(
+            f"{rendezvous.address}:{rendezvous.horovod_port}/{rendezvous.secret}/p"
+        ),
+        HOROVOD_GLOO_RENDEZVOUS_PORT=rendezvous.horovod_port,
+    )
+
+
+def _as_text(**values: object) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items()}

@@ -1,0 +1,43 @@
+"""What wakes the executor's main thread. Other threads and signal handlers only post these."""
+
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Protocol
+
+from gangline.messages import Go, Launch, Report
+
+
+@dataclass(frozen=True)
+class Kill:
+    task_id: str
+
+
+@dataclass(frozen=True)
+class Shutdown:
+    reason: str
+
+
+@dataclass(frozen=True)
+class RankExited:
+    rank: int
+    code: int
+    """Negative for a signal."""
+
+
+@dataclass(frozen=True)
+class AllGone:
+    """No rank is left, and nothing that a rank started."""
+
+
+Message = Launch | Go | Kill | Shutdown | RankExited | AllGone
+Inbox = SimpleQueue[Message]
+
+
+class Link(Protocol):
+    """The way to the scheduler. It posts what the scheduler says to the inbox."""
+
+    def report(self, report: Report) -> None:
+        """Deliver in order and at least once, without blocking."""
+
+    def close(self) -> None:
+        """Return once every report has been taken over, or never can be."""

@@ -1,0 +1,129 @@
+"""The executor's side of Mesos."""
+
+import base64
+import logging
+import os
+import threading
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from gangline import codec
+from gangline.executor.inbox import Inbox, Kill, Shutdown
+from gangline.mesos import Reconnecting, pymesos
+from gangline.messages import Go, Launch, Report
+
+log = logging.getLogger(__name__)
+
+_STATES = {
+    "ready": "TASK_STARTING",
+    "running": "TASK_RUNNING",
+    "finished": "TASK_FINISHED",
+    "failed": "TASK_FAILED",
+    "killed": "TASK_KILLED",
+}
+
+
+class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc]
+    """pymesos's executor driver, mended so that a task outlives a restart of its agent.
+
+    It keeps each update until the agent acknowledges it, waits MESOS_RECOVERY_TIMEOUT for an
+    absent agent, and on SHUTDOWN leaves the stopping of ranks to the task.
+    """
+
+    def __init__(self, inbox: Inbox) -> None:
+        super().__init__(_Callbacks(inbox))
+        self._inbox = inbox
+        self._sender = ThreadPoolExecutor(1)
+        self._delivery = threading.Condition()
+        self._abandoned = False
+        self._lost_at: float | None = time.monotonic()
+        recovers = os.environ.get("MESOS_CHECKPOINT") == "1"
+        patience = os.environ.get("MESOS_RECOVERY_TIMEOUT", "15mins") if recovers else "0secs"
+        self._patience_s: float = pymesos.utils.parse_duration(patience)
+        self.start()
+
+    def report(self, report: Report) -> None:
+        key = uuid.uuid4()
+        status = {
+            "task_id": {"value": report.task_id},
+            "executor_id": self.executor_id,
+            "state": _STATES[report.phase],
+            "source": "SOURCE_EXECUTOR",
+            "timestamp": time.time(),
+            "uuid": pymesos.encode_data(key.bytes),
+            "data": pymesos.encode_data(codec.encode(report)),
+        }
+        with self._delivery:
+            self.updates[key] = {"status": status}  # pymesos repeats these when it subscribes.
+            self._sender.submit(self._deliver, key)
+
+    def close(self) -> None:
+        with self._delivery:
+            self._delivery.wait_for(lambda: not self.updates or self._abandoned)
+
+    def _deliver(self, key: uuid.UUID) -> None:
+        if self.connected and (update := self.updates.get(key)):
+            try:
+                self.sendStatusUpdate(update["status"])
+            except Exception as error:
+                log.warning("could not send an update: %s", error)
+                self.reconnect()
+
+    def _send(self, body: dict[str, Any]) -> Any:
+        return super()._send(body, headers={})
+
+    def gen_request(self) -> Any:
+        with self._delivery:
+            return super().gen_request()
+
+    def on_subscribed(self, info: dict[str, Any]) -> None:
+        self._lost_at = None
+        with self._delivery:
+            for key in self.updates:  # any made since the request was written
+                self._sender.submit(self._deliver, key)
+
+    def on_acknowledged(self, event: dict[str, Any]) -> None:
+        with self._delivery:
+            super().on_acknowledged(event)
+            self._delivery.notify_all()
+
+    def on_shutdown(self) -> None:
+        self._inbox.put(Shutdown("the agent shut the executor down"))
+
+    def on_close(self) -> None:
+        with self._lock:
+            if self._conn:
+                self._conn.close()
+            self._conn: Any = None
+
+    def connection_failed(self, reason: str) -> None:
+        if self._lost_at is None:
+            log.warning("lost the agent: %s", reason)
+            self._lost_at = time.monotonic()
+        if time.monotonic() - self._lost_at >= self._patience_s:
+            self._inbox.put(Shutdown("the agent did not come back"))
+            self.stop()
+            with self._delivery:
+                self._abandoned = True
+                self._delivery.notify_all()
+
+
+class _Callbacks(pymesos.Executor):  # type: ignore[misc]
+    """Runs on the driver's thread, so it only posts."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    def launchTask(self, driver: MesosLink, task: dict[str, Any]) -> None:
+        self._inbox.put(codec.decode(base64.b64decode(task["data"]), Launch))
+
+    def frameworkMessage(self, driver: MesosLink, data: str) -> None:
+        self._inbox.put(codec.decode(base64.b64decode(data), Go))
+
+    def killTask(self, driver: MesosLink, task_id: dict[str, str]) -> None:
+        self._inbox.put(Kill(task_id["value"]))
+
+    def error(self, driver: MesosLink, message: str) -> None:
+        log.error("the agent says: %s", message)

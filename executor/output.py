@@ -1,0 +1,49 @@
+"""Copy a rank's output to disk, at a bounded cost however much it prints."""
+
+import contextlib
+import os
+import threading
+from pathlib import Path
+
+from gangline import logfiles
+
+_TAIL_BYTES, _TAIL_LINES = 2048, 10
+
+
+class Output:
+    """The reading end of one rank's standard output and error."""
+
+    def __init__(self, folder: Path, rank: int) -> None:
+        self._folder, self._rank = folder, rank
+        self._offset = 0
+        self._tail = b""
+        self._source, self.sink = os.pipe()
+        self._thread = threading.Thread(target=self._copy, daemon=True)
+        self._thread.start()
+
+    def drain(self, timeout_s: float) -> None:
+        """Wait until every process that holds `sink` has closed it and all is on disk."""
+        self._thread.join(timeout_s)
+
+    def last_lines(self) -> tuple[str, ...]:
+        return tuple(self._tail.decode(errors="replace").splitlines()[-_TAIL_LINES:])
+
+    def _copy(self) -> None:
+        while True:
+            segment, used = divmod(self._offset, logfiles.SEGMENT_BYTES)
+            block = os.read(self._source, min(1 << 16, logfiles.SEGMENT_BYTES - used))
+            if not block:
+                os.close(self._source)
+                return
+            self._tail = (self._tail + block)[-_TAIL_BYTES:]
+            with contextlib.suppress(OSError):  # A full disk costs the log, never the rank.
+                self._append(segment, block)
+
+    def _append(self, segment: int, block: bytes) -> None:
+        if segment > logfiles.TAIL_SEGMENTS:
+            self._path(segment - logfiles.TAIL_SEGMENTS).unlink(missing_ok=True)
+        with self._path(segment).open("ab", buffering=0) as file:
+            self._offset += file.write(block)
+
+    def _path(self, segment: int) -> Path:
+        return self._folder / logfiles.segment_name(self._rank, segment)

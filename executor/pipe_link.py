@@ -1,0 +1,36 @@
+"""The executor's side of the standalone backend: a message per line, on stdin and stdout."""
+
+import contextlib
+import os
+import threading
+
+from gangline import codec
+from gangline.executor.inbox import Inbox, Kill, Shutdown
+from gangline.messages import Go, Launch, Report
+
+
+class PipeLink:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+        self._reports = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def report(self, report: Report) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            self._reports.write(codec.encode(report) + b"\n")
+            self._reports.flush()
+
+    def close(self) -> None:
+        pass
+
+    def _listen(self) -> None:
+        for line in os.fdopen(os.dup(0), "rb"):
+            match line.rstrip().split(b" ", 1):
+                case [b"launch", data]:
+                    self._inbox.put(codec.decode(data, Launch))
+                case [b"go", data]:
+                    self._inbox.put(codec.decode(data, Go))
+                case [b"kill", task_id]:
+                    self._inbox.put(Kill(task_id.decode()))
+        self._inbox.put(Shutdown("the server stopped"))

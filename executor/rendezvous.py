@@ -1,0 +1,93 @@
+"""Where a gang's ranks find each other. It lives with rank 0's executor, anew for each attempt."""
+
+import hmac
+import socket
+import threading
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+
+from gangline.executor.errors import TaskError
+from gangline.executor.network import interface_of
+from gangline.messages import Rendezvous
+
+_MAX_VALUE_BYTES = 16 << 20
+
+
+def host_rendezvous(rendezvous: Rendezvous, cleanup: ExitStack) -> None:
+    """Serve Horovod's store, and check that rank 0 will be able to serve PyTorch's."""
+    address = rendezvous.address if interface_of(rendezvous.address) else ""
+    try:
+        socket.create_server((address, rendezvous.torch_port)).close()
+        store = _Store((address, rendezvous.horovod_port), rendezvous.secret)
+    except OSError as error:
+        ports = f"{rendezvous.torch_port} and {rendezvous.horovod_port}"
+        raise TaskError("cluster", f"cannot use the offered ports {ports}: {error}") from error
+    cleanup.enter_context(store)
+    threading.Thread(target=store.serve, daemon=True).start()
+    cleanup.callback(store.stop)
+
+
+class _Store(ThreadingTCPServer):
+    """The key-value server that Horovod's Gloo controller expects. Values are opaque bytes."""
+
+    allow_reuse_address = daemon_threads = True
+    request_queue_size = 4096  # Every rank polls it.
+
+    def __init__(self, address: tuple[str, int], secret: str) -> None:
+        super().__init__(address, _Request)
+        self.secret = secret
+        self.values: dict[str, bytes] = {}
+        self._stopping = False
+
+    def serve(self) -> None:
+        # Not serve_forever, which would make every task wait for its next poll before it can end.
+        while not self._stopping:
+            try:
+                self.process_request(*self.get_request())
+            except OSError:
+                continue
+
+    def stop(self) -> None:
+        self._stopping = True
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # wakes accept() on Linux
+
+
+class _Request(BaseHTTPRequestHandler):
+    server: _Store
+    timeout = 60
+
+    def parse_request(self) -> bool:
+        if not super().parse_request():
+            return False
+        secret, _, self.key = self.path.lstrip("/").partition("/")
+        if allowed := hmac.compare_digest(secret.encode(), self.server.secret.encode()):
+            return allowed
+        self._answer(403)
+        return False
+
+    def do_GET(self) -> None:
+        value = self.server.values.get(self.key)
+        self._answer(404 if value is None else 200, value or b"")
+
+    def do_PUT(self) -> None:
+        length = self.headers.get("Content-Length", "0")
+        if not length.isdecimal() or int(length) > _MAX_VALUE_BYTES:
+            self._answer(413)
+            return
+        self.server.values[self.key] = self.rfile.read(int(length))
+        self._answer(200)
+
+    def do_DELETE(self) -> None:
+        # A rank says that it is done. Slower ranks may still read its keys, so they stay.
+        self._answer(200)
+
+    def _answer(self, status: int, body: bytes = b"") -> None:
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass

@@ -1,0 +1,191 @@
+"""Run one task from its launch to its final report. Nothing here knows Mesos."""
+
+import logging
+import os
+import queue
+import shutil
+import signal
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from gangline import logfiles, messages
+from gangline.discovery import DiscoveryError, discover
+from gangline.executor.claims import Claim, claim
+from gangline.executor.environment import rank_environments
+from gangline.executor.errors import TaskError
+from gangline.executor.inbox import AllGone, Inbox, Kill, Link, RankExited, Shutdown
+from gangline.executor.output import Output
+from gangline.executor.processes import Ranks
+from gangline.executor.rendezvous import host_rendezvous
+from gangline.messages import Failure, Go, Launch, Phase, Report
+
+log = logging.getLogger(__name__)
+
+_KILL_AGAIN_S = 0.05
+
+
+class Task:
+    """One host's share of a gang.
+
+    It claims devices and checks what it can, reports `ready`, and starts its ranks when told to
+    go. A rank that fails is reported at once, so that it is blamed and not the peers that it takes
+    down. Then, or on a kill, or after the last rank's exit, the stop sequence runs: SIGTERM to
+    every descendant; after the grace period SIGKILL, repeated until none is left; then the
+    devices are unlocked; and only then does the task turn terminal.
+    """
+
+    def __init__(self, launch: Launch, inbox: Inbox, link: Link) -> None:
+        self._launch, self._inbox, self._link = launch, inbox, link
+        self._ranks = Ranks(inbox)
+        self._outputs: dict[int, Output] = {}
+        self._claim = Claim()
+        self._failure: Failure | None = None
+        self._killed = False
+
+    def run(self) -> None:
+        with ExitStack() as cleanup:
+            try:
+                environments = self._prepare(cleanup)
+                if self._pass_barrier():
+                    self._run_ranks(environments)
+            except TaskError as error:
+                self._failure = error.failure
+        self._report("failed" if self._failure else "killed" if self._killed else "finished")
+
+    def _prepare(self, cleanup: ExitStack) -> dict[int, dict[str, str]]:
+        launch = self._launch
+        if launch.version > messages.VERSION:
+            raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
+        if launch.gpus:
+            try:
+                self._claim = claim(launch, discover(), cleanup)
+            except DiscoveryError as error:
+                raise TaskError("cluster", str(error)) from error
+        environments = rank_environments(launch, self._claim.devices)
+        _check_command(launch, environments[launch.ranks[0]].get("PATH", os.defpath))
+        if launch.host_index == 0:
+            host_rendezvous(launch.rendezvous, cleanup)
+        return environments
+
+    def _pass_barrier(self) -> bool:
+        if len(self._launch.ranks_by_host) == 1 and self._inbox.empty():
+            return True
+        self._report("ready")
+        while True:
+            message = self._inbox.get()
+            if isinstance(message, Go) and message.task_id == self._launch.task_id:
+                return True
+            if self._is_stop(message):
+                return False
+
+    def _run_ranks(self, environments: dict[int, dict[str, str]]) -> None:
+        try:
+            self._start_ranks(environments)
+            self._report("running")
+            self._watch()
+        finally:
+            self._stop()
+        for output in self._outputs.values():
+            output.drain(5)
+        if self._failure and self._failure.rank in self._outputs:
+            last_lines = self._outputs[self._failure.rank].last_lines()
+            self._failure = replace(self._failure, last_lines=last_lines)
+
+    def _start_ranks(self, environments: dict[int, dict[str, str]]) -> None:
+        launch = self._launch
+        folder = Path(logfiles.task_folder(launch.task_id)).absolute()
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for rank, env in environments.items():
+                output = self._outputs[rank] = Output(folder, rank)
+                try:
+                    self._ranks.start(
+                        rank, launch.command, launch.directory, env, output.sink, self._claim.locks
+                    )
+                finally:
+                    os.close(output.sink)
+        except OSError as error:
+            if error.filename == launch.command[0]:
+                message = f"cannot run {launch.command[0]}: {error.strerror}"
+                raise TaskError("job", message, exit_code=126) from error
+            raise TaskError("cluster", f"cannot start the ranks: {error}") from error
+        finally:
+            self._ranks.watch()
+
+    def _watch(self) -> None:
+        running = set(self._launch.ranks)
+        while running:
+            message = self._inbox.get()
+            if isinstance(message, RankExited):
+                running.remove(message.rank)
+                if message.code:
+                    self._failure = _rank_failure(message)
+                    self._report("running")
+                    return
+            elif self._is_stop(message):
+                return
+
+    def _stop(self) -> None:
+        self._ranks.signal_all(signal.SIGTERM)
+        kill_at = time.monotonic() + self._launch.grace_s
+        while True:
+            try:
+                if self._inbox.get(timeout=max(0, kill_at - time.monotonic())) == AllGone():
+                    return
+            except queue.Empty:
+                self._ranks.signal_all(signal.SIGKILL)
+                kill_at = time.monotonic() + _KILL_AGAIN_S
+
+    def _is_stop(self, message: object) -> bool:
+        if isinstance(message, Shutdown):
+            self._failure = Failure(fault="cluster", message=message.reason)
+            return True
+        self._killed = message == Kill(self._launch.task_id)
+        return self._killed
+
+    def _report(self, phase: Phase) -> None:
+        log.info("task %s: %s %s", self._launch.task_id, phase, self._failure or "")
+        self._link.report(
+            Report(
+                task_id=self._launch.task_id,
+                phase=phase,
+                device_ids=tuple(device.id for device in self._claim.devices),
+                failure=self._failure,
+            )
+        )
+
+
+def _check_command(launch: Launch, path: str) -> None:
+    """Find now what would otherwise fail on this host after the others have started."""
+    directory = launch.directory or "."
+    if not os.path.isdir(directory) or not os.access(directory, os.X_OK):
+        raise TaskError(
+            "job",
+            f"the directory {directory} does not exist there or cannot be entered; submit from "
+            "a shared file system, or choose another with --directory",
+        )
+    program = launch.command[0]
+    if "/" in program:
+        found = shutil.which(os.path.join(directory, program))
+    else:
+        folders = (os.path.join(directory, folder) for folder in path.split(os.pathsep))
+        found = shutil.which(program, path=os.pathsep.join(folders))
+    if not found:
+        raise TaskError("job", f"{program}: command not found, or not executable", exit_code=127)
+
+
+def _rank_failure(exited: RankExited) -> Failure:
+    if exited.code > 0:
+        code, what = exited.code, f"exited with code {exited.code}"
+    else:
+        number = -exited.code
+        code, what = 128 + number, f"was killed by signal {number} ({signal.strsignal(number)})"
+    return Failure(
+        fault="job",
+        message=f"rank {exited.rank} {what}",
+        rank=exited.rank,
+        exit_code=code,
+        at=time.time(),
+    )
