@@ -1,0 +1,50 @@
+"""What the service needs of a backend."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from gangline.framework.core import actions
+from gangline.framework.core.events import Event
+from gangline.framework.core.jobs import Task
+from gangline.messages import Launch
+
+Call = (
+    actions.StartRanks
+    | actions.KillTask
+    | actions.DeclineOffers
+    | actions.Revive
+    | actions.Suppress
+    | actions.Reconcile
+)
+
+
+class Post(Protocol):
+    def __call__(self, event: Event, committed: Callable[[], None] | None = None) -> None:
+        """Queue an event. `committed` runs once what follows from it is in the store."""
+
+
+@dataclass(frozen=True)
+class Order:
+    task: Task
+    launch: Launch
+    user: str
+
+
+class Backend(Protocol):
+    def start(self, post: Post) -> None:
+        """Raises GanglineError if it is plain that it cannot work."""
+
+    def stop(self) -> None: ...
+
+    def launch(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
+        """Does not block. A launch that fails comes back as an event."""
+
+    def call(self, call: Call) -> None:
+        """Does not block, and may be lost."""
+
+    def list_files(self, task: Task, folder: str) -> dict[str, int]:
+        """Names and sizes in a folder of the task's sandbox, if it exists. Raises OSError."""
+
+    def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
+        """At most `length` bytes, and none from a file that is gone. Raises OSError."""

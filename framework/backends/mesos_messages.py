@@ -1,0 +1,121 @@
+"""Between Mesos's messages and ours. No addict gets past here, since it invents missing keys."""
+
+import base64
+import contextlib
+import getpass
+from dataclasses import replace
+from typing import Any
+
+from addict import Dict
+
+from gangline import codec
+from gangline.framework.backends.base import Order
+from gangline.framework.backends.mesos_resources import Pool, amounts, usable
+from gangline.framework.backends.mesos_settings import MesosSettings
+from gangline.framework.core.events import Status, TaskUpdated
+from gangline.framework.core.hosts import HostInfo, Offer
+from gangline.framework.core.resources import Resources
+from gangline.messages import Failure, Report
+
+_CAPABILITIES = ("GPU_RESOURCES", "MULTI_ROLE", "PARTITION_AWARE", "RESERVATION_REFINEMENT")
+_SHUTDOWN_MARGIN_S = 5
+_STATUSES: dict[str, Status] = {
+    "TASK_STAGING": "staging",
+    "TASK_STARTING": "ready",
+    "TASK_RUNNING": "running",
+    "TASK_KILLING": "running",
+    "TASK_FINISHED": "finished",
+    "TASK_KILLED": "killed",
+    "TASK_UNREACHABLE": "unreachable",
+}
+_EXECUTORS_ENDINGS = ("TASK_FINISHED", "TASK_FAILED", "TASK_KILLED")
+
+
+def framework_info(settings: MesosSettings, framework_id: str | None) -> dict[str, Any]:
+    info: dict[str, Any] = {
+        "name": "gangline",
+        "user": getpass.getuser(),
+        "roles": [settings.role],
+        "checkpoint": True,
+        "failover_timeout": settings.failover_timeout_s,
+        "capabilities": [{"type": name} for name in _CAPABILITIES],
+    }
+    if settings.credential:
+        info["principal"] = settings.credential.principal
+    if framework_id:
+        info["id"] = {"value": framework_id}
+    return info
+
+
+def parse_offer(offer: Dict, role: str) -> Offer:
+    where = offer.url.address
+    host = HostInfo(offer.agent_id.value, offer.hostname, where.ip, where.port)
+    return Offer(offer.id.value, host, amounts(usable(offer.resources, role)))
+
+
+def parse_agent(agent: Dict, role: str) -> HostInfo:
+    address, _, port = agent.pid.rpartition("@")[2].rpartition(":")
+    total = amounts(usable(agent.total_resources, role))
+    return HostInfo(agent.agent_info.id.value, agent.agent_info.hostname, address, int(port), total)
+
+
+def parse_update(update: Dict) -> TaskUpdated | None:
+    """None for an update that should wait for a better one."""
+    status = _STATUSES.get(update.state, "failed")
+    task_id, host_id = update.task_id.value, update.agent_id.value or ""
+    if "data" in update and update.source == "SOURCE_EXECUTOR":
+        with contextlib.suppress(ValueError):
+            report = codec.decode(base64.b64decode(update.data), Report)
+            return TaskUpdated.of(replace(report, task_id=task_id), host_id)
+    if update.reason == "REASON_RECONCILIATION" and update.state in _EXECUTORS_ENDINGS:
+        return None  # The agent will repeat the real update, which says how the task ended.
+    if update.reason == "REASON_INVALID_OFFERS" or (
+        update.reason == "REASON_RECONCILIATION" and update.state == "TASK_GONE"
+    ):
+        return dropped(task_id, host_id, update.message or "the launch was lost")
+    failure = _failure(update) if status in ("failed", "killed") else None
+    return TaskUpdated(task_id, host_id, status, failure)
+
+
+def dropped(task_id: str, host_id: str, why: str) -> TaskUpdated:
+    return TaskUpdated(task_id, host_id, "dropped", Failure(fault="cluster", message=why))
+
+
+def _failure(update: Dict) -> Failure:
+    """The reason tells a job's fault from the cluster's. The state is TASK_FAILED for both."""
+    detail = str(update.message or update.reason or update.state).strip().partition("\n")[0]
+    if update.reason == "REASON_CONTAINER_LIMITATION_MEMORY":
+        message = f"ran out of memory; raise --memory-per-rank ({detail})"
+        return Failure(fault="job", message=message, exit_code=137)
+    if str(update.reason).startswith("REASON_CONTAINER_LIMITATION"):
+        return Failure(fault="job", message=detail, exit_code=137)
+    if update.reason == "REASON_EXECUTOR_TERMINATED":
+        detail = f"the executor died ({detail}); its sandbox's stderr may say why"
+    return Failure(fault="cluster", message=detail)
+
+
+def task_info(
+    order: Order, pool: Pool, settings: MesosSettings, executor_share: Resources
+) -> dict[str, Any]:
+    """The job's command and environment travel only in `data`, which the master never shows."""
+    task, info = order.task, Dict()
+    info.name = f"gangline job {order.launch.job_id}, host {order.launch.host_index}"
+    info.task_id.value = task.id
+    info.agent_id.value = task.host_id
+    info.resources = pool.take(task.resources)
+    info.data = base64.b64encode(codec.encode(order.launch)).decode()
+    executor = info.executor = Dict(type="CUSTOM", name="gangline executor")
+    executor.executor_id.value = task.executor_id
+    executor.resources = pool.take(executor_share)
+    grace_s = order.launch.grace_s + _SHUTDOWN_MARGIN_S
+    executor.shutdown_grace_period.nanoseconds = int(grace_s * 1e9)
+    executor.command = {
+        "shell": False,
+        "value": settings.executor_command[0],
+        "arguments": list(settings.executor_command),
+        "user": order.user,
+        "environment": {
+            "variables": [{"name": k, "value": v} for k, v in settings.executor_env.items()]
+        },
+    }
+    return dict(info.to_dict())

@@ -1,0 +1,62 @@
+"""How to reach a Mesos cluster and what to be there."""
+
+import base64
+import json
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gangline.errors import InvalidRequestError
+
+EXECUTOR_COMMAND = (sys.executable, "-P", "-m", "gangline.executor")
+
+
+@dataclass(frozen=True)
+class Credential:
+    principal: str
+    secret: str = field(repr=False)
+
+    @property
+    def header(self) -> str:
+        return "Basic " + base64.b64encode(f"{self.principal}:{self.secret}".encode()).decode()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MesosSettings:
+    master: str
+    role: str = "*"
+    credential: Credential | None = None
+    failover_timeout_s: float = 7 * 86400
+    executor_command: tuple[str, ...] = EXECUTOR_COMMAND
+    executor_env: dict[str, str] = field(default_factory=dict)
+
+
+def parse_master(text: str) -> str:
+    """`HOST:PORT` or a zk:// URL, from the ways in which people write them."""
+    master = text.strip().removeprefix("http://").rstrip("/")
+    if re.fullmatch(r"zk://[\w.,:-]+/\S+", master):
+        return master
+    match = re.fullmatch(r"([\w.-]+)(?::(\d{1,5}))?", master)
+    if not match or not 0 < int(match[2] or 5050) < 65536:
+        raise InvalidRequestError(
+            "the master must be HOST:PORT or zk://HOST:PORT,…/PATH, with no login and no TLS"
+        )
+    return f"{match[1]}:{match[2] or 5050}"
+
+
+def read_credential(path: Path) -> Credential:
+    """Either form that Mesos's own --credential takes: JSON, or `principal secret`."""
+    try:
+        text = path.read_text("utf-8-sig").strip()
+        if text.startswith("{"):
+            fields = json.loads(text)
+            return Credential(str(fields["principal"]), str(fields["secret"]))
+        principal, secret = text.split()
+        return Credential(principal, secret)
+    except OSError as error:
+        raise InvalidRequestError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError):
+        raise InvalidRequestError(
+            f'{path} must be UTF-8 with `PRINCIPAL SECRET` or {{"principal": …, "secret": …}}'
+        ) from None

@@ -1,0 +1,178 @@
+"""This machine alone: it offers what is free, and starts the same executor with no Mesos."""
+
+import contextlib
+import itertools
+import os
+import socket
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from gangline import codec
+from gangline.discovery import Inventory
+from gangline.framework.backends.base import Call, Order, Post
+from gangline.framework.backends.mesos_settings import EXECUTOR_COMMAND
+from gangline.framework.core import actions, events
+from gangline.framework.core.hosts import HostInfo, Offer
+from gangline.framework.core.jobs import Task
+from gangline.framework.core.resources import Resources
+from gangline.messages import FINAL_PHASES, Failure, Go, Report
+
+_PORTS = (31000, 32000)  # as a Mesos agent's
+
+
+class StandaloneBackend:
+    """Its executors end with it: there is no agent for them to wait with."""
+
+    def __init__(
+        self,
+        inventory: Inventory,
+        sandbox: Path,
+        executor_share: Resources,
+        executor_env: Mapping[str, str],
+    ) -> None:
+        gpus = len(inventory.devices)
+        # Nothing here enforces cpus, so a machine short of them still gives each device a rank.
+        executors = max(gpus, os.cpu_count() or 1)
+        self._free = Resources(
+            gpus=gpus,
+            millicpus=executors * (1000 + executor_share.millicpus),
+            memory_mib=psutil.virtual_memory().total >> 20,
+            ports=(_PORTS,),
+        )
+        self._host = HostInfo("standalone", socket.gethostname(), "127.0.0.1", 0, self._free)
+        self._sandbox, self._executor_share = sandbox, executor_share
+        self._env = {**os.environ, **executor_env}
+        self._lock = threading.Lock()
+        self._offers: dict[str, Resources] = {}
+        self._offer_ids = itertools.count(1)
+        self._executors: dict[str, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
+
+    def start(self, post: Post) -> None:
+        self._post = post
+        self._sandbox.mkdir(mode=0o700, exist_ok=True)
+        post(events.HostsSurveyed((self._host,)))
+        post(events.Connected())
+
+    def stop(self) -> None:
+        executors = list(self._executors.values())
+        for process, _ in executors:
+            process.terminate()
+        for _, listener in executors:
+            listener.join()
+
+    def launch(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
+        with self._lock:
+            self._take_back(offer_ids)
+            for order in orders:
+                self._free -= order.task.resources + self._executor_share
+        for order in orders:
+            self._start_executor(order)
+        self._offer()
+
+    def call(self, call: Call) -> None:
+        match call:
+            case actions.StartRanks(task):
+                self._tell(task.id, b"go " + codec.encode(Go(task_id=task.id)))
+            case actions.KillTask(task_id):
+                self._tell(task_id, b"kill " + task_id.encode())
+            case actions.DeclineOffers(offer_ids):
+                with self._lock:
+                    self._take_back(offer_ids)
+            case actions.Revive():
+                self._offer()
+            case actions.Reconcile(tasks):
+                for task in tasks:
+                    if task.id not in self._executors:
+                        self._report_loss(task, "the server stopped")
+
+    def list_files(self, task: Task, folder: str) -> dict[str, int]:
+        sizes = {}
+        for path in (self._sandbox / folder).glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                sizes[path.name] = path.stat().st_size
+        return sizes
+
+    def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
+        try:
+            with (self._sandbox / path).open("rb") as file:
+                return os.pread(file.fileno(), length, offset)
+        except FileNotFoundError:
+            return b""
+
+    def _take_back(self, offer_ids: Sequence[str]) -> None:
+        for offer_id in offer_ids:
+            self._free += self._offers.pop(offer_id)
+
+    def _offer(self) -> None:
+        with self._lock:
+            if self._free.millicpus or self._free.gpus:
+                offer = Offer(str(next(self._offer_ids)), self._host, self._free)
+                self._offers[offer.id], self._free = offer.resources, Resources()
+                self._post(events.OffersReceived((offer,)))
+
+    def _start_executor(self, order: Order) -> None:
+        try:
+            with (self._sandbox / "executors.log").open("ab") as log:
+                process = subprocess.Popen(
+                    [*EXECUTOR_COMMAND, "--standalone"],
+                    cwd=self._sandbox,
+                    env=self._env,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            self._give_back(order.task)
+            self._report_loss(order.task, f"cannot start an executor: {error}")
+            return
+        listener = threading.Thread(target=self._listen, args=(order.task, process), daemon=True)
+        self._executors[order.task.id] = (process, listener)
+        listener.start()
+        self._tell(order.task.id, b"launch " + codec.encode(order.launch))
+
+    def _tell(self, task_id: str, line: bytes) -> None:
+        process, _ = self._executors.get(task_id, (None, None))
+        with contextlib.suppress(OSError, ValueError):  # It has just exited.
+            if process and process.stdin:
+                process.stdin.write(line + b"\n")
+                process.stdin.flush()
+
+    def _listen(self, task: Task, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdout
+        final = None
+        with contextlib.suppress(BrokenPipeError), process:
+            for line in process.stdout:
+                report = codec.decode(line, Report)
+                if report.phase in FINAL_PHASES:
+                    final = report
+                else:
+                    self._post(events.TaskUpdated.of(report, task.host_id))
+            if final is None:
+                _kill_session(process.pid)  # before the wait, which frees its id for reuse
+        self._give_back(task)
+        if final:
+            self._post(events.TaskUpdated.of(final, task.host_id))
+        else:
+            self._report_loss(task, f"the executor died (exit status {process.returncode})")
+        del self._executors[task.id]
+
+    def _give_back(self, task: Task) -> None:
+        with self._lock:
+            self._free += task.resources + self._executor_share
+
+    def _report_loss(self, task: Task, why: str) -> None:
+        failure = Failure(fault="cluster", message=why)
+        self._post(events.TaskUpdated(task.id, task.host_id, "failed", failure))
+
+
+def _kill_session(session: int) -> None:
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError, psutil.Error):
+            if process.pid != session and os.getsid(process.pid) == session:
+                for member in [*process.children(recursive=True), process]:
+                    member.kill()

@@ -1,0 +1,85 @@
+"""What the core asks for. Every `SaveJob` is committed before any other action is carried out."""
+
+from dataclasses import dataclass
+
+from gangline.framework.core.jobs import Attempt, Job, Task
+
+
+@dataclass(frozen=True, slots=True)
+class SaveJob:
+    job: Job
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    job: Job
+    attempt: Attempt
+    host_index: int
+
+    @property
+    def task(self) -> Task:
+        return self.attempt.tasks[self.host_index]
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchTasks:
+    """One ACCEPT. What the tasks leave of the offers goes back, to be offered again."""
+
+    host_id: str
+    offer_ids: tuple[str, ...]
+    assignments: tuple[Assignment, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StartRanks:
+    task: Task
+
+
+@dataclass(frozen=True, slots=True)
+class KillTask:
+    task_id: str
+    host_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeclineOffers:
+    offer_ids: tuple[str, ...]
+    refuse_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Revive:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Suppress:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reconcile:
+    """Ask after these tasks, or with none, after all that the master knows."""
+
+    tasks: tuple[Task, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class InspectStray:
+    """A task is alive that belongs to no unfinished job. Only the store can say whose it is."""
+
+    task_id: str
+    host_id: str
+
+
+Action = (
+    SaveJob
+    | LaunchTasks
+    | StartRanks
+    | KillTask
+    | DeclineOffers
+    | Revive
+    | Suppress
+    | Reconcile
+    | InspectStray
+)

@@ -1,0 +1,97 @@
+"""What the core is told. Each is named for what happened."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gangline.framework.core.hosts import HostInfo, Offer
+from gangline.framework.core.jobs import Job
+from gangline.messages import Failure, Phase, Report
+
+
+@dataclass(frozen=True, slots=True)
+class JobSubmitted:
+    """A new job, or at start-up an unfinished one from the store."""
+
+    job: Job
+
+
+@dataclass(frozen=True, slots=True)
+class CancelRequested:
+    job_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Connected:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Disconnected:
+    """Every offer is void."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostsSurveyed:
+    """All active agents, with their totals."""
+
+    hosts: tuple[HostInfo, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class HostLost:
+    host_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class OffersReceived:
+    offers: tuple[Offer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class OfferRescinded:
+    offer_id: str
+
+
+Status = Phase | Literal["staging", "unreachable", "dropped"]
+"""An executor's phases, and what only Mesos can say. `dropped` is a launch on a stale offer."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaskUpdated:
+    """It may repeat, and may be older than one before it."""
+
+    task_id: str
+    host_id: str
+    status: Status
+    failure: Failure | None = None
+    device_ids: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, report: Report, host_id: str) -> "TaskUpdated":
+        return cls(report.task_id, host_id, report.phase, report.failure, report.device_ids)
+
+
+@dataclass(frozen=True, slots=True)
+class ExecutorExited:
+    host_id: str
+    executor_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class TimePassed:
+    """Due at `Scheduler.wake_at`."""
+
+
+Event = (
+    JobSubmitted
+    | CancelRequested
+    | Connected
+    | Disconnected
+    | HostsSurveyed
+    | HostLost
+    | OffersReceived
+    | OfferRescinded
+    | TaskUpdated
+    | ExecutorExited
+    | TimePassed
+)

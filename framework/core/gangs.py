@@ -1,0 +1,203 @@
+"""A job's life: through the queue, the all-or-none barrier and the stop, to its result."""
+
+from dataclasses import replace
+
+from gangline.framework.core.actions import InspectStray, KillTask, Reconcile, StartRanks
+from gangline.framework.core.events import TaskUpdated
+from gangline.framework.core.hosts import Cluster
+from gangline.framework.core.jobs import Attempt, Job, Task, job_of_task
+from gangline.framework.core.outcomes import blame, outcome
+from gangline.framework.core.queue import Queue
+from gangline.framework.core.turn import Turn
+from gangline.messages import FINAL_PHASES, Failure
+from gangline.units import format_seconds
+
+RECONCILE = "reconcile"
+_REPEAT_S = 1  # Framework messages and kills can be lost.
+_RECONCILE_S = 5
+_AVOID_S, _LONGEST_AVOID_S = 2, 600
+_ALIVE = ("staging", "ready", "running")
+
+
+class Gangs:
+    def __init__(self, turn: Turn, cluster: Cluster, queue: Queue) -> None:
+        self._turn, self._cluster, self._queue = turn, cluster, queue
+        self.jobs: dict[int, Job] = {}
+        """The unfinished ones."""
+        self._tasks: dict[str, tuple[Job, Task]] = {}
+        self._unconfirmed: dict[str, Task] = {}
+
+    def admit(self, job: Job) -> None:
+        self.jobs[job.id] = job
+        if job.state == "pending":
+            self._enqueue(job)
+        else:
+            self._track(job)
+
+    def begin(self, job: Job, attempt: Attempt) -> None:
+        self._queue.remove(job)
+        job.attempts.append(attempt)
+        job.state = "starting"
+        hosts = ", ".join(task.hostname for task in attempt.tasks[:8])
+        self._turn.save(job, f"launched on {hosts}{' and more' * (len(attempt.tasks) > 8)}")
+        self._track(job)
+        self.drive(job)
+
+    def cancel(self, job_id: int) -> None:
+        job = self.jobs.get(job_id)
+        if job is None or job.cancelling:
+            return
+        job.cancelling = True
+        if job.state == "pending":
+            self._queue.remove(job)
+            job.state = "cancelled"
+            self._close(job, "cancelled")
+            self._turn.look_again()
+        else:
+            self._turn.save(job, "cancel requested")
+            self.drive(job)
+
+    def reconnect(self) -> None:
+        """Whatever was said while we were apart may be lost, in either direction."""
+        self._unconfirmed = {task_id: task for task_id, (_, task) in self._tasks.items()}
+        self.reconcile()
+        self._turn.do(Reconcile(()))
+        for job in {job.id: job for job, _ in self._tasks.values()}.values():
+            self.drive(job)
+
+    def reconcile(self) -> None:
+        if self._unconfirmed and self._turn.connected_at is not None:
+            self._turn.do(Reconcile(tuple(self._unconfirmed.values())))
+            self._turn.alarms.set(RECONCILE, self._turn.now + _RECONCILE_S)
+
+    def update(self, event: TaskUpdated) -> None:
+        if event.task_id not in self._tasks:
+            if event.status in _ALIVE:
+                self._stray(event)
+            return
+        job, task = self._tasks[event.task_id]
+        self._unconfirmed.pop(task.id, None)
+        before = (task.phase, task.unreachable_at, job.attempt.failure)
+        task.device_ids = event.device_ids or task.device_ids
+        if event.status == "unreachable":
+            task.unreachable_at = task.unreachable_at or self._turn.now
+        elif event.status in _ALIVE:
+            task.unreachable_at = None
+            if event.status == "running":
+                task.phase = "running"
+                self._cluster.hosts[task.host_id].failed_starts = 0
+            elif event.status == "ready" and task.phase == "launched":
+                task.phase = "ready"
+        if failure := self._failure(job, event):
+            self._fail(job, task, failure, hosts_fault=event.status != "dropped")
+        if event.status in (*FINAL_PHASES, "dropped"):
+            self._end(task)
+        if before != (task.phase, task.unreachable_at, job.attempt.failure):
+            self._turn.save(job)
+            self.drive(job)
+
+    def drive(self, job: Job) -> None:
+        """Do whatever the attempt's state calls for. Doing it again is harmless."""
+        turn, attempt = self._turn, job.attempt
+        turn.alarms.clear(job.id)
+        deadlines = self._enforce_deadlines(job)
+        live = attempt.live_tasks
+        stopping = job.cancelling or attempt.failure is not None
+        waiting = [task for task in live if task.phase != "running"]
+        if attempt.started_at is None and not waiting and not stopping:
+            attempt.started_at, job.state = turn.now, "running"
+            turn.save(job, "running")
+        if not live:
+            self._conclude(job)
+        elif turn.connected_at is not None:
+            if stopping:
+                for task in live:
+                    turn.do(KillTask(task.id, task.host_id))
+                deadlines.append(turn.now + _REPEAT_S)
+            elif waiting and all(t.phase == "ready" and not t.unreachable_at for t in waiting):
+                for task in waiting:
+                    turn.do(StartRanks(task))
+                deadlines.append(turn.now + _REPEAT_S)
+            if deadlines:
+                turn.alarms.set(job.id, min(deadlines))
+
+    def _enforce_deadlines(self, job: Job) -> list[float]:
+        """Fail the tasks that are overdue, and return the deadlines of the others."""
+        turn, attempt, settings = self._turn, job.attempt, self._turn.settings
+        if turn.connected_at is None:
+            return []
+        deadlines = []
+        slowest = "launched" if any(t.phase == "launched" for t in attempt.tasks) else "ready"
+        for task in attempt.live_tasks:
+            if task.unreachable_at is not None:
+                since, limit_s = task.unreachable_at, settings.unreachable_grace_s
+                problem = "unreachable for"
+            elif task.phase == slowest and attempt.failure is None and not job.cancelling:
+                since, limit_s = attempt.launched_at, settings.start_timeout_s
+                problem = "its executor did not start the ranks within"
+            else:
+                continue
+            # Our own absence does not count against a task.
+            if turn.now < (deadline := max(since, turn.connected_at) + limit_s):
+                deadlines.append(deadline)
+                continue
+            message = f"{problem} {format_seconds(limit_s)}"
+            self._fail(job, task, Failure(fault="cluster", message=message), hosts_fault=True)
+            if task.unreachable_at is not None:
+                self._end(task)
+        return deadlines
+
+    def _failure(self, job: Job, event: TaskUpdated) -> Failure | None:
+        if event.status == "killed":
+            if job.cancelling or job.attempt.failure:
+                return None
+            return event.failure or Failure(fault="cluster", message="the task was killed")
+        return event.failure
+
+    def _fail(self, job: Job, task: Task, failure: Failure, hosts_fault: bool) -> None:
+        failure = replace(failure, message=f"on {task.hostname}: {failure.message}")
+        job.attempt.failure = blame(job.attempt.failure, failure)
+        self._turn.save(job)
+        if failure.fault == "cluster" and hosts_fault and task.phase != "running":
+            host = self._cluster.hosts[task.host_id]
+            pause_s = min(_AVOID_S * 2 ** min(host.failed_starts, 16), _LONGEST_AVOID_S)
+            host.failed_starts += 1
+            host.avoid_until = self._turn.now + pause_s
+            self._turn.alarms.set(host, host.avoid_until)
+
+    def _track(self, job: Job) -> None:
+        for task in job.attempt.live_tasks:
+            self._tasks[task.id] = (job, task)
+            self._cluster.add_task(job, task)
+
+    def _end(self, task: Task) -> None:
+        task.phase = "ended"
+        del self._tasks[task.id]
+        self._unconfirmed.pop(task.id, None)
+        self._cluster.remove_task(task)
+        self._turn.want_offers = True
+
+    def _conclude(self, job: Job) -> None:
+        job.attempt.ended_at = self._turn.now
+        job.state, words = outcome(job, self._turn.settings)
+        if job.finished:
+            self._close(job, words)
+        else:
+            self._turn.save(job, words)
+            self._enqueue(job)
+
+    def _enqueue(self, job: Job) -> None:
+        self._queue.add(job)
+        self._turn.look_again()
+
+    def _close(self, job: Job, words: str) -> None:
+        job.ended_at = self._turn.now
+        del self.jobs[job.id]
+        self._turn.save(job, words)
+
+    def _stray(self, event: TaskUpdated) -> None:
+        job = self.jobs.get(job_of_task(event.task_id) or 0)
+        if job and job.has_task(event.task_id):
+            self._turn.do(KillTask(event.task_id, event.host_id))
+        else:
+            self._turn.do(InspectStray(event.task_id, event.host_id))

@@ -1,0 +1,129 @@
+"""Which hosts a waiting gang holds, and for how long."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gangline.framework.core.demand import Demand
+from gangline.framework.core.hosts import Cluster, Host
+from gangline.framework.core.jobs import Job
+from gangline.framework.core.placement import Placer, Reservation, Shares, pack, spread
+from gangline.framework.core.resources import Resources
+from gangline.framework.core.sizing import Size
+from gangline.framework.core.turn import Turn
+
+_BACKOFF_S = (5, 15)
+
+
+@dataclass(slots=True)
+class Hold:
+    job: Job
+    progress_at: float
+    shares: Shares = field(default_factory=list)
+    most_gpus: int = 0
+    backoff_until: float = 0
+
+
+class Holds:
+    """A host is held for one gang at a time, in queue order, so our gangs cannot deadlock.
+
+    A gang that gets no nearer for the hold timeout gives its offers back for a while, so that two
+    hoarding frameworks cannot deadlock either. It keeps its hosts from our later jobs meanwhile.
+    """
+
+    def __init__(self, turn: Turn, cluster: Cluster, placer: Placer) -> None:
+        self._turn, self._cluster, self._placer = turn, cluster, placer
+        self.by_job: dict[int, Hold] = {}
+        self._previous: dict[int, Hold] = {}
+
+    def begin_pass(self) -> None:
+        self._previous, self.by_job = self.by_job, {}
+        self._placer.reservations = {}
+
+    def hold(self, job: Job, demand: Demand, size: Size | None) -> bool:
+        """Reserve hosts for a gang that cannot start yet, if there are any that it could use."""
+        hold = self._previous.get(job.id) or Hold(job, self._turn.now)
+        shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
+        if not shares:
+            return False
+        if {host for host, _ in shares} - {host for host, _ in hold.shares}:
+            self._turn.want_offers |= any(h.expected_gpus > h.offered.gpus for h, _ in shares)
+        hold.shares = shares
+        self.by_job[job.id] = hold
+        self._check_progress(hold, demand)
+        if size or not self.backing_off(hold):  # A guess must not block later jobs for ever.
+            for host, slots in shares:
+                needed = demand.least(slots) + self._turn.settings.executor
+                self._placer.reservations[host.id] = Reservation(job, needed)
+        return True
+
+    def keeps(self, host: Host) -> bool:
+        """Whether a gang has a use for the host's offers just now."""
+        reservation = self._placer.reservations.get(host.id)
+        if not reservation or self.backing_off(self.by_job[reservation.job.id]):
+            return False
+        return bool(host.offered.gpus or not reservation.resources.gpus)
+
+    def backing_off(self, hold: Hold) -> bool:
+        return hold.backoff_until > self._turn.now
+
+    def wake_at(self) -> float | None:
+        timeout_s = self._turn.settings.hold_timeout_s
+        return min(
+            (h.backoff_until or h.progress_at + timeout_s for h in self.by_job.values()),
+            default=None,
+        )
+
+    def _check_progress(self, hold: Hold, demand: Demand) -> None:
+        turn = self._turn
+        if self.backing_off(hold):
+            return
+        if hold.backoff_until:
+            hold.backoff_until, hold.progress_at, hold.most_gpus = 0, turn.now, 0
+            turn.want_offers = True
+        gpus = sum(min(h.offered.gpus, slots * demand.gpus_per_slot) for h, slots in hold.shares)
+        if gpus > hold.most_gpus:
+            hold.most_gpus, hold.progress_at = gpus, turn.now
+        elif turn.now >= hold.progress_at + turn.settings.hold_timeout_s:
+            hold.backoff_until = turn.now + turn.random.uniform(*_BACKOFF_S)
+            for host, _ in hold.shares:  # What has not come by now went to another framework.
+                host.expected_gpus = host.offered.gpus
+                self._cluster.reindex(host)
+
+    def _choose(self, hold: Hold, demand: Demand, size: Size) -> Shares | None:
+        """Hosts that free up when our own jobs end, or failing that, any that are large enough."""
+        if self.backing_off(hold) and all(self._open(host) for host, _ in hold.shares):
+            return hold.shares
+        for within_reach in (True, False):
+            rooms = self._rooms(demand, size.least_slots, within_reach)
+            chosen = list(itertools.islice(rooms, size.hosts))
+            if sum(room for _, room in chosen) < demand.slots:  # Hosts differ in size.
+                chosen = sorted([*chosen, *rooms], key=lambda entry: -entry[1])[: size.hosts]
+            if len(chosen) == size.hosts and sum(room for _, room in chosen) >= demand.slots:
+                return (spread if demand.hosts or demand.per_host else pack)(chosen, demand.slots)
+        return None
+
+    def _guess(self, hold: Hold, demand: Demand) -> Shares | None:
+        """With totals unknown, a gang that seems too large may yet fit once more is offered."""
+        if self._cluster.surveyed:
+            return None
+        hosts = [host for host in self._cluster.by_expected.descending() if self._open(host)]
+        return [(host, demand.slots) for host in hosts[: demand.hosts or demand.slots]]
+
+    def _rooms(self, demand: Demand, least: int, within_reach: bool) -> Iterator[tuple[Host, int]]:
+        """Open hosts, the nearest to free first, with the slots that each will have."""
+        for host in self._cluster.by_expected.descending():
+            if self._open(host):
+                room = self._placer.sizer.capacity(host, demand)
+                if within_reach and demand.gpus_per_slot:
+                    room = min(room, _reach(host).gpus // demand.gpus_per_slot)
+                if room >= least:
+                    yield host, room
+
+    def _open(self, host: Host) -> bool:
+        unreserved = host.id not in self._placer.reservations
+        return host.active and unreserved and host.avoid_until <= self._turn.now
+
+
+def _reach(host: Host) -> Resources:
+    return Resources(host.expected_gpus) + host.ours

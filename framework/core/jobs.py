@@ -1,0 +1,78 @@
+"""A job's record. The store keeps it as JSON, so a field's name and meaning are a stored format."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gangline.framework.core.demand import Demand
+from gangline.framework.core.resources import Resources
+from gangline.messages import Failure, Rendezvous
+from gangline.views import FINAL_STATES, Moment, State
+
+TaskPhase = Literal["launched", "ready", "running", "ended"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Task:
+    """One host's share of an attempt."""
+
+    id: str
+    executor_id: str
+    host_id: str
+    hostname: str
+    address: str
+    agent_port: int
+    ranks: int
+    resources: Resources
+    device_ids: tuple[str, ...] = ()
+    phase: TaskPhase = "launched"
+    unreachable_at: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Attempt:
+    number: int
+    tasks: list[Task]
+    rendezvous: Rendezvous
+    launched_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    failure: Failure | None = None
+
+    @property
+    def gpus(self) -> int:
+        return sum(task.resources.gpus for task in self.tasks)
+
+    @property
+    def live_tasks(self) -> list[Task]:
+        return [task for task in self.tasks if task.phase != "ended"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Job:
+    id: int
+    user: str
+    name: str
+    demand: Demand
+    submitted_at: float
+    state: State = "pending"
+    cancelling: bool = False
+    ended_at: float | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    timeline: list[Moment] = field(default_factory=list)
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINAL_STATES
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    def has_task(self, task_id: str) -> bool:
+        return any(task.id == task_id for attempt in self.attempts for task in attempt.tasks)
+
+
+def job_of_task(task_id: str) -> int | None:
+    """A task's id is JOB.ATTEMPT.HOST.NONCE. The nonce keeps it unique after a restored backup."""
+    job = task_id.partition(".")[0]
+    return int(job) if job.isdecimal() and len(job) < 19 else None

@@ -1,0 +1,53 @@
+"""Amounts of what Mesos offers."""
+
+from dataclasses import dataclass
+
+PortRanges = tuple[tuple[int, int], ...]
+"""Inclusive at both ends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    gpus: int = 0
+    millicpus: int = 0
+    """Mesos keeps three decimals, so whole thousandths add up exactly."""
+    memory_mib: int = 0
+    ports: PortRanges = ()
+    gpu_ids: frozenset[str] = frozenset()
+
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(
+            self.gpus + other.gpus,
+            self.millicpus + other.millicpus,
+            self.memory_mib + other.memory_mib,
+            self.ports + other.ports,
+            self.gpu_ids | other.gpu_ids,
+        )
+
+    def __sub__(self, other: "Resources") -> "Resources":
+        """What is left, and never less than nothing."""
+        return Resources(
+            max(0, self.gpus - other.gpus),
+            max(0, self.millicpus - other.millicpus),
+            max(0, self.memory_mib - other.memory_mib),
+            without_ports(self.ports, other.ports),
+            self.gpu_ids - other.gpu_ids,
+        )
+
+    @property
+    def port_count(self) -> int:
+        return sum(last - first + 1 for first, last in self.ports)
+
+
+NOTHING = Resources()
+
+
+def without_ports(ranges: PortRanges, taken: PortRanges) -> PortRanges:
+    for low, high in taken:
+        ranges = tuple(
+            piece
+            for first, last in ranges
+            for piece in ((first, min(last, low - 1)), (max(first, high + 1), last))
+            if piece[0] <= piece[1]
+        )
+    return ranges

@@ -1,0 +1,55 @@
+"""How many hosts a gang takes, judged by their total size and not by what is free today."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from gangline.framework.core.demand import RENDEZVOUS_PORTS, Demand
+from gangline.framework.core.hosts import Cluster, Host
+from gangline.framework.core.resources import Resources
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    hosts: int
+    least_slots: int
+    """A host with room for fewer cannot be part of the gang, whichever the others are."""
+
+
+class Sizer:
+    def __init__(self, cluster: Cluster, executor: Resources) -> None:
+        self._cluster, self._executor = cluster, executor
+        self._version = cluster.version
+        self._sizes: dict[Demand, Size | None] = {}
+
+    def capacity(self, host: Host, demand: Demand) -> int:
+        """The slots that the host has when it is empty."""
+        if host.size.port_count < RENDEZVOUS_PORTS:
+            return 0
+        return demand.slots_in(host.size, self._executor)
+
+    def census(self, demand: Demand) -> list[tuple[int, int]]:
+        """(capacity, number of hosts that have it), largest first."""
+        counts: Counter[int] = Counter()
+        for hosts in self._cluster.kinds.groups.values():
+            counts[self.capacity(next(iter(hosts.values())), demand)] += len(hosts)
+        return sorted((entry for entry in counts.items() if entry[0]), reverse=True)
+
+    def size(self, demand: Demand) -> Size | None:
+        """None if the gang could never fit."""
+        if self._version != self._cluster.version or len(self._sizes) > 10_000:
+            self._version, self._sizes = self._cluster.version, {}
+        if demand not in self._sizes:
+            self._sizes[demand] = self._measure(demand)
+        return self._sizes[demand]
+
+    def _measure(self, demand: Demand) -> Size | None:
+        hosts = slots = 0
+        for capacity, count in self.census(demand):
+            enough = -((slots - demand.slots) // capacity)
+            wanted = enough if demand.hosts is None else demand.hosts - hosts
+            hosts += min(count, wanted)
+            slots += min(count, wanted) * capacity
+            if wanted <= count:
+                least = max(1, demand.slots - (slots - capacity))
+                return Size(hosts, least) if slots >= demand.slots else None
+        return None

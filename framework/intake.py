@@ -1,0 +1,68 @@
+"""From what a user submits to what the core schedules and what an executor runs."""
+
+import os
+
+from gangline.framework.backends.base import Order
+from gangline.framework.core.actions import Assignment
+from gangline.framework.core.demand import Demand
+from gangline.framework.core.jobs import Job
+from gangline.messages import Launch
+from gangline.spec import JobSpec
+from gangline.views import Moment
+
+_GRACE_S = 10
+
+
+def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
+    return Job(
+        id=job_id,
+        user=user,
+        name=spec.name or _default_name(spec.command),
+        demand=_demand(spec),
+        submitted_at=now,
+        timeline=[Moment(now, "submitted")],
+    )
+
+
+def order(assignment: Assignment, spec: JobSpec) -> Order:
+    job, attempt, task = assignment.job, assignment.attempt, assignment.task
+    launch = Launch(
+        task_id=task.id,
+        job_id=job.id,
+        attempt=attempt.number,
+        command=tuple(spec.command),
+        directory=spec.directory,
+        env=spec.env,
+        inherited_env=None if spec.clean_env else spec.inherited_env,
+        per_host=spec.per_host,
+        ranks_by_host=tuple(task.ranks for task in attempt.tasks),
+        host_index=assignment.host_index,
+        address=task.address,
+        gpus=task.resources.gpus,
+        device_ids=task.device_ids,
+        cpus=task.resources.millicpus / 1000,
+        rendezvous=attempt.rendezvous,
+        grace_s=_GRACE_S,
+    )
+    return Order(task, launch, job.user)
+
+
+def _demand(spec: JobSpec) -> Demand:
+    gpus = spec.total_gpus
+    gpus_per_slot = (spec.gpus_per_rank or 1) if gpus else 0
+    slots = gpus // gpus_per_slot if gpus else spec.hosts or 1
+    one_each = spec.per_host and spec.gpus_per_rank
+    return Demand(
+        slots=slots,
+        gpus_per_slot=gpus_per_slot,
+        hosts=slots if one_each else spec.hosts,
+        per_host=spec.per_host,
+        millicpus_per_rank=round(spec.cpus_per_rank * 1000) if spec.cpus_per_rank else None,
+        memory_per_rank_mib=spec.memory_per_rank_mib,
+    )
+
+
+def _default_name(command: list[str]) -> str:
+    """The script's or the program's name. Other users see it, and arguments may be secrets."""
+    script = next((word for word in command[:2] if word.endswith((".py", ".sh"))), command[0])
+    return "".join(c if c.isprintable() else "?" for c in os.path.basename(script))[:200]

@@ -1,0 +1,69 @@
+"""A job's record as the API shows it."""
+
+from gangline.framework.core.jobs import Attempt, Job
+from gangline.framework.core.why import Explainer
+from gangline.units import counted
+from gangline.views import AttemptView, HostShare, JobView
+
+
+def present(job: Job, why: Explainer) -> JobView:
+    last = job.attempts[-1] if job.attempts else None
+    return JobView(
+        id=job.id,
+        name=job.name,
+        user=job.user,
+        state=job.state,
+        gpus=last.gpus if last and job.state != "pending" else job.demand.gpus,
+        submitted_at=job.submitted_at,
+        started_at=last.started_at if last else None,
+        ended_at=job.ended_at,
+        exit_code=_exit_code(job),
+        reason=reason(job, why),
+        attempts=tuple(map(_attempt, job.attempts)),
+        timeline=tuple(job.timeline),
+    )
+
+
+def reason(job: Job, why: Explainer) -> str:
+    if job.state == "pending":
+        return why.sentence(job)
+    if job.finished:
+        return job.timeline[-1].what
+    attempt = job.attempt
+    if job.cancelling or attempt.failure:
+        return f"stopping: {attempt.failure.message if attempt.failure else 'cancelled'}"
+    if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
+        return f"waiting for {lost.hostname}, which is unreachable"
+    where = attempt.tasks[0].hostname if len(attempt.tasks) == 1 else f"{len(attempt.tasks)} hosts"
+    return f"{job.state} {counted(sum(task.ranks for task in attempt.tasks), 'rank')} on {where}"
+
+
+def _exit_code(job: Job) -> int | None:
+    if job.state == "failed":
+        failure = job.attempts[-1].failure if job.attempts else None
+        return (failure.exit_code if failure else None) or 1
+    return 0 if job.state == "succeeded" else None
+
+
+def _attempt(attempt: Attempt) -> AttemptView:
+    hosts, first = [], 0
+    for task in attempt.tasks:
+        hosts.append(
+            HostShare(
+                host=task.hostname,
+                ranks=tuple(range(first, first + task.ranks)),
+                gpus=task.resources.gpus,
+                cpus=task.resources.millicpus / 1000,
+                memory_mib=task.resources.memory_mib,
+                devices=task.device_ids,
+            )
+        )
+        first += task.ranks
+    return AttemptView(
+        number=attempt.number,
+        launched_at=attempt.launched_at,
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        hosts=tuple(hosts),
+        failure=attempt.failure,
+    )

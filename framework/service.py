@@ -1,0 +1,155 @@
+"""The one thread that runs the core: events in, a commit, and then the actions."""
+
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from random import SystemRandom
+from typing import Any, TypeVar
+
+from gangline.errors import UnavailableError
+from gangline.framework import intake
+from gangline.framework.backends.base import Backend
+from gangline.framework.core import actions, events
+from gangline.framework.core.jobs import Job, job_of_task
+from gangline.framework.core.scheduler import Scheduler
+from gangline.framework.core.settings import Settings
+from gangline.framework.logs import Logs
+from gangline.framework.store import Store
+
+log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+_BATCH_S = 0.02  # Events that are already waiting share one commit, for this long.
+_RETRY_STORE_S = 1.0
+
+
+class Service:
+    """While the store fails, gangs run on and nothing that rests on a lost write is done."""
+
+    def __init__(self, settings: Settings, store: Store, backend: Backend, logs: Logs) -> None:
+        self.core = Scheduler(settings, SystemRandom())
+        self.ended = threading.Event()
+        self.store_trouble: str | None = None
+        self._store, self._backend, self._logs = store, backend, logs
+        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._unsaved: dict[int, Job] = {}
+        self._after_commit: deque[Callable[[], None]] = deque()
+        self._questions: list[tuple[Callable[[], Any], Future[Any]]] = []
+        self._strays: set[str] = set()
+        self._stopping = False
+
+    def start(self) -> None:
+        for job in self._store.unfinished_jobs():
+            self._handle(events.JobSubmitted(job))
+        threading.Thread(target=self._run, name="scheduler", daemon=True).start()
+
+    def stop(self) -> None:
+        self._inbox.put(partial(setattr, self, "_stopping", True))
+        self.ended.wait()
+
+    def post(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
+        self._inbox.put(partial(self._handle, event, committed))
+
+    def ask(self, question: Callable[[], _T]) -> _T:
+        """Read the core from another thread, once all that was posted before has been handled."""
+        answer: Future[_T] = Future()
+        self._inbox.put(lambda: self._questions.append((question, answer)))
+        try:
+            return answer.result(timeout=60)
+        except TimeoutError:
+            raise UnavailableError("the scheduler is not answering") from None
+
+    def job(self, job_id: int) -> Job | None:
+        """For use inside a question."""
+        return self.core.jobs.get(job_id) or self._unsaved.get(job_id) or self._store.job(job_id)
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping:
+                self._take_batch()
+                self._commit()
+                self._answer()
+        except Exception:
+            log.exception("the scheduler failed; running jobs go on until it is started again")
+        finally:
+            self.ended.set()
+
+    def _take_batch(self) -> None:
+        wake_at = self.core.wake_at
+        wait_s = _RETRY_STORE_S if self.store_trouble else 3600
+        if wake_at is not None:
+            wait_s = min(wait_s, max(0, wake_at - time.time()))
+        try:
+            self._inbox.get(timeout=wait_s)()
+            until = time.monotonic() + _BATCH_S
+            while time.monotonic() < until:
+                self._inbox.get_nowait()()
+        except queue.Empty:
+            pass
+        if (wake_at := self.core.wake_at) is not None and wake_at <= time.time():
+            self._handle(events.TimePassed())
+
+    def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
+        for action in self.core.handle(event, time.time()):
+            if isinstance(action, actions.SaveJob):
+                self._unsaved[action.job.id] = action.job
+            elif (
+                isinstance(action, actions.DeclineOffers | actions.Suppress) and self.store_trouble
+            ):
+                self._perform(action)  # Our trouble must not starve other frameworks.
+            else:
+                self._after_commit.append(partial(self._perform, action))
+        if committed:
+            self._after_commit.append(committed)
+
+    def _commit(self) -> None:
+        try:
+            if self._unsaved:
+                self._store.save_jobs(self._unsaved.values())
+                for job in self._unsaved.values():
+                    self._logs.keep(job)
+                self._unsaved.clear()
+            while self._after_commit:
+                self._after_commit[0]()
+                self._after_commit.popleft()
+        except UnavailableError as error:
+            if not self.store_trouble:
+                log.error("%s; running jobs go on, and none starts until this is mended", error)
+            self.store_trouble = str(error)
+        else:
+            if self.store_trouble:
+                log.info("the store works again")
+            self.store_trouble = None
+
+    def _answer(self) -> None:
+        for question, answer in self._questions:
+            try:
+                answer.set_result(question())
+            except Exception as error:
+                answer.set_exception(error)
+        self._questions.clear()
+
+    def _perform(self, action: actions.Action) -> None:
+        match action:
+            case actions.LaunchTasks(_, offer_ids, assignments):
+                orders = [intake.order(each, self._store.spec(each.job.id)) for each in assignments]
+                self._backend.launch(offer_ids, orders)
+            case actions.InspectStray(task_id, host_id):
+                self._inspect_stray(task_id, host_id)
+            case actions.SaveJob():
+                raise AssertionError("saves are gathered in _handle")
+            case _:
+                self._backend.call(action)
+
+    def _inspect_stray(self, task_id: str, host_id: str) -> None:
+        job = self._store.job(job_of_task(task_id) or 0)
+        if job and job.has_task(task_id):
+            self._backend.call(actions.KillTask(task_id, host_id))
+        elif task_id not in self._strays:
+            self._strays.add(task_id)
+            log.warning("task %s on agent %s is not in the store; left running", task_id, host_id)

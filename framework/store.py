@@ -1,0 +1,99 @@
+"""Jobs in SQLite. A method that returns has committed, through to the disk."""
+
+import contextlib
+import json
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from gangline import codec
+from gangline.errors import UnavailableError
+from gangline.framework.core.jobs import Job
+from gangline.framework.schema import migrate
+from gangline.spec import JobSpec
+
+_UNFINISHED = "state IN ('pending', 'starting', 'running')"
+
+
+class Store:
+    """Any thread may use it. Every method raises UnavailableError if the disk lets it down."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.RLock()
+        with self._explained():
+            path.touch(0o600)  # It holds users' environments. SQLite's side files copy the mode.
+            self._db = sqlite3.connect(path, check_same_thread=False)
+            migrate(self._db, path)
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def get(self, key: str) -> str | None:
+        with self.transaction() as db:
+            row = db.execute("SELECT value FROM settings WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def put(self, key: str, value: str) -> None:
+        if self.get(key) != value:
+            with self.transaction() as db:
+                db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (key, value))
+
+    def add_job(self, spec: JobSpec, make: Callable[[int], Job]) -> Job:
+        """`make` is given the new job's id."""
+        with self.transaction() as db:
+            row = db.execute("INSERT INTO jobs (user, state, record) VALUES ('', '', '')")
+            assert row.lastrowid
+            job = make(row.lastrowid)
+            fields = json.dumps(spec.model_dump(exclude_defaults=True))
+            db.execute("INSERT INTO specs VALUES (?, ?)", (job.id, fields))
+            _write(db, [job])
+        return job
+
+    def save_jobs(self, jobs: Iterable[Job]) -> None:
+        with self.transaction() as db:
+            _write(db, jobs)
+
+    def job(self, job_id: int) -> Job | None:
+        return next(iter(self._jobs("id = ?", job_id)), None) if 0 < job_id < 2**63 else None
+
+    def unfinished_jobs(self) -> list[Job]:
+        return self._jobs(f"{_UNFINISHED} ORDER BY id")
+
+    def finished_jobs(self, limit: int) -> list[Job]:
+        """The newest first."""
+        return self._jobs(f"NOT {_UNFINISHED} ORDER BY id DESC LIMIT ?", limit)
+
+    def spec(self, job_id: int) -> JobSpec:
+        with self.transaction() as db:
+            (fields,) = db.execute("SELECT spec FROM specs WHERE job = ?", (job_id,)).fetchone()
+            # Not validated again: a stricter release must still open what an older one took.
+            return JobSpec.model_construct(**json.loads(fields))
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._explained(), self._db:
+            yield self._db
+
+    def _jobs(self, where: str, *values: object) -> list[Job]:
+        with self.transaction() as db:
+            rows = db.execute(f"SELECT record FROM jobs WHERE {where}", values).fetchall()
+        with self._explained():
+            return [codec.decode(record, Job) for (record,) in rows]
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, ValueError) as error:
+            raise UnavailableError(f"cannot use the store {self._path}: {error}") from error
+
+
+def _write(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
+    db.executemany(
+        "UPDATE jobs SET user = ?, state = ?, ended_at = ?, record = ? WHERE id = ?",
+        ((j.user, j.state, j.ended_at, codec.encode(j).decode(), j.id) for j in jobs),
+    )
