@@ -1,0 +1,76 @@
+"""`gangline demo`."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from gangline.cli.devices import local_inventory
+from gangline.cli.local_mesos import local_cluster
+from gangline.cli.output import print_output
+from gangline.client import Api
+from gangline.errors import GanglineError
+from gangline.framework.backends.mesos_settings import MesosSettings, read_credential
+from gangline.framework.server import ServerSettings, Standalone, serving
+from gangline.localcluster.install import obstacle
+from gangline.views import JobView
+
+_RANK = (sys.executable, "-P", "-m", "gangline.cli.demo_rank")
+
+
+def run_demo() -> None:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gangline-demo-")))
+        os.environ["GANGLINE_RUNTIME_DIR"] = str(folder / "devices")  # Leave real locks alone.
+        inventory = local_inventory(cpu_devices=2)
+        if not inventory.devices[0].opencl:
+            _tell("There is no OpenCL CPU device here, so the ranks compute with NumPy.")
+        cluster: MesosSettings | Standalone
+        if reason := obstacle():
+            _tell(f"Using the standalone backend, since {reason}.")
+            cluster = Standalone(inventory)
+        else:
+            mesos = stack.enter_context(local_cluster([1, 1]))
+            master = mesos.master.address
+            _tell(
+                f"Started Apache Mesos at {master}: two agents, each with a CPU device for a GPU."
+            )
+            cluster = MesosSettings(
+                master=master, credential=read_credential(mesos.credential_file)
+            )
+        server = stack.enter_context(serving(ServerSettings(home=folder / "home", cluster=cluster)))
+        if not reason:
+            _tell("Registered Gangline as a framework.")
+        _play(Api(server.url, server.token), folder)
+
+
+def _play(api: Api, folder: Path) -> None:
+    cue = folder / "cue"
+    short = api.submit({"name": "short", "command": [*_RANK, "idle", str(cue)]})
+    short = _await(api, short, lambda job: job.state == "running")
+    _tell(f"\nJob {short.id}, a short one, is {short.reason}.")
+
+    gang = api.submit({"name": "train", "gpus": 2, "command": [*_RANK, "train"]})
+    gang = _await(api, gang, lambda job: "holding" in job.reason)
+    _tell(f"Job {gang.id}, a gang, is {gang.state}. `gangline why {gang.id}` says:")
+    _tell(f"    {gang.reason}")
+
+    cue.touch()
+    _tell(f"Job {short.id} {api.wait(short.id).state}, so the whole gang starts.\n")
+    print_output(api.logs(gang.id, follow=True))
+    gang = _await(api, gang, lambda job: job.state == "succeeded")
+    shares = (f"{', '.join(share.devices)} on {share.host}" for share in gang.attempts[-1].hosts)
+    _tell(f"\nJob {gang.id} succeeded, with {' and '.join(shares)}.")
+
+
+def _await(api: Api, job: JobView, ready: Callable[[JobView], bool]) -> JobView:
+    for seen in api.watch(job.id):
+        if ready(seen):
+            return seen
+    raise GanglineError(f"the demo's job {seen.id} {seen.state}: {seen.reason}")
+
+
+def _tell(line: str) -> None:
+    print(line, flush=True)

@@ -1,0 +1,115 @@
+"""Commands about jobs that have been submitted."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from gangline.cli.output import print_output
+from gangline.cli.terminal import AsJson, plain, print_json, print_table, say
+from gangline.client import Api
+from gangline.units import counted, format_mib, format_seconds
+from gangline.views import AttemptView, JobView
+
+app = typer.Typer()
+
+JobId = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job's id.")]
+
+
+def connect(url: str | None = None, token: str | None = None) -> Api:
+    api = Api(url, token)
+    api.on_outage = lambda error: say(f"{error}; the job is unaffected, so trying again")
+    return api
+
+
+def exit_like(job: JobView) -> typer.Exit:
+    """0 only for success, and a failed job's own code."""
+    if job.state != "succeeded":
+        say(f"job {job.id} {job.state}" + (f": {job.reason}" if job.state == "failed" else ""))
+    return typer.Exit(1 if job.exit_code is None else job.exit_code)
+
+
+@app.command("list")
+def list_jobs(
+    limit: Annotated[
+        int, typer.Option(min=1, help="At most this many unfinished jobs, and as many finished.")
+    ] = 1000,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs."""
+    listing = connect().jobs(limit)
+    if as_json:
+        print_json(listing)
+        return
+    print_table(
+        ("ID", "NAME", "USER", "STATE", "GPUS", "TIME", "REASON"),
+        ((j.id, j.name, j.user, j.state, j.gpus, _run_time(j), j.reason) for j in listing.jobs),
+    )
+
+
+@app.command()
+def status(job_id: JobId, as_json: AsJson = False) -> None:
+    """Show a job's state, hosts, devices and timeline."""
+    job = connect().status(job_id)
+    if as_json:
+        print_json(job)
+        return
+    print(plain(f"Job {job.id} ({job.name}) of {job.user}, {counted(job.gpus, 'GPU')}"))
+    print(plain(f"{job.state}: {job.reason}" if job.reason != job.state else job.state))
+    for attempt in job.attempts:
+        _print_attempt(attempt)
+    print("\nTimeline")
+    for moment in job.timeline:
+        print(f"  {time.strftime('%F %T', time.localtime(moment.at))}  {plain(moment.what)}")
+
+
+@app.command()
+def why(job_id: JobId, as_json: AsJson = False) -> None:
+    """Say what a job is waiting for. With --json, also why each host was passed over."""
+    answer = connect().why(job_id)
+    if as_json:
+        print_json(answer)
+    else:
+        print(plain(answer.reason))
+
+
+@app.command()
+def logs(
+    job_id: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+) -> None:
+    """Print a job's output, each line under its rank."""
+    print_output(connect().logs(job_id, follow))
+
+
+@app.command()
+def wait(job_id: JobId) -> None:
+    """Wait for a job to end. Exits 0 only if it succeeded."""
+    raise exit_like(connect().wait(job_id))
+
+
+@app.command()
+def cancel(job_id: JobId) -> None:
+    """Stop a job, or take it out of the queue."""
+    job = connect().cancel(job_id)
+    if job.state in ("succeeded", "failed"):
+        say(f"job {job.id} had already {job.state}")
+
+
+def _run_time(job: JobView) -> str | None:
+    if job.started_at is None or job.state == "pending":
+        return None
+    return format_seconds(max(0, (job.ended_at or time.time()) - job.started_at))
+
+
+def _print_attempt(attempt: AttemptView) -> None:
+    print(f"\nAttempt {attempt.number}")
+    for share in attempt.hosts:
+        first, last = share.ranks[0], share.ranks[-1]
+        ranks = f"rank {first}" if first == last else f"ranks {first}-{last}"
+        amounts = f"{counted(share.cpus, 'cpu')}, {format_mib(share.memory_mib)}"
+        print(plain(f"  {share.host}: {ranks}; {', '.join([amounts, *share.devices])}"))
+    if attempt.failure:
+        print(f"  ended by the {attempt.failure.fault}'s fault, {plain(attempt.failure.message)}")
+        for line in attempt.failure.last_lines:
+            print(f"    | {plain(line)}")

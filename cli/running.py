@@ -1,0 +1,86 @@
+"""What `gangline run` does once it has a job."""
+
+import contextlib
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from gangline.cli.devices import NO_DEVICES, this_machine
+from gangline.cli.jobs import connect, exit_like
+from gangline.cli.output import print_output
+from gangline.cli.terminal import say
+from gangline.client import Api
+from gangline.connection import ConnectionLostError
+from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredError
+from gangline.home import home
+from gangline.views import JobView, LogChunk
+
+_QUIET_S = 1  # A wait shorter than this is not worth a word.
+
+
+def run(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        api = connect()
+    except NotConfiguredError:
+        return _run_here(fields, cpu_devices)
+    if cpu_devices:
+        say(f"--cpu-devices has no effect, since the job goes to {api.connection.url}")
+    try:
+        job = api.submit(fields)
+    except ConnectionLostError as error:
+        advice = f"start it, or to run on this machine unset GANGLINE_URL and remove {home()}/url"
+        raise ConnectionLostError(f"{error}; {advice}") from error
+    return _follow(api, job)
+
+
+def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
+    from gangline.framework.server import ServerSettings, serving
+    from gangline.spec import parse_spec
+
+    spec = parse_spec(fields)
+    machine = this_machine(cpu_devices)
+    if spec.total_gpus and not machine.inventory.devices:
+        raise GanglineError(f"no server is configured, and {NO_DEVICES}")
+    say("no server is configured, so running on this machine's devices")
+    with (
+        tempfile.TemporaryDirectory(prefix="gangline-") as folder,
+        serving(ServerSettings(home=Path(folder), cluster=machine)) as server,
+    ):
+        api = connect(server.url, server.token)
+        job = api.submit(fields)
+        if "cannot fit" in job.reason:  # and here no host will ever join
+            raise InvalidRequestError(f"the job {job.reason}")
+        return _follow(api, job)
+
+
+def _follow(api: Api, job: JobView) -> typer.Exit:
+    try:
+        print_output(_with_progress(api, job))
+        return exit_like(api.wait(job.id))
+    except (KeyboardInterrupt, BrokenPipeError):
+        api.cancel(job.id)
+        say(f"cancelling job {job.id}")
+        with contextlib.suppress(KeyboardInterrupt):
+            api.wait(job.id)
+        return typer.Exit(130)
+
+
+def _with_progress(api: Api, job: JobView) -> Iterator[LogChunk | None]:
+    """The output, and between its chunks a word on what the job is waiting for."""
+    looked_at, said = time.monotonic(), None
+    for chunk in api.logs(job.id, follow=True):
+        yield chunk
+        if chunk is None and time.monotonic() - looked_at > _QUIET_S:
+            looked_at = time.monotonic()
+            with contextlib.suppress(ConnectionLostError):
+                job = api.status(job.id)
+            if job.state == "pending" and job.reason != said:
+                say(f"job {job.id} {job.reason}")
+                said = job.reason

@@ -1,0 +1,126 @@
+"""Commands that start something and keep it running."""
+
+import logging
+import shlex
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from gangline.cli.devices import NO_DEVICES, CpuDevices, cpu_device_env, this_machine
+from gangline.cli.terminal import say
+from gangline.errors import GanglineError, InvalidRequestError
+from gangline.home import home, read_line
+from gangline.units import parse_seconds
+
+app = typer.Typer()
+
+
+def stop_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, signal.default_int_handler)
+
+
+@app.command()
+def serve(
+    master: Annotated[
+        str | None, Option(metavar="HOST:PORT|zk://…", help="[default: this machine alone]")
+    ] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="The API's. 0 picks a free one.")] = 7470,
+    listen: Annotated[str, Option(metavar="ADDRESS", help="The API's.")] = "127.0.0.1",
+    role: Annotated[str, Option(help="The Mesos role.")] = "*",
+    credential: Annotated[
+        Path | None, Option(metavar="FILE", help="A file with the Mesos principal and secret.")
+    ] = None,
+    executor_command: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help="[default: this Python, with -P -m gangline.executor]"),
+    ] = None,
+    hold_timeout: Annotated[
+        str, Option(metavar="TIME", help="How long a gang holds offers with no progress.")
+    ] = "5m",
+    cpu_devices: CpuDevices = None,
+) -> None:
+    """Run the scheduler and its HTTP API, with state in GANGLINE_HOME."""
+    from gangline.framework.backends import mesos_settings
+    from gangline.framework.core.settings import Settings
+    from gangline.framework.server import ServerSettings, Standalone, serving
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    scheduling = Settings(hold_timeout_s=_seconds("--hold-timeout", hold_timeout))
+    cluster: mesos_settings.MesosSettings | Standalone
+    if master is None:
+        cluster = this_machine(cpu_devices)
+        if not cluster.inventory.devices:
+            say(f"{NO_DEVICES}. Until then only jobs with --gpus 0 can run.")
+    else:
+        master = mesos_settings.parse_master(master)
+        credential = credential or _local_cluster_credential(master)
+        cluster = mesos_settings.MesosSettings(
+            master=master,
+            role=role,
+            credential=mesos_settings.read_credential(credential) if credential else None,
+            executor_command=_words(executor_command) or mesos_settings.EXECUTOR_COMMAND,
+            executor_env=cpu_device_env(cpu_devices),
+        )
+    stop_on_signals()
+    settings = ServerSettings(
+        home=home(), cluster=cluster, listen=listen, port=port, scheduling=scheduling
+    )
+    try:
+        with serving(settings) as server:
+            logging.info("serving at %s, with state in %s", server.url, settings.home)
+            server.ended.wait()
+    except KeyboardInterrupt:
+        return
+    raise GanglineError("the scheduler stopped after an internal error")
+
+
+@app.command()
+def cluster(
+    agents: Annotated[int, Option(min=1, max=32)] = 2,
+    gpus_per_agent: Annotated[int, Option(min=1, max=8, help="CPU devices stand in.")] = 1,
+    port: Annotated[int, Option(min=0, max=65535, help="The master's. 0 picks one.")] = 5050,
+) -> None:
+    """Run a real Mesos master and agents on this machine, until Ctrl-C."""
+    from gangline.cli.local_mesos import keep_cluster
+
+    stop_on_signals()
+    keep_cluster([gpus_per_agent] * agents, port)
+
+
+@app.command()
+def demo() -> None:
+    """Assemble and train a gang on a real local Mesos. Needs no GPU and no root."""
+    from gangline.cli.demo import run_demo
+
+    stop_on_signals()
+    run_demo()
+
+
+def _local_cluster_credential(master: str) -> Path | None:
+    """What `gangline cluster` left, if this is its master."""
+    local = read_line(home() / "cluster-master")
+    return (
+        home() / "cluster-credential" if local == master.replace("localhost", "127.0.0.1") else None
+    )
+
+
+def _seconds(flag: str, text: str) -> float:
+    try:
+        seconds = parse_seconds(text)
+    except ValueError as error:
+        raise InvalidRequestError(f"{flag}: {error}") from None
+    if not seconds:
+        raise InvalidRequestError(f"{flag} must be more than 0")
+    return seconds
+
+
+def _words(command: str | None) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(command or ""))
+    except ValueError as error:
+        raise InvalidRequestError(f"--executor-command: {error}") from None

@@ -1,0 +1,33 @@
+"""Writing to the user: results on standard output, and everything else on standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import msgspec
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def plain(text: str) -> str:
+    """Users' text with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
+
+
+def say(message: str) -> None:
+    print(f"gangline: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns that are never wrapped or cut, so that a pipe sees whole values."""
+    lines = [list(header), *([plain("-" if c is None else str(c)) for c in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for number, cells in enumerate(lines):
+        line = "  ".join(map(str.ljust, cells, widths)).rstrip()
+        typer.secho(line, bold=number == 0)
