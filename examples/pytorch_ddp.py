@@ -36,4 +36,8 @@ for step in range(101):
 weights = nn.utils.parameters_to_vector(model.parameters()).detach().cpu().numpy()
 digest = hashlib.sha256(weights.tobytes()).hexdigest()[:16]
 print(f"rank {dist.get_rank()} of {dist.get_world_size()} ends with weights {digest}")
+
+# While the model holds the group, Gloo's threads can outlive it and abort Python's exit.
+dist.barrier()
+del model, loss
 dist.destroy_process_group()

@@ -47,6 +47,7 @@ class StandaloneBackend:
         self._sandbox, self._executor_share = sandbox, executor_share
         self._env = {**os.environ, **executor_env}
         self._lock = threading.Lock()
+        self._stopped = False
         self._offers: dict[str, Resources] = {}
         self._offer_ids = itertools.count(1)
         self._executors: dict[str, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
@@ -58,7 +59,10 @@ class StandaloneBackend:
         post(events.Connected())
 
     def stop(self) -> None:
-        executors = list(self._executors.values())
+        self._post(events.Disconnected())
+        with self._lock:
+            self._stopped = True
+            executors = list(self._executors.values())
         for process, _ in executors:
             process.terminate()
         for _, listener in executors:
@@ -68,9 +72,8 @@ class StandaloneBackend:
         with self._lock:
             self._take_back(offer_ids)
             for order in orders:
-                self._free -= order.task.resources + self._executor_share
-        for order in orders:
-            self._start_executor(order)
+                if not self._stopped:
+                    self._start_executor(order)
         self._offer()
 
     def call(self, call: Call) -> None:
@@ -127,9 +130,9 @@ class StandaloneBackend:
                     start_new_session=True,
                 )
         except OSError as error:
-            self._give_back(order.task)
             self._report_loss(order.task, f"cannot start an executor: {error}")
             return
+        self._free -= order.task.resources + self._executor_share
         listener = threading.Thread(target=self._listen, args=(order.task, process), daemon=True)
         self._executors[order.task.id] = (process, listener)
         listener.start()
@@ -154,16 +157,13 @@ class StandaloneBackend:
                     self._post(events.TaskUpdated.of(report, task.host_id))
             if final is None:
                 _kill_session(process.pid)  # before the wait, which frees its id for reuse
-        self._give_back(task)
+        with self._lock:
+            self._free += task.resources + self._executor_share
         if final:
             self._post(events.TaskUpdated.of(final, task.host_id))
         else:
             self._report_loss(task, f"the executor died (exit status {process.returncode})")
         del self._executors[task.id]
-
-    def _give_back(self, task: Task) -> None:
-        with self._lock:
-            self._free += task.resources + self._executor_share
 
     def _report_loss(self, task: Task, why: str) -> None:
         failure = Failure(fault="cluster", message=why)

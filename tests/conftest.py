@@ -1,0 +1,79 @@
+import os
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from gangline.executor.processes import adopt_orphans
+from support import gpus
+from support.site import Site
+from support.waiting import alive, until
+
+settings.register_profile("gangline", derandomize=True, deadline=None, database=None)
+settings.load_profile("gangline")
+
+# Tests that this machine cannot run are left out, by name, and never skipped.
+_ABLE = {"root": os.geteuid() == 0}
+
+
+def pytest_configure():
+    adopt_orphans()  # so that whatever a test leaves behind is found among our children
+    for name in os.environ.keys() - {"GANGLINE_MESOS_SYSROOT"}:
+        if name.endswith("_VISIBLE_DEVICES") or name.startswith("GANGLINE_"):
+            del os.environ[name]
+
+
+def pytest_report_header():
+    return [f"left out on this machine: tests marked {m}" for m, able in _ABLE.items() if not able]
+
+
+def pytest_collection_modifyitems(config, items):
+    unable = [i for i in items if any(not _ABLE.get(m.name, True) for m in i.iter_markers())]
+    config.hook.pytest_deselected(items=unable)
+    items[:] = [item for item in items if item not in unable]
+
+
+def pytest_sessionfinish(session):
+    if session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _no_process_left():
+    def left():
+        return [child for child in psutil.Process().children(recursive=True) if alive(child.pid)]
+
+    yield
+    try:
+        until(lambda: not left(), timeout_s=10)
+    except AssertionError:
+        commands = [process.cmdline() for process in left()]
+        for process in left():
+            process.kill()
+        pytest.fail(f"left running: {commands}")
+
+
+@pytest.fixture
+def site(tmp_path):
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(scope="session")
+def drivers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drivers")
+    gpus.build_drivers(folder)
+    return folder
+
+
+@pytest.fixture
+def machine(drivers, tmp_path, monkeypatch):
+    """Give this process, and its children, the GPUs that the test names."""
+
+    def build(devices, **host):
+        built = gpus.Machine(drivers, tmp_path / "machine", devices, **host)
+        for name, value in built.env.items():
+            monkeypatch.setenv(name, value)
+        return built
+
+    return build

@@ -1,0 +1,150 @@
+"""Whatever the order of events, no GPU is given twice, no gang starts in part, no offer leaks.
+
+`Bench` itself asserts that no offer is answered twice and that each launch fits its offers.
+"""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from gangline.framework.core import events
+from gangline.framework.core.actions import LaunchTasks, StartRanks
+from gangline.framework.core.resources import Resources
+from support.bench import HOST_FAILED, Bench, host, only, rank_failed
+
+picks = st.integers(0, 99)
+
+
+def pick(items, number):
+    return list(items)[number % len(items)]
+
+
+class Cluster(RuleBasedStateMachine):
+    @initialize(sizes=st.lists(st.integers(1, 4), min_size=1, max_size=4), ids=st.booleans())
+    def build(self, sizes, ids):
+        hosts = {
+            f"h{n}": host(gpus, cpus=8, ids=ids, name=f"h{n}-") for n, gpus in enumerate(sizes)
+        }
+        self.bench = Bench(hosts, hold_timeout_s=30)
+        self.connected = True
+        self.ready, self.told_to_go = set(), set()
+        self.seen = 0
+
+    @rule(ranks=st.integers(0, 6), each=st.integers(1, 2), hosts=st.none() | st.integers(1, 3))
+    def submit(self, ranks, each, hosts):
+        shape = {"gpus_per_rank": each, "hosts": hosts and min(hosts, ranks)} if ranks else {}
+        self.bench.submit(ranks * each, **shape)
+
+    @precondition(lambda self: self.connected)
+    @rule()
+    def offer_everything(self):
+        self.bench.offer()
+
+    @precondition(lambda self: self.connected)
+    @rule(which=picks)
+    def offer_a_fragment(self, which):
+        name = pick(self.bench.free, which)
+        free = self.bench.free[name]
+        ids = frozenset(sorted(free.gpu_ids)[:1])
+        self.bench.offer(name, part=Resources(min(free.gpus, 1), free.millicpus // 2, 0, (), ids))
+
+    @precondition(lambda self: self.bench.offers)
+    @rule(which=picks)
+    def rescind(self, which):
+        self.bench.rescind(pick(self.bench.offers, which))
+
+    @precondition(lambda self: self.bench.live and self.connected)
+    @rule(which=picks, steps=st.integers(1, 4))
+    def executors_move_on(self, which, steps):
+        for step in range(steps):
+            if self.bench.live:
+                self._move_on(pick(self.bench.live.values(), which + step))
+
+    @precondition(lambda self: self.bench.live and self.connected)
+    @rule(which=picks, how=st.sampled_from(["dropped", "killed", "failed"]), own=st.booleans())
+    def task_ends_badly(self, which, how, own):
+        failure = rank_failed(0) if own and how == "failed" else HOST_FAILED
+        self.bench.update(pick(self.bench.live.values(), which), how, failure)
+
+    @precondition(lambda self: self.bench.jobs)
+    @rule(which=picks)
+    def cancel(self, which):
+        self.bench.cancel(pick(self.bench.jobs.values(), which))
+
+    @rule(seconds=st.sampled_from([0.01, 2, 31, 200]))
+    def wait(self, seconds):
+        self.bench.wait(seconds)
+
+    @rule()
+    def lose_or_regain_the_master(self):
+        self.bench.disconnect() if self.connected else self.bench.send(events.Connected())
+        self.connected = not self.connected
+
+    @invariant()
+    def no_gpu_is_given_twice(self):
+        for name, total in self.bench.totals.items():
+            here = [task.resources for task in self.bench.live.values() if task.host_id == name]
+            ids = [gpu for resources in here for gpu in resources.gpu_ids]
+            assert len(ids) == len(set(ids))
+            assert sum(resources.gpus for resources in here) <= total.gpus
+            assert len(ids) == (sum(r.gpus for r in here) if total.gpu_ids else 0)
+
+    @invariant()
+    def no_gang_starts_in_part(self):
+        news, self.seen = self.bench.log[self.seen :], len(self.bench.log)
+        assigned = [each for launch in only(LaunchTasks, news) for each in launch.assignments]
+        for each in assigned:
+            assert each.attempt.gpus == each.job.demand.gpus
+            assert {task.id for task in each.attempt.tasks} <= {a.task.id for a in assigned}
+        for go in only(StartRanks, news):
+            (attempt,) = (
+                attempt
+                for job in self.bench.jobs.values()
+                for attempt in job.attempts
+                if go.task in attempt.tasks
+            )
+            assert {task.id for task in attempt.tasks} <= self.ready
+            self.told_to_go.add(go.task.id)
+
+    @invariant()
+    def one_attempt_at_a_time(self):
+        for job in self.bench.jobs.values():
+            over = job.attempts if job.finished or job.state == "pending" else job.attempts[:-1]
+            assert not any(task.id in self.bench.live for past in over for task in past.tasks)
+
+    @invariant()
+    def no_offer_leaks(self):
+        hosts = self.bench.core.cluster.hosts.values()
+        assert {offer for each in hosts for offer in each.offers} == set(self.bench.offers)
+        if not any(job.state == "pending" for job in self.bench.jobs.values()):
+            assert not self.bench.offers
+
+    def teardown(self):
+        """Given time and a healthy cluster, every gang that could fit gets through."""
+        if not hasattr(self, "bench"):
+            return
+        if not self.connected:
+            self.lose_or_regain_the_master()
+        for _ in range(10 * len(self.bench.jobs)):
+            self.bench.offer()
+            self.no_gang_starts_in_part()
+            for task in list(self.bench.live.values()):
+                self._move_on(task)
+            self.bench.wait(10)
+        for job in self.bench.jobs.values():
+            assert job.finished or "cannot fit" in self.bench.why(job)
+
+    def _move_on(self, task):
+        job = next(job for job in self.bench.jobs.values() if job.has_task(task.id))
+        if job.cancelling or job.attempt.failure:
+            self.bench.update(task, "killed")
+        elif task.id not in self.ready:
+            self.ready.add(task.id)
+            self.bench.update(task, "ready")
+        elif task.id in self.told_to_go:
+            self.bench.update(task, "finished" if task.phase == "running" else "running")
+        self.no_gang_starts_in_part()
+
+
+TestInvariants = Cluster.TestCase
+TestInvariants.settings = settings(max_examples=150, stateful_step_count=40)

@@ -1,0 +1,130 @@
+from dataclasses import replace
+
+import pytest
+
+from gangline.framework.core.actions import LaunchTasks
+from gangline.framework.core.resources import Resources
+from support.bench import Bench, host, only, placed
+
+
+@pytest.mark.parametrize(
+    ("hosts", "job", "shares"),
+    [
+        ([8, 8], {"gpus": 8}, [8]),
+        ([4, 4, 8], {"gpus": 8}, [8]),
+        ([8, 8], {"gpus": 12}, [8, 4]),
+        ([1, 2], {"gpus": 3}, [2, 1]),
+        ([2, 2, 2, 8], {"gpus": 11}, [8, 2, 1]),
+        ([8, 8], {"gpus": 4, "hosts": 2}, [2, 2]),
+        ([8, 1], {"gpus": 6, "hosts": 2}, [5, 1]),
+        ([8, 8], {"gpus": 12, "per_host": True}, [6, 6]),
+        ([8, 8, 8], {"gpus": 4, "gpus_per_rank": 2, "per_host": True}, [2, 2]),
+        ([3, 3], {"gpus": 4, "gpus_per_rank": 2}, [2, 2]),
+        ([4, 4], {"gpus": 0, "hosts": 2}, [0, 0]),
+    ],
+)
+def test_shares(hosts, job, shares):
+    bench = Bench({f"h{n}": gpus for n, gpus in enumerate(hosts)})
+    assert list(placed(bench.run(**job)).values()) == shares
+
+
+def test_a_gang_waits_for_one_large_host_instead_of_splitting():
+    bench = Bench({"a": 8, "b": 8})
+    small = [bench.run(4, hosts=2), bench.run(4, hosts=2)]
+    gang = bench.submit(8)
+    bench.offer()
+    assert gang.state == "pending"
+    for job in small:
+        bench.end(job)
+    bench.offer()
+    assert list(placed(gang).values()) == [8]
+
+
+def test_the_tightest_host_is_taken():
+    bench = Bench({"a": 8, "b": 8})
+    first = bench.run(6)
+    assert placed(bench.run(2)).keys() == placed(first).keys()
+
+
+def test_offers_of_one_agent_are_pooled_into_one_accept():
+    bench = Bench({"a": 2})
+    job = bench.submit(2)
+    bench.offer("a", part=Resources(1, 500, 512))
+    assert job.state == "pending"
+    (launch,) = only(LaunchTasks, bench.offer("a"))
+    assert len(launch.offer_ids) == 2
+
+
+def test_jobs_that_fit_side_by_side_share_one_accept():
+    bench = Bench({"a": 4})
+    for _ in range(4):
+        bench.submit(1)
+    (launch,) = only(LaunchTasks, bench.offer())
+    ports = [port for each in launch.assignments for port in each.task.resources.ports]
+    assert len(set(ports)) == 8
+
+
+def test_a_rank_gets_its_gpus_share_less_the_executors():
+    resources = Bench({"a": host(8, cpus=64, memory_gib=512)}).run(2).attempt.tasks[0].resources
+    assert (resources.millicpus, resources.memory_mib) == (15_900, 128 * 1024 - 128)
+
+
+def test_shares_shrink_so_that_every_free_gpu_stays_usable():
+    bench = Bench({"a": host(4, cpus=16)})
+    bench.run(0, cpus_per_rank=10)
+    assert all(bench.run(1).attempt.tasks[0].resources.millicpus >= 1000 for _ in range(4))
+
+
+def test_stated_cpus_and_memory_are_exact():
+    job = Bench({"a": 8}).run(2, cpus_per_rank=0.5, memory_per_rank="3G")
+    resources = job.attempt.tasks[0].resources
+    assert (resources.millicpus, resources.memory_mib) == (1000, 6144)
+
+
+def test_a_host_short_of_cpus_counts_as_smaller():
+    bench = Bench({"a": host(4, cpus=4), "b": host(4, cpus=4)})
+    assert list(placed(bench.run(4)).values()) == [3, 1]
+
+
+def test_a_gang_takes_as_many_ids_as_gpus():
+    bench = Bench({"a": host(4, ids=True)})
+    first, second = (bench.run(2).attempt.tasks[0].resources.gpu_ids for _ in range(2))
+    assert len(first) == len(second) == 2
+    assert not first & second
+
+
+def test_a_host_whose_gpu_is_held_without_its_id_is_avoided():
+    bench = Bench({"a": host(2, ids=True)})
+    bench.free["a"] = replace(bench.free["a"], gpus=1)
+    job = bench.submit(1)
+    bench.offer()
+    assert job.state == "pending"
+    assert "without naming it" in bench.core.why.refusals(job)["a"]
+
+
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        ({"gpus": 9}, "needs 9 GPUs; it cannot fit this cluster, which has room for 8 GPUs of it"),
+        ({"gpus": 3, "hosts": 3}, "only 2 hosts could take a rank"),
+        ({"gpus": 6, "hosts": 1}, "room for 4 GPUs of it on 1 host"),
+        ({"memory_per_rank": "1T"}, "the largest host (a) has 4 GPUs, 64 cpus and 256 GiB"),
+    ],
+)
+def test_a_gang_that_could_never_fit_says_so_and_blocks_nobody(job, words):
+    bench = Bench({"a": 4, "b": 4})
+    giant = bench.submit(**job)
+    bench.offer()
+    assert bench.held == {}
+    assert words in bench.why(giant)
+    assert bench.run(8).state == "running"
+    assert giant.state == "pending"
+
+
+def test_a_gang_that_was_too_large_starts_once_a_host_joins():
+    bench = Bench({"a": 4})
+    gang = bench.submit(8)
+    bench.totals["b"] = bench.free["b"] = host(4)
+    bench.survey()
+    bench.offer()
+    assert placed(gang) == {"a": 4, "b": 4}

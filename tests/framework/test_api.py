@@ -1,0 +1,68 @@
+import http.client
+import json
+
+import pytest
+
+from support.site import Site
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("site")).serve("--cpu-devices", 1) as site:
+        yield site
+
+
+def request(site, method, path, body=None, token=None):
+    connection = http.client.HTTPConnection("127.0.0.1", site.port)
+    connection.request(method, path, body, {"Authorization": f"Bearer {token}"} if token else {})
+    response = connection.getresponse()
+    answer = response.status, json.load(response)
+    connection.close()
+    return answer
+
+
+@pytest.mark.parametrize("token", [None, "wrong", "é"])
+@pytest.mark.parametrize(
+    "route",
+    ["POST /v1/jobs", "GET /v1/jobs", "GET /v1/jobs/1", "GET /v1/jobs/1/why", "GET /v1/jobs/1/logs",
+     "POST /v1/jobs/1/cancel"],
+)  # fmt: skip
+def test_every_route_needs_the_token(site, route, token):
+    assert request(site, *route.split(), token=token)[0] == 401
+
+
+def test_health_needs_none(site):
+    assert request(site, "GET", "/health") == (200, {"ok": True})
+
+
+def test_a_job_can_be_submitted_with_nothing_but_a_command(site):
+    status, job = request(site, "POST", "/v1/jobs", '{"command": ["true"]}', site.token)
+    assert (status, job["gpus"]) == (201, 1)
+    assert site.reach(job["id"], "succeeded").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("", "not JSON"),
+        ("[]", "must be a mapping"),
+        ("[" * 100_000, "nested too deeply"),
+        ('"' + "x" * (4 << 20) + '"', "limit of 4 MiB"),
+        ('{"command": ["a"], "cpus_per_rank": NaN}', "cpus_per_rank"),
+        ('{"command": ["\\ud800"]}', "command"),
+    ],
+    ids=["empty", "list", "deep", "huge", "nan", "surrogate"],
+)
+def test_a_bad_request_is_refused_with_its_cause(site, body, words):
+    status, answer = request(site, "POST", "/v1/jobs", body, site.token)
+    assert status == 400
+    assert words in answer["error"]
+
+
+@pytest.mark.parametrize("path", ["999", "999/logs", "999/why", str(10**30)])
+def test_an_unknown_job_is_404(site, path):
+    assert request(site, "GET", f"/v1/jobs/{path}", token=site.token)[0] == 404
+
+
+def test_state_is_private(site):
+    assert not [path for path in [site.home, *site.home.iterdir()] if path.stat().st_mode & 0o077]

@@ -1,0 +1,43 @@
+import http.client
+import socket
+
+import pytest
+
+from gangline.localcluster.cluster import LocalCluster, cpu_agents
+from gangline.localcluster.download import download
+from gangline.localcluster.install import LocalClusterError
+
+
+def test_the_master_and_agents_demand_the_credential(tmp_path):
+    with LocalCluster(tmp_path, cpu_agents([1])) as cluster:
+        assert cluster.call("GET_VERSION")["version_info"]["version"] == "1.11.0"
+        master, agent = cluster.master.address, cluster.agents[0].address
+        for address, path in (
+            (master, "/api/v1/scheduler"),
+            (master, "/api/v1"),
+            (agent, "/api/v1"),
+        ):
+            connection = http.client.HTTPConnection(address)
+            connection.request("POST", path, "{}", {"Content-Type": "application/json"})
+            assert connection.getresponse().status == 401
+            connection.close()
+        assert not cluster.credential_file.stat().st_mode & 0o077
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.socket() as squatter:
+        squatter.bind(("127.0.0.1", 0))
+        cluster = LocalCluster(tmp_path, [], port=squatter.getsockname()[1])
+        with pytest.raises(LocalClusterError, match="Cannot listen on"), cluster:
+            pass
+
+
+def test_a_flag_that_would_do_nothing_is_refused(tmp_path):
+    cluster = LocalCluster(tmp_path, [], master_flags={"acls": "{}"})
+    with pytest.raises(LocalClusterError, match="--acls is not supported"), cluster:
+        pass
+
+
+def test_a_download_with_the_wrong_digest_is_refused(tmp_path):
+    with pytest.raises(OSError, match="pinned SHA-256"):
+        download("pymesos", tmp_path / "pymesos-0.3.15.tar.gz", "0" * 64)

@@ -1,0 +1,72 @@
+"""The real executor, driven through its pipe as the standalone backend drives it."""
+
+import os
+import subprocess
+from dataclasses import replace
+
+from gangline import codec, logfiles
+from gangline.framework.backends.mesos_settings import EXECUTOR_COMMAND
+from gangline.localcluster.daemon import free_port
+from gangline.messages import FINAL_PHASES, Go, Launch, Rendezvous, Report
+from support.waiting import until
+
+LAUNCH = Launch(
+    task_id="task",
+    job_id=1,
+    attempt=1,
+    command=("true",),
+    ranks_by_host=(1,),
+    host_index=0,
+    address="127.0.0.1",
+    gpus=0,
+    cpus=1,
+    rendezvous=Rendezvous(address="127.0.0.1", torch_port=1, horovod_port=2, secret="secret"),
+    grace_s=60,
+)
+
+
+class Executor(subprocess.Popen):
+    def __init__(self, folder, command, environment=(), **fields):
+        folder.mkdir(exist_ok=True)
+        self.logs = folder / logfiles.task_folder(LAUNCH.task_id)
+        rendezvous = replace(LAUNCH.rendezvous, torch_port=free_port(), horovod_port=free_port())
+        self.launch = replace(LAUNCH, **{"command": command, "rendezvous": rendezvous, **fields})
+        env = {
+            "GANGLINE_RUNTIME_DIR": str(folder.parent / "locks"),
+            **os.environ,
+            **dict(environment),
+        }
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        super().__init__([*EXECUTOR_COMMAND, "--standalone"], cwd=folder, env=env, **pipes)
+        self._say(b"launch " + codec.encode(self.launch))
+
+    def __exit__(self, *details):
+        self.stdin.close()
+        self.stdout.read()
+        super().__exit__(*details)
+
+    def go(self, task_id=LAUNCH.task_id):
+        self._say(b"go " + codec.encode(Go(task_id=task_id)))
+
+    def kill_task(self):
+        self._say(b"kill " + LAUNCH.task_id.encode())
+
+    def report(self):
+        return codec.decode(self.stdout.readline(), Report)
+
+    def report_where(self, condition):
+        while not condition(report := self.report()):
+            assert report.phase not in FINAL_PHASES, report
+        return report
+
+    def result(self):
+        return self.report_where(lambda report: report.phase in FINAL_PHASES)
+
+    def output(self, rank=0):
+        """Once the rank has printed a line."""
+        path = self.logs / logfiles.segment_name(rank, 0)
+        return until(lambda: path.exists() and (text := path.read_text()).endswith("\n") and text)
+
+    def _say(self, line):
+        self.stdin.write(line + b"\n")
+        self.stdin.flush()

@@ -1,0 +1,95 @@
+"""Machines with GPUs, played by the stand-in drivers under the real pynvml and pyopencl."""
+
+import itertools
+import subprocess
+import uuid
+from pathlib import Path
+
+_LIBRARIES = {"nvml.c": "libnvidia-ml.so.1", "icd.c": "libstandin-icd.so"}
+_MODERN = "cl_khr_fp64 cl_khr_device_uuid cl_khr_pci_bus_info"
+_serial = itertools.count(1)
+
+
+def build_drivers(folder):
+    for source, library in _LIBRARIES.items():
+        source = Path(__file__).parent / "drivers" / source
+        command = ["cc", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", folder / library, source]
+        subprocess.run(command, check=True)
+    (folder / "vendors").mkdir()
+    (folder / "vendors" / "standin.icd").write_text(f"{folder}/libstandin-icd.so\n")
+
+
+def nvidia(bus, name="NVIDIA A100-SXM4-40GB", memory_mib=40960, capability=(8, 0), **fields):
+    return {
+        "uuid": f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, str(next(_serial)))}",
+        "name": name,
+        "vendor_id": 0x10DE,
+        "bus": bus,
+        "memory_mib": memory_mib,
+        "capability_major": capability[0],
+        "capability_minor": capability[1],
+        "compute_units": 108,
+        "local_bytes": 49152,
+        "extensions": _MODERN,
+        **fields,
+    }
+
+
+def amd(bus, **fields):
+    return (
+        nvidia(bus, "gfx906", 16384) | {"vendor_id": 0x1002, "extensions": "cl_khr_fp16"} | fields
+    )
+
+
+def intel(bus, **fields):
+    return nvidia(bus, "Intel(R) Arc(TM) A770", 16384) | {"vendor_id": 0x8086} | fields
+
+
+def fpga(bus):
+    return nvidia(bus, "Alveo U250") | {"vendor_id": 0x10EE, "vendor": "Xilinx", "type_bits": 8}
+
+
+class Machine:
+    """`devices` are in PCI order. Change them or `host`, then `save`."""
+
+    def __init__(self, drivers, folder, devices, **host):
+        folder.mkdir(exist_ok=True)
+        self.devices = devices
+        self.ids = [device["uuid"] for device in devices]
+        self._file = folder / "machine"
+        self.env = {
+            "STANDIN_MACHINE": str(self._file),
+            "LD_LIBRARY_PATH": str(drivers),
+            "OCL_ICD_VENDORS": str(drivers / "vendors"),
+            "GANGLINE_RUNTIME_DIR": str(folder / "runtime"),
+        }
+        lines = {}
+        for line, device in enumerate(devices, 1):
+            if not device["uuid"].startswith("MIG-"):
+                peers = lines.setdefault(device["vendor_id"], [])
+                device.setdefault("minor", len(peers))
+                device["mask_index"] = len(peers)
+                peers.append(line)
+        self.host = {"driver": "550.54.15", "cuda_version": 12040, "nvml": lines.get(0x10DE, [])}
+        names = {
+            0x10DE: "NVIDIA CUDA",
+            0x1002: "AMD APP",
+            0x8086: "Intel Graphics",
+            0x10EE: "Xilinx",
+        }
+        for number, (vendor, members) in enumerate(lines.items()):
+            self.host |= {f"platform_name{number}": names[vendor], f"platform{number}": members}
+        self.host |= host
+        self.save()
+
+    def save(self):
+        def text(value):
+            return ",".join(map(str, value)) if isinstance(value, list | range) else str(value)
+
+        rows = (
+            "\t".join(f"{key}={text(value)}" for key, value in row.items() if value is not None)
+            for row in [self.host, *self.devices]
+        )
+        scratch = self._file.with_suffix(".new")
+        scratch.write_text("".join(f"{row}\n" for row in rows))
+        scratch.replace(self._file)
