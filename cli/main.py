@@ -1,5 +1,6 @@
 """The `gangline` command. Commands import what is heavy only when they run."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -32,6 +33,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # What follows `--` is the job's own, and no parser of ours may look at it.
     arguments = sys.argv[1:]
     cut = arguments.index("--") if "--" in arguments else len(arguments)

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
@@ -37,7 +38,7 @@ def _unreserved(name: str) -> str:
 
 
 def _printable(name: str) -> str:
-    if not name.isprintable():
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise ValueError("has a control character")
     return name
 

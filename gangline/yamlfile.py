@@ -5,6 +5,7 @@ YAML's own typing would turn `010` into 8, `1.10` into 1.1, `no` into false and 
 """
 
 import codecs
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def read_yaml(path: Path) -> YamlFile:
     if len(raw) > MAX_BYTES:
         raise InvalidRequestError(f"{path} is larger than the limit of 1 MiB")
     try:
-        text = _decode(raw)
+        text = _with_plain_spaces(_decode(raw))
         _check_size(text)
         root = yaml.compose(text, Loader=yaml.BaseLoader)
         if not isinstance(root, yaml.MappingNode):
@@ -70,6 +71,12 @@ def _decode(raw: bytes) -> str:
     if 0 in raw[:2]:  # UTF-16 with no BOM
         return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le")
     return raw.decode("utf-8-sig")
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Text pasted from a page has no-break spaces, which YAML takes for letters."""
+    indent_and_key = r"(?m)^[ \xa0]*(?:-\xa0|[\w-]+:\xa0)?"
+    return re.sub(indent_and_key, lambda match: match[0].replace("\xa0", " "), text)
 
 
 def _error(where: yaml.Node | yaml.Event, problem: str) -> yaml.MarkedYAMLError:

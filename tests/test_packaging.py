@@ -32,4 +32,4 @@ def test_a_wheel_built_from_the_sdist(pytestconfig, tmp_path):
 
 
 def test_a_git_url(pytestconfig, tmp_path):
-    install_and_demo(f"gangline[demo] @ git+{pytestconfig.rootpath.as_uri()}", tmp_path)
+    install_and_demo(f"gangline[demo] @ git+file://localhost{pytestconfig.rootpath}", tmp_path)

@@ -29,6 +29,11 @@ def test_a_file_reads_the_same_however_it_was_saved(read, encoding, newline):
     }
 
 
+def test_text_pasted_from_a_page(read):
+    job = read("command:\xa0echo\nname: 👩‍🔬\xa0run\nenv:\n\xa0\xa0A:\xa01")
+    assert job == {"command": ["echo"], "name": "👩‍🔬\xa0run", "env": {"A": "1"}}
+
+
 def test_values_stay_as_typed(read):
     job = read("command: [sleep, 010, no]\nenv: {A: yes, B: 010, C: 1.10, D: 1:30:00, E: null}")
     assert job["command"] == ["sleep", "010", "no"]
