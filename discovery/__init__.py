@@ -1,6 +1,6 @@
 """What devices a host has. `discover` and the records that it returns are public."""
 
-from gangline.discovery.devices import Cuda, Device, DiscoveryError, Inventory, OpenCL
+from gangline.discovery.devices import Cuda, Device, DiscoveryError, Inventory, Link, OpenCL
 from gangline.discovery.host import discover
 
-__all__ = ["Cuda", "Device", "DiscoveryError", "Inventory", "OpenCL", "discover"]
+__all__ = ["Cuda", "Device", "DiscoveryError", "Inventory", "Link", "OpenCL", "discover"]

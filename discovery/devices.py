@@ -1,12 +1,16 @@
 """The records that discovery returns. A field is None where no probe could read it."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+from gangline.errors import GanglineError
 
 DeviceType = Literal["gpu", "cpu", "accelerator"]
 
 
-class DiscoveryError(Exception):
+class DiscoveryError(GanglineError):
     """This host's device settings are wrong. A failing driver is a note instead."""
 
 
@@ -42,6 +46,19 @@ class Cuda:
     minor_number: int | None = None
     """N in /dev/nvidiaN."""
     ecc: bool | None = None
+    mig: bool = False
+    ordinal: int | None = None
+    """Its place in CUDA's own order, fastest first. None unless CUDA starts and sees it."""
+    multiprocessors: int | None = None
+    shared_memory_per_block_bytes: int | None = None
+    shared_memory_per_multiprocessor_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Link:
+    peer: str
+    kind: str
+    """As nvidia-smi has it: NV and a number of NVLinks, or PIX, PXB, PHB, NODE or SYS."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +73,37 @@ class Device:
     memory_mib: int | None = None
     uuid: str | None = None
     pci_address: str | None = None
+    parent: str | None = None
+    """For a MIG slice, the GPU that it is cut from, which is not listed itself."""
+    numa_node: int | None = None
+    near_cpus: tuple[int, ...] = ()
+    links: tuple[Link, ...] = ()
     opencl: OpenCL | None = None
     cuda: Cuda | None = None
+
+    @property
+    def is_slice(self) -> bool:
+        return self.id.startswith("MIG-")
+
+    @property
+    def compute_units(self) -> int | None:
+        """OpenCL's, or else CUDA's multiprocessors, which are the same thing."""
+        units = self.opencl.compute_units if self.opencl else None
+        return units or (self.cuda.multiprocessors if self.cuda else None)
+
+    @property
+    def local_memory_bytes(self) -> int | None:
+        """OpenCL's, or else CUDA's shared memory per block."""
+        size = self.opencl.local_memory_bytes if self.opencl else None
+        return size or (self.cuda.shared_memory_per_block_bytes if self.cuda else None)
+
+    @property
+    def opencl_version(self) -> str | None:
+        match = re.search(r"\d+\.\d+", self.opencl.version or "") if self.opencl else None
+        return match[0] if match else None
+
+    def link_to(self, other: "Device") -> str | None:
+        return next((link.kind for link in self.links if link.peer == other.id), None)
 
 
 @dataclass(frozen=True)
@@ -65,6 +111,26 @@ class Inventory:
     devices: tuple[Device, ...] = ()
     notes: tuple[str, ...] = ()
     """What could not be probed, and why."""
+    denied_nodes: tuple[str, ...] = ()
+    """Device nodes that the kernel keeps from this process. Their GPUs are left out."""
+    numbering_certain: bool = True
+    """False when NVML could not read a GPU, so that CUDA may number the rest differently."""
+
+
+def find_device(devices: Sequence[Device], name: str) -> Device | None:
+    """By id, the start of an id, PCI address or index, if that names exactly one."""
+    wanted = name.strip().lower()
+    if address := re.fullmatch(r"(?:([\da-f]{4,8}):)?([\da-f]{2}):([\da-f]{2})\.(\d)", wanted):
+        wanted = pci_address(*(int(part or "0", 16) for part in address.groups()))
+    exact = [d for d in devices if wanted in (d.id.lower(), d.pci_address)]
+    numbered = [d for d in devices if wanted == str(d.index)]
+    begun = [d for d in devices if len(wanted) >= 8 and d.id.lower().startswith(wanted)]
+    matches = exact or [d for d in numbered if d.type == "gpu"] or numbered or begun
+    return matches[0] if len(matches) == 1 else None
+
+
+def cuda_version(number: int | None) -> str | None:
+    return f"{number // 1000}.{number % 1000 // 10}" if number else None
 
 
 def pci_address(domain: int, bus: int, device: int, function: int) -> str:

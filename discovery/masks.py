@@ -36,16 +36,18 @@ def unmasked(devices: Sequence[Device], env: Mapping[str, str]) -> list[Device]:
             numbers = {entry.strip().partition(".")[0] for entry in mask.split(",")}
             visible += [gpu for gpu in gpus if str(gpu.index) in numbers]
         else:
-            visible += _listed(gpus, mask)
+            visible += _listed(gpus, mask, env.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID")
     return visible + [d for d in devices if d.type != "gpu" or d.vendor not in VENDOR_MASKS]
 
 
-def _listed(gpus: Sequence[Device], mask: str) -> list[Device]:
+def _listed(gpus: Sequence[Device], mask: str, by_pci: bool) -> list[Device]:
     """As in CUDA, an entry that names no one device ends the list."""
+    ordinals = [gpu.cuda.ordinal if gpu.cuda else None for gpu in gpus]
+    numbers = [gpu.index for gpu in gpus] if by_pci or None in ordinals else ordinals
     listed: list[Device] = []
     for entry in map(str.strip, mask.split(",")):
         if entry.isdecimal():
-            matches = [gpu for gpu in gpus if gpu.index == int(entry)]
+            matches = [gpu for gpu, n in zip(gpus, numbers, strict=True) if n == int(entry)][:1]
         else:
             matches = [gpu for gpu in gpus if entry and gpu.id.startswith(entry)]
         if len(matches) != 1 or matches[0] in listed:

@@ -14,13 +14,23 @@ _Record = TypeVar("_Record")
 def merge(sightings: Iterable[Device]) -> list[Device]:
     """Merge by UUID, then by PCI address, and never by name. The earlier sighting's fields win."""
     devices: list[Device] = []
+    slices: list[Device] = []
     for seen in sightings:
         same = next((n for n, known in enumerate(devices) if _same(known, seen)), None)
-        if same is not None:
+        if seen.parent:
+            slices.append(seen)
+        elif same is not None:
             devices[same] = _fill(devices[same], seen)
         elif not _may_be_a_repeat(seen, devices):
             devices.append(seen)
-    return _named(_numbered(devices))
+    return _named([part for device in _numbered(devices) for part in _parts(device, slices)])
+
+
+def _parts(device: Device, slices: Sequence[Device]) -> list[Device]:
+    """A GPU in MIG mode keeps its number, but only its slices can be used."""
+    if device.cuda and device.cuda.mig:
+        return [replace(each, index=device.index) for each in slices if each.parent == device.uuid]
+    return [device]
 
 
 def _same(known: Device, seen: Device) -> bool:
@@ -52,7 +62,7 @@ def _may_be_a_repeat(seen: Device, devices: Sequence[Device]) -> bool:
 
 
 def _fill(known: _Record, seen: _Record) -> _Record:
-    if known is None:
+    if known is None or known == ():
         return seen
     # Two platforms' accounts of one device are alternatives, not halves.
     if seen is None or not is_dataclass(known) or isinstance(known, OpenCL):

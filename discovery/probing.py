@@ -31,14 +31,14 @@ class Findings:
 
 def run_probe(name: str) -> Findings:
     """Run the module in `probes` that has this name in lower case."""
-    found = Findings()
-    tried: list[str] = []
+    fatal: list[str] = []
+    failures: list[str] = []
     for _ in range(_MOST_FAILURES):
-        reading = None
-        for step in _steps(name.lower(), tried):
+        found, reading = Findings(), None
+        for step in _steps(name.lower(), fatal):
             match step:
                 case {"reading": piece}:
-                    tried.append(reading := piece)
+                    reading = piece
                     continue
                 case {"devices": devices}:
                     found.devices += msgspec.convert(devices, list[Device])
@@ -46,13 +46,13 @@ def run_probe(name: str) -> Findings:
                     found.notes.append(f"{name}: {note}")
                     found.whole &= reading is None
                 case {"failed": how}:
-                    found.notes.append(f"{name}: {reading or 'the driver'}: {how}")
-                    found.whole = False
+                    failures.append(f"{name}: {reading or 'the driver'}: {how}")
                     break
             reading = None
         if reading is None:
             break
-    return found
+        fatal.append(reading)
+    return Findings(found.devices, failures + found.notes, found.whole and not failures)
 
 
 def _steps(module: str, skipped: list[str]) -> Iterator[dict[str, Any]]:

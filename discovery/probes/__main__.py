@@ -1,33 +1,27 @@
 """`python -m gangline.discovery.probes MODULE [PIECE_TO_SKIP…]` prints a JSON line per step."""
 
 import importlib
-import json
 import os
 import sys
 from dataclasses import asdict
 
-from gangline.discovery.probes import ProbeError
+from gangline.discovery.probes import ProbeError, reporter
 
 
 def main(module: str, *skipped: str) -> None:
-    report = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Drivers print what they like.
-
-    def say(**step: object) -> None:
-        print(json.dumps(step), file=report, flush=True)
-
+    say = reporter()
     try:
         for name, read in importlib.import_module(f"{__package__}.{module}").pieces():
             if name in skipped:
                 continue
-            say(reading=name)
+            say({"reading": name})
             try:
-                say(devices=[asdict(device) for device in read()])
+                say({"devices": [asdict(device) for device in read()]})
             except ProbeError as error:
-                say(note=f"{name}: {error}")
+                say({"note": f"{name}: {error}"})
     except (ProbeError, ImportError) as error:
-        say(note=str(error))
-    say(done=True)
+        say({"note": str(error)})
+    say({"done": True})
     os._exit(0)  # A driver's exit handlers can hang too.
 
 

@@ -1,6 +1,8 @@
 """Devices of any vendor, through pyopencl."""
 
+import contextlib
 import ctypes
+import os
 import struct
 import uuid
 from collections.abc import Iterator
@@ -10,20 +12,30 @@ from typing import Any
 import pyopencl as cl
 
 from gangline.discovery.devices import Device, DeviceType, OpenCL, pci_address
-from gangline.discovery.probes import Piece, ProbeError
+from gangline.discovery.probes import NO_ICD, Piece, ProbeError
 
 _VENDORS = {0x10DE: "NVIDIA", 0x1002: "AMD", 0x1022: "AMD", 0x8086: "Intel"}
 _DEVICE_UUID_KHR, _DEVICE_PCI_BUS_INFO_KHR = 0x106A, 0x410F
 
 
 def pieces() -> Iterator[Piece]:
+    # To sort the platforms the loader calls every driver, so one bad driver would cost them all.
+    os.environ["OCL_ICD_PLATFORM_SORT"], usual = "none", os.environ.get("OCL_ICD_PLATFORM_SORT")
+    yield "sorting the platforms", partial(_load_sorted, usual)
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
-        raise ProbeError(f"no driver (ICD) is installed: {error}") from error
+        raise ProbeError(f"{NO_ICD}: {error}") from error
     names = [platform.name.strip() for platform in platforms]
     for index, platform in enumerate(platforms):
         yield f"platform {index} ({names[index]})", partial(_read_platform, platform, index, names)
+
+
+def _load_sorted(order: str | None) -> list[Device]:
+    os.environ["OCL_ICD_PLATFORM_SORT"] = order or "devices"
+    with contextlib.suppress(cl.Error):
+        cl.get_platforms()
+    return []
 
 
 def _read_platform(platform: Any, index: int, names: list[str]) -> list[Device]:

@@ -3,7 +3,8 @@
 import pytest
 
 from gangline.discovery import DiscoveryError, discover
-from support.gpus import amd, nvidia
+from gangline.discovery.host import take_inventory
+from support.gpus import NO_PLATFORMS, amd, dgx1, fpga, intel, mig_host, nvidia
 
 
 def test_nvml_and_opencl_make_one_record(machine):
@@ -50,3 +51,113 @@ def test_an_inherited_mask_is_applied(machine, monkeypatch, mask, indices):
     ids = machine([nvidia(bus) for bus in range(3)]).ids
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", mask.format(ids[1][:12]))
     assert [device.index for device in discover().devices] == indices
+
+
+def test_cudas_own_fields(machine):
+    machine([nvidia(1)])
+    (device,) = discover().devices
+    assert (device.cuda.multiprocessors, device.cuda.shared_memory_per_block_bytes) == (108, 49152)
+    assert device.cuda.shared_memory_per_multiprocessor_bytes is None  # unsupported by the stand-in
+
+
+def test_nvml_survives_a_host_with_no_opencl_platform(machine, tmp_path, monkeypatch):
+    """pyopencl#283"""
+    (tmp_path / "sitecustomize.py").write_text(NO_PLATFORMS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    ids = machine([nvidia(1)], platform_name0=None).ids
+    inventory = discover()
+    assert [(device.id, device.opencl) for device in inventory.devices] == [(ids[0], None)]
+    assert "OpenCL: there is no driver (ICD)" in inventory.notes[0]
+
+
+@pytest.mark.parametrize("extensions", ["cl_khr_device_uuid", "cl_khr_pci_bus_info", ""])
+def test_one_card_under_two_platforms_and_nvml_is_one_device(machine, extensions):
+    """BOINC#3200"""
+    machine([nvidia(1, extensions=extensions)], platform_name1="NVIDIA CUDA", platform1=[1])
+    (device,) = discover().devices
+    assert device.opencl.platform_selector.isdecimal()  # The name would be ambiguous.
+
+
+def test_twin_cards_are_never_merged_by_name(machine):
+    machine(
+        [intel(1, extensions=""), intel(2, extensions="")], platform_name1="b", platform1=[1, 2]
+    )
+    assert [device.id for device in discover().devices] == ["intel-gpu-0", "intel-gpu-1"]
+
+
+def test_each_probe_may_list_devices_in_its_own_order(machine, monkeypatch):
+    """gpustack#1633, with minor numbers that run against PCI order too."""
+    cards = [nvidia(1, "slow", minor=2), nvidia(2, "fast", minor=1), nvidia(3, "middling", minor=0)]
+    machine(cards, cuda=[2, 3, 1], platform0=[3, 1, 2])
+    seen = [(d.name, d.index, d.cuda.ordinal, d.cuda.minor_number) for d in discover().devices]
+    assert seen == [("slow", 0, 2, 2), ("fast", 1, 0, 1), ("middling", 2, 1, 0)]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert [device.name for device in discover().devices] == ["fast"]
+
+
+def test_mig_slices_take_the_place_of_their_parent(machine):
+    """vllm#41848"""
+    whole, parent, *slices = machine(mig_host()).ids
+    seen = [(d.id, d.parent, d.memory_mib) for d in discover().devices]
+    assert seen == [(whole, None, 40960), *((each, parent, 20096) for each in slices)]
+
+
+def test_links(machine):
+    machine(dgx1())
+    first, *others = devices = discover().devices
+    assert " ".join(map(first.link_to, others)) == "NV1 NV1 NV2 NV2 SYS SYS SYS"
+    assert [device.numa_node for device in devices] == [0] * 4 + [1] * 4
+
+
+def test_behind_a_switch_all_pairs_are_equal(machine):
+    machine([nvidia(bus, nvlinks=[0] * 12) for bus in (1, 2, 3)])
+    assert {link.kind for device in discover().devices for link in device.links} == {"NV12"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("crash", "crashed"), ("hang", "no answer in 3 s"), (15, "GPU is lost")]
+)
+def test_a_broken_gpu_costs_only_itself(machine, monkeypatch, fault, words):
+    monkeypatch.setenv("GANGLINE_PROBE_TIMEOUT", "3")
+    cards = [nvidia(1, pcie=[0, 0, 50]), nvidia(2, nvml_fault=fault), nvidia(3)]
+    ids = machine(cards, cuda=[1, 3], platform0=[1, 3]).ids
+    inventory = discover()
+    assert [(d.id, d.cuda.minor_number) for d in inventory.devices] == [(ids[0], 0), (ids[2], 2)]
+    assert inventory.devices[0].link_to(inventory.devices[1]) == "SYS"
+    (note,) = inventory.notes
+    assert note.startswith("NVML: GPU 1: ")
+    assert words in note
+
+
+def test_a_crashing_platform_costs_only_itself(machine):
+    machine([amd(1), fpga(2)], platform_fault0="crash")
+    inventory = discover()
+    assert [device.type for device in inventory.devices] == ["accelerator"]
+    assert any("AMD APP): crashed" in note for note in inventory.notes)
+
+
+def test_unsupported_fields_are_none(machine):
+    machine([nvidia(1, memory_mib=None, minor=None)], cuda=[], platform0=[])
+    (device,) = discover().devices
+    assert (device.memory_mib, device.cuda.minor_number, device.cuda.ecc) == (None, None, None)
+
+
+def test_a_launch_uses_the_cache_until_the_driver_changes(machine, drivers):
+    gpus = machine([nvidia(1, "old")])
+    take_inventory("use")
+    gpus.devices[0]["name"] = "new"
+    gpus.save()
+    assert [inventory.devices[0].name for inventory in (take_inventory("use"), discover())] == [
+        "old",
+        "new",
+    ]
+    (drivers / "libnvidia-ml.so.1").touch()
+    assert take_inventory("use").devices[0].name == "new"
+
+
+def test_a_partial_result_is_not_cached(machine):
+    gpus = machine([nvidia(1), nvidia(2, nvml_fault=15)], cuda=[1], platform0=[1])
+    assert len(take_inventory("use").devices) == 1
+    gpus.devices[1]["nvml_fault"] = None
+    gpus.save()
+    assert len(take_inventory("use").devices) == 2

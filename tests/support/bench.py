@@ -28,8 +28,9 @@ HOST_FAILED = Failure(fault="cluster", message="the executor died")
 class Bench:
     """Checks, on every action, that no offer is used twice and that a launch fits its offers."""
 
-    def __init__(self, hosts, surveyed=True, **settings):
-        self.settings = Settings(**settings)
+    def __init__(self, hosts, surveyed=True, attributes=None, **settings):
+        self.attributes = attributes or {}
+        self.settings = Settings(**{"probe_hosts": False, **settings})
         self.core = Scheduler(self.settings, Random(0))
         self.now = 1000.0
         self.totals = {k: host(v) if isinstance(v, int) else v for k, v in hosts.items()}
@@ -44,7 +45,10 @@ class Bench:
         self.send(events.Connected())
 
     def survey(self):
-        infos = (HostInfo(name, name, total=total) for name, total in self.totals.items())
+        infos = (
+            HostInfo(name, name, total=total, attributes=self.attributes.get(name, {}))
+            for name, total in self.totals.items()
+        )
         return self.send(events.HostsSurveyed(tuple(infos)))
 
     def send(self, event):

@@ -5,8 +5,15 @@ import subprocess
 import uuid
 from pathlib import Path
 
-_LIBRARIES = {"nvml.c": "libnvidia-ml.so.1", "icd.c": "libstandin-icd.so"}
+_LIBRARIES = {"nvml.c": "libnvidia-ml.so.1", "cuda.c": "libcuda.so.1", "icd.c": "libstandin-icd.so"}
 _MODERN = "cl_khr_fp64 cl_khr_device_uuid cl_khr_pci_bus_info"
+# For a sitecustomize: PoCL's wheel is listed whatever OCL_ICD_VENDORS says.
+NO_PLATFORMS = """
+import pyopencl
+def get_platforms():
+    raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
+pyopencl.get_platforms = get_platforms
+"""
 _serial = itertools.count(1)
 
 
@@ -49,6 +56,27 @@ def fpga(bus):
     return nvidia(bus, "Alveo U250") | {"vendor_id": 0x10EE, "vendor": "Xilinx", "type_bits": 8}
 
 
+def dgx1():
+    """Eight V100s in a cube mesh: two quads, each GPU also linked to its twin in the other."""
+    quad = {0: [1, 2, 3, 3], 1: [0, 2, 2, 3], 2: [0, 1, 1, 3, 3], 3: [0, 0, 1, 2, 2]}
+    gpus = []
+    for number in range(8):
+        base, place = number // 4 * 4, number % 4
+        peers = [base + peer for peer in quad[place]] + [number ^ 4] * (6 - len(quad[place]))
+        pcie = [30 if other // 4 == number // 4 else 50 for other in range(8)]
+        links = {"nvlinks": [peer + 1 for peer in peers], "pcie": pcie, "numa": number // 4}
+        gpus.append(nvidia(number + 1, "Tesla V100-SXM2-16GB", 16384, (7, 0), **links))
+    return gpus
+
+
+def mig_host():
+    """A whole GPU, then one cut in two with a gap between its slices."""
+    slices = [nvidia(2, "NVIDIA A100 MIG 3g.20gb", 20096) for _ in range(2)]
+    for each in slices:
+        each["uuid"] = each["uuid"].replace("GPU-", "MIG-")
+    return [nvidia(1), nvidia(2, slices=[3, 0, 4]), *slices]
+
+
 class Machine:
     """`devices` are in PCI order. Change them or `host`, then `save`."""
 
@@ -71,6 +99,7 @@ class Machine:
                 device["mask_index"] = len(peers)
                 peers.append(line)
         self.host = {"driver": "550.54.15", "cuda_version": 12040, "nvml": lines.get(0x10DE, [])}
+        self.host["cuda"] = self.host["nvml"]
         names = {
             0x10DE: "NVIDIA CUDA",
             0x1002: "AMD APP",

@@ -38,7 +38,7 @@ static int get_devices(Object *platform, uint64_t type, unsigned room, Object **
   long long vendor = number(first, "vendor_id", 0);
   const char *mask = getenv(vendor == 0x10de ? "CUDA_VISIBLE_DEVICES"
                             : vendor == 0x1002 ? "ROCR_VISIBLE_DEVICES" : "ZE_AFFINITY_MASK");
-  for (int n = 0, line; (line = item(HOST, key("platform", p), n)) > 0; n++) {
+  for (int n = 0, line; (line = permitted(key("platform", p), n)) > 0; n++) {
     if (mask) { /* The mask's order is the order of the list. */
       char *end;
       long wanted = strtol(mask, &end, 10);

@@ -3,6 +3,8 @@
  *
  * Line 0 is the host and each further line a device, in PCI order. A line is tab-separated
  * KEY=VALUE fields. support/gpus.py writes it. */
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -38,6 +40,18 @@ static long long item(int line, const char *key, int index) {
   const char *text = field(line, key);
   for (; text && index > 0; index--) text = strchr(text, ',') ? strchr(text, ',') + 1 : NULL;
   return text && *text ? atoll(text) : -1;
+}
+
+/* Entry `index` of the host's list of lines, not counting GPUs that a devices cgroup denies. */
+static int permitted(const char *list, int index) {
+  for (int n = 0, line; (line = item(HOST, list, n)) > 0; n++) {
+    char node[40];
+    snprintf(node, sizeof node, "/dev/nvidia%lld", number(line, "minor", -1));
+    int descriptor = open(node, O_RDONLY), denied = descriptor < 0 && errno == EPERM;
+    if (descriptor >= 0) close(descriptor);
+    if (!denied && !index--) return line;
+  }
+  return 0;
 }
 
 /* A fault is `crash`, `hang`, or the status to return. */

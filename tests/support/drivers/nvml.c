@@ -1,7 +1,4 @@
 /* A stand-in libnvidia-ml.so.1. A handle is the device's line in the machine file. */
-#include <errno.h>
-#include <fcntl.h>
-
 #include "machine.h"
 
 enum { INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, TIMEOUT = 10 };
@@ -28,17 +25,7 @@ static int give_text(Gpu gpu, const char *key, char *out, unsigned size) {
   return 0;
 }
 
-/* As the real one, it does not count a GPU that a devices cgroup denies. */
-static Gpu listed(unsigned index) {
-  for (int n = 0, line; (line = item(HOST, "nvml", n)) > 0; n++) {
-    char node[32];
-    snprintf(node, sizeof node, "/dev/nvidia%lld", number(line, "minor", -1));
-    int descriptor = open(node, O_RDONLY), denied = descriptor < 0 && errno == EPERM;
-    if (descriptor >= 0) close(descriptor);
-    if (!denied && !index--) return line;
-  }
-  return 0;
-}
+static Gpu listed(unsigned index) { return permitted("nvml", index); }
 
 int nvmlInit_v2(void) { return fault(HOST, "nvml_init_fault"); }
 int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }

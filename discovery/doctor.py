@@ -1,0 +1,92 @@
+"""Name the cause and the cure of what is wrong with a host's devices."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from gangline.discovery import probes
+from gangline.discovery.devices import Device, Inventory
+from gangline.discovery.probing import run_probe
+from gangline.units import counted
+
+_CURES = {
+    probes.MISMATCH: "the driver was upgraded under its loaded kernel module; reboot, or stop what "
+    "uses the GPUs and reload the nvidia modules",
+    probes.NOT_LOADED: "run `sudo modprobe nvidia`; if that fails, rebuild the module",
+    probes.NO_ICD: "install the vendor's OpenCL driver, so that /etc/OpenCL/vendors has an .icd "
+    "file; jobs that use only CUDA do not need it",
+    probes.DOES_NOT_START: "see `dmesg` for the driver's reason; with NVSwitch, start "
+    "nvidia-fabricmanager",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Literal["ok", "warning", "problem"]
+    what: str
+    cure: str | None = None
+
+
+def examine(inventory: Inventory) -> Iterator[Finding]:
+    nvidia = any(device.vendor == "NVIDIA" for device in inventory.devices)
+    for note in inventory.notes:
+        if finding := _from_note(note, nvidia):
+            yield finding
+    if inventory.denied_nodes:
+        yield Finding(
+            "problem",
+            f"this user is denied {', '.join(inventory.denied_nodes)}",
+            "add the user to the group that owns the nodes, or run this outside the container "
+            "or cgroup that fences them off",
+        )
+    if all(device.type == "cpu" for device in inventory.devices):
+        yield Finding("warning", "no GPU was found", "to try CPU devices, add --cpu-devices 2")
+    yield from _kernels(inventory.devices)
+
+
+def check_count(host: str, advertised: int, found: int) -> Finding:
+    what = f"{host} advertises {counted(advertised, 'GPU')}"
+    if advertised == found:
+        return Finding("ok", f"{what}, as its hardware has")
+    return Finding(
+        "problem",
+        f"{what} but has {found}",
+        "if a GPU is missing, look for it in `dmesg`; otherwise restart the agent with the flags "
+        "that `gangline devices --format mesos` prints there",
+    )
+
+
+def _from_note(note: str, nvidia: bool) -> Finding | None:
+    if probes.DOES_NOT_START in note and probes.MISMATCH not in note:
+        if not nvidia:
+            return None
+        if not os.path.exists("/dev/nvidia-uvm"):
+            cure = "run `sudo nvidia-modprobe -u -c 0`, and have it run at boot"
+            return Finding("problem", f"{note}, and the nvidia_uvm module's node is missing", cure)
+    for words, cure in _CURES.items():
+        if words in note:
+            return Finding("warning" if words == probes.NO_ICD else "problem", note, cure)
+    if "not installed" in note:
+        return Finding("warning", note, "install the driver's libraries") if nvidia else None
+    return Finding("problem", note, "see `dmesg`; to go on without a device, exclude or cordon it")
+
+
+def _kernels(devices: tuple[Device, ...]) -> Iterator[Finding]:
+    tried = run_probe("kernel")
+    passed = {(d.opencl.platform_index, d.opencl.device_index) for d in tried.devices if d.opencl}
+    for device in devices:
+        label, where = f"{device.id} ({device.name})", device.opencl
+        if where is None:
+            yield Finding("warning", f"{label} ran no kernel, since OpenCL does not see it")
+        elif (where.platform_index, where.device_index) in passed:
+            yield Finding("ok", f"{label} ran a kernel")
+        else:
+            piece = (
+                f"platform {where.platform_index} ({where.platform}), device {where.device_index}: "
+            )
+            why = next(
+                (n.partition(piece)[2] for n in tried.notes if piece in n), "it was not reached"
+            )
+            cure = "see whether another process has it to itself; if not, reset or cordon it"
+            yield Finding("problem", f"{label} could not run a kernel: {why}", cure)

@@ -1,0 +1,59 @@
+"""An inventory in the forms that other programs read."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from gangline.discovery.devices import Device, DiscoveryError
+from gangline.discovery.masks import VENDOR_MASKS
+
+
+def mesos_flags(devices: Sequence[Device], isolator: bool) -> list[str]:
+    """An agent's flags. None has a space, so they survive `mesos-agent $(…)`."""
+    if isolator:
+        if not all(d.vendor == "NVIDIA" and d.type == "gpu" and not d.parent for d in devices):
+            raise DiscoveryError(
+                "Mesos's isolator handles only whole NVIDIA GPUs; use gpu_ids here"
+            )
+        flags = [
+            "--isolation=filesystem/linux,cgroups/devices,gpu/nvidia",
+            f"--nvidia_gpu_devices={','.join(str(device.index) for device in devices)}",
+            f"--resources=gpus:{len(devices)}",
+        ]
+    else:
+        ids = ",".join(device.id for device in devices)
+        flags = [f"--resources=gpus:{len(devices)};gpu_ids:{{{ids}}}"]
+    attributes = ";".join(f"{k}:{v}" for k, v in _attributes(devices).items() if v is not None)
+    return [*flags, f"--attributes={attributes}", "--reconfiguration_policy=additive"]
+
+
+def spark_resources(devices: Sequence[Device], env: Mapping[str, str]) -> str:
+    """What a Spark discovery script prints. An address is a place among the visible GPUs."""
+    gpus = [device for device in devices if device.type != "accelerator"]
+    places: Iterable[int] = range(len(gpus))
+    if "GANGLINE_DEVICE_IDS" in env:
+        own = [name for name in env["GANGLINE_DEVICE_IDS"].split(",") if name]
+        if not gpus:  # CPU devices, which only the job's own variables show
+            places = range(len(own))
+        elif not any(mask in env for mask in VENDOR_MASKS.values()):  # --visible all
+            places = (place for place, device in enumerate(gpus) if device.id in own)
+    return json.dumps({"name": "gpu", "addresses": list(map(str, places))})
+
+
+def _attributes(devices: Sequence[Device]) -> dict[str, object]:
+    """What holds for every device of the host: the least of each figure."""
+
+    def least(values: Iterable[int | None]) -> int | None:
+        known = list(values)
+        return None if None in known else min(value or 0 for value in known)
+
+    def text(values: Iterable[str]) -> str:
+        return "/".join(sorted({re.sub(r"[^A-Za-z0-9.-]+", "_", value) for value in values}))
+
+    return {
+        "gpu_vendor": text(device.vendor for device in devices),
+        "gpu_model": text(device.name for device in devices),
+        "gpu_compute_units": least(device.compute_units for device in devices),
+        "gpu_global_memory_mib": least(device.memory_mib for device in devices),
+        "gpu_local_memory_bytes": least(device.local_memory_bytes for device in devices),
+    }

@@ -1,0 +1,69 @@
+"""NVIDIA GPUs as the CUDA driver sees them. No context is created, so no GPU memory is taken."""
+
+import ctypes
+import uuid
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from gangline.discovery.devices import Cuda, Device, cuda_version, pci_address
+from gangline.discovery.probes import DOES_NOT_START, MISMATCH, Piece, ProbeError
+
+# From cuda.h.
+_MULTIPROCESSORS, _BLOCK_SHARED_MEMORY, _MULTIPROCESSOR_SHARED_MEMORY = 16, 8, 81
+_PCI_DOMAIN, _PCI_BUS, _PCI_DEVICE = 50, 33, 34
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_INIT_ERRORS = {34: "libcuda is the toolkit's stub", 100: "it sees no device", 803: MISMATCH}
+
+
+def pieces() -> Iterator[Piece]:
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise ProbeError("libcuda is not installed") from error
+    if status := cuda.cuInit(0):
+        raise ProbeError(f"{DOES_NOT_START}: {_INIT_ERRORS.get(status, f'cuInit gave {status}')}")
+    for ordinal in range(_ask(cuda, "cuDeviceGetCount", ctypes.c_int()) or 0):
+        yield f"device {ordinal}", partial(_read_device, cuda, ordinal)
+
+
+def _ask(cuda: ctypes.CDLL, function: str, answer: Any, *arguments: int) -> Any:
+    """None if the call fails or the library is too old to have it."""
+    call = getattr(cuda, function, None)
+    if call is None or call(ctypes.byref(answer), *arguments):
+        return None
+    return answer.value if hasattr(answer, "value") else bytes(answer)
+
+
+def _read_device(cuda: ctypes.CDLL, ordinal: int) -> list[Device]:
+    handle = _ask(cuda, "cuDeviceGet", ctypes.c_int(), ordinal)
+    if handle is None:
+        raise ProbeError("the driver gives no handle")
+
+    def attribute(code: int) -> Any:
+        return _ask(cuda, "cuDeviceGetAttribute", ctypes.c_int(), code, handle)
+
+    name = _ask(cuda, "cuDeviceGetName", ctypes.create_string_buffer(256), 256, handle)
+    raw_uuid = _ask(cuda, "cuDeviceGetUuid", (ctypes.c_ubyte * 16)(), handle)
+    memory = _ask(cuda, "cuDeviceTotalMem_v2", ctypes.c_size_t(), handle)
+    domain, bus, slot = attribute(_PCI_DOMAIN), attribute(_PCI_BUS), attribute(_PCI_DEVICE)
+    major = attribute(_CAPABILITY_MAJOR)
+    details = Cuda(
+        compute_capability=f"{major}.{attribute(_CAPABILITY_MINOR)}" if major else None,
+        version=cuda_version(_ask(cuda, "cuDriverGetVersion", ctypes.c_int())),
+        ordinal=ordinal,
+        multiprocessors=attribute(_MULTIPROCESSORS),
+        shared_memory_per_block_bytes=attribute(_BLOCK_SHARED_MEMORY),
+        shared_memory_per_multiprocessor_bytes=attribute(_MULTIPROCESSOR_SHARED_MEMORY),
+    )
+    return [
+        Device(
+            name=(name or b"unknown").decode(errors="replace"),
+            vendor="NVIDIA",
+            type="gpu",
+            memory_mib=memory and memory >> 20,
+            uuid=raw_uuid and f"GPU-{uuid.UUID(bytes=raw_uuid)}",
+            pci_address=None if bus is None else pci_address(domain or 0, bus, slot or 0, 0),
+            cuda=details,
+        )
+    ]
