@@ -8,7 +8,7 @@ demo: .venv/demo
 	$(BIN)/gangline demo
 
 test: .venv/dev
-	$(PYTEST)
+	$(PYTEST) -n 3 --dist loadfile
 
 test-training: .venv/dev .venv-training/ready
 	$(PYTEST) -m training

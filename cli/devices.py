@@ -1,13 +1,20 @@
-"""`gangline devices`."""
+"""Commands about devices."""
 
 import os
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
+from typer import Argument, Option
 
-from gangline.cli.terminal import AsJson, print_json, print_table, say
-from gangline.errors import GanglineError
+from gangline.cli.terminal import AsJson, plain, print_json, print_table, say
+from gangline.client import Api
+from gangline.errors import GanglineError, InvalidRequestError
 from gangline.units import format_bytes, format_mib
+from gangline.views import ClusterView, Cordon
 
 if TYPE_CHECKING:
     from gangline.discovery import Device, Inventory
@@ -18,8 +25,21 @@ app = typer.Typer()
 NO_DEVICES = "this machine has no GPU; to try CPU devices instead, add --cpu-devices 2"
 CpuDevices = Annotated[
     int | None,
-    typer.Option(metavar="N", min=1, max=256, help="Use N CPU OpenCL devices in place of GPUs."),
+    Option(metavar="N", min=1, max=256, help="Use N CPU OpenCL devices in place of GPUs."),
 ]
+_Target = Annotated[str, Argument(metavar="HOST|DEVICE", help="A host, or a device's id.")]
+_Device = Annotated[
+    str | None,
+    Argument(metavar="[DEVICE]", help="A device of that host: id, index or PCI address."),
+]
+_COLUMNS = ("ID", "TYPE", "NAME", "MEMORY", "UNITS", "LOCAL", "OPENCL", "CUDA", "CAPABILITY")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MESOS = "mesos"
+    SPARK = "spark"
 
 
 def cpu_device_env(count: int | None) -> dict[str, str]:
@@ -27,13 +47,10 @@ def cpu_device_env(count: int | None) -> dict[str, str]:
 
 
 def local_inventory(cpu_devices: int | None, include_cpus: bool = False) -> "Inventory":
-    from gangline.discovery import DiscoveryError, discover
+    from gangline.discovery import discover
 
     os.environ.update(cpu_device_env(cpu_devices))
-    try:
-        return discover(include_cpus=include_cpus)
-    except DiscoveryError as error:
-        raise GanglineError(str(error)) from error
+    return discover(include_cpus=include_cpus)
 
 
 def this_machine(cpu_devices: int | None) -> "Standalone":
@@ -44,33 +61,141 @@ def this_machine(cpu_devices: int | None) -> "Standalone":
 
 @app.command()
 def devices(
-    include_cpus: Annotated[bool, typer.Option("--all", help="Include CPU devices.")] = False,
+    form: Annotated[
+        Format, Option("--format", help="mesos: an agent's flags. spark: a discovery script's.")
+    ] = Format.TABLE,
+    isolator: Annotated[
+        bool, Option("--isolator", help="With --format mesos: for gpu/nvidia, not gpu_ids.")
+    ] = False,
+    topology: Annotated[bool, Option("--topology", help="Add the matrix of links.")] = False,
+    cluster: Annotated[bool, Option("--cluster", help="Every agent's, and who uses them.")] = False,
+    include_cpus: Annotated[bool, Option("--all", help="Include CPU devices.")] = False,
     cpu_devices: CpuDevices = None,
     as_json: AsJson = False,
 ) -> None:
     """Show this host's devices and their OpenCL and CUDA capabilities."""
+    from gangline.discovery import formats
+
+    form = Format.JSON if as_json else form
+    if isolator and form != Format.MESOS:
+        raise InvalidRequestError("--isolator goes with --format mesos")
+    if cluster:
+        if topology or form not in (Format.TABLE, Format.JSON):
+            raise InvalidRequestError("--cluster prints a table or --json, which has the links")
+        (print_json if form == Format.JSON else _print_cluster)(Api().cluster())
+        return
     inventory = local_inventory(cpu_devices, include_cpus)
-    if as_json:
+    nothing = NO_DEVICES + "".join(f" ({note})" for note in inventory.notes)
+    if form == Format.JSON:
         print_json(inventory)
+    elif form == Format.SPARK:
+        print(formats.spark_resources(inventory.devices, os.environ))
+    elif form == Format.MESOS:
+        if not inventory.devices:
+            raise GanglineError(nothing)
+        print(*formats.mesos_flags(inventory.devices, isolator), sep="\n")
     elif inventory.devices:
-        header = ("ID", "TYPE", "NAME", "MEMORY", "UNITS", "LOCAL", "OPENCL", "CUDA", "CAPABILITY")
-        print_table(header, map(_row, inventory.devices))
+        print_table(_COLUMNS, map(_row, inventory.devices))
+        if topology:
+            _print_topology(inventory.devices)
         for note in inventory.notes:
             say(note)
     else:
-        say(NO_DEVICES + "".join(f" ({note})" for note in inventory.notes))
+        say(nothing)
+
+
+@app.command()
+def doctor(
+    agent: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Check this host's Mesos agent's GPU count.")
+    ] = None,
+    credential: Annotated[Path | None, Option(metavar="FILE", help="For --agent.")] = None,
+    cpu_devices: CpuDevices = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check this host's drivers, run a kernel on each device, and say how to mend what is wrong."""
+    from gangline.cli.doctor import consult
+
+    findings = list(consult(local_inventory(cpu_devices, include_cpus=True), agent, credential))
+    if as_json:
+        print_json({"findings": findings})
+    else:
+        for finding in findings:
+            print(plain(f"{finding.verdict:8}{finding.what}"))
+            if finding.cure:
+                print(f"        cure: {finding.cure}")
+    raise typer.Exit(any(finding.verdict == "problem" for finding in findings))
+
+
+@app.command()
+def cordon(
+    target: _Target,
+    device: _Device = None,
+    reason: Annotated[str | None, Option(help="Shown to those who wait for it.")] = None,
+) -> None:
+    """Start no more jobs on a host or a device. What runs there goes on."""
+    say(f"cordoned {_cordoned(Api().cordon(target, device, reason))}")
+
+
+@app.command()
+def uncordon(target: _Target, device: _Device = None) -> None:
+    """Put a device back, or a host and all of its devices."""
+    lifted = Api().uncordon(target, device)
+    say(f"uncordoned {', '.join(map(_cordoned, lifted))}" if lifted else "it was not cordoned")
+
+
+def _cordoned(cordon: Cordon) -> str:
+    return f"{cordon.device} on {cordon.host}" if cordon.device else cordon.host
 
 
 def _row(device: "Device") -> tuple[object, ...]:
-    opencl, cuda = device.opencl, device.cuda
     return (
         device.id,
         device.type,
         device.name,
         device.memory_mib and format_mib(device.memory_mib),
-        opencl and opencl.compute_units,
-        opencl and opencl.local_memory_bytes and format_bytes(opencl.local_memory_bytes),
-        opencl and opencl.version and opencl.version.removeprefix("OpenCL ").split()[0],
-        cuda and cuda.version,
-        cuda and cuda.compute_capability,
+        device.compute_units,
+        device.local_memory_bytes and format_bytes(device.local_memory_bytes),
+        device.opencl_version,
+        device.cuda and device.cuda.version,
+        device.cuda and device.cuda.compute_capability,
     )
+
+
+def _print_topology(devices: Sequence["Device"]) -> None:
+    labels = [f"GPU{number}" for number in range(len(devices))]
+    print()
+    print_table(
+        ("", *labels, "NUMA", "ID"),
+        (
+            (label, *("X" if b is a else a.link_to(b) for b in devices), a.numa_node, a.id)
+            for label, a in zip(labels, devices, strict=True)
+        ),
+    )
+
+
+def _print_cluster(cluster: ClusterView) -> None:
+    from gangline.discovery import Device
+
+    print_table(
+        ("HOST", *_COLUMNS, "JOB", "USER", "CORDON"),
+        (
+            (
+                row["host"],
+                *_row(msgspec.convert(row, Device)),
+                row["job"],
+                row["user"],
+                row["cordon"],
+            )
+            for row in cluster.devices
+        ),
+    )
+    for host in cluster.hosts:
+        if host.gpus and host.devices_found is None:
+            say(f"{host.name}: its {host.gpus} devices have not been probed yet")
+        for problem in host.problems:
+            say(f"{host.name}: {problem}")
+    shown = {(row["host"], key) for row in cluster.devices for key in (row["id"], None)}
+    for cordon in cluster.cordons:
+        if (cordon.host, cordon.device) not in shown:
+            say(f"{_cordoned(cordon)} is cordoned: {cordon.reason}")

@@ -8,6 +8,7 @@ import typer
 from gangline.cli.output import print_output
 from gangline.cli.terminal import AsJson, plain, print_json, print_table, say
 from gangline.client import Api
+from gangline.messages import DeviceUse
 from gangline.units import counted, format_mib, format_seconds
 from gangline.views import AttemptView, JobView
 
@@ -56,6 +57,8 @@ def status(job_id: JobId, as_json: AsJson = False) -> None:
         return
     print(plain(f"Job {job.id} ({job.name}) of {job.user}, {counted(job.gpus, 'GPU')}"))
     print(plain(f"{job.state}: {job.reason}" if job.reason != job.state else job.state))
+    for warning in job.warnings:
+        print(f"warning: {plain(warning)}")
     for attempt in job.attempts:
         _print_attempt(attempt)
     print("\nTimeline")
@@ -109,7 +112,18 @@ def _print_attempt(attempt: AttemptView) -> None:
         ranks = f"rank {first}" if first == last else f"ranks {first}-{last}"
         amounts = f"{counted(share.cpus, 'cpu')}, {format_mib(share.memory_mib)}"
         print(plain(f"  {share.host}: {ranks}; {', '.join([amounts, *share.devices])}"))
+        for use in share.use:
+            print(plain(f"    rank {use.rank}, {use.device_id}: {_figures(use)}"))
     if attempt.failure:
         print(f"  ended by the {attempt.failure.fault}'s fault, {plain(attempt.failure.message)}")
         for line in attempt.failure.last_lines:
             print(f"    | {plain(line)}")
+
+
+def _figures(use: DeviceUse) -> str:
+    parts = []
+    if use.busy_percent is not None:
+        parts.append(f"{use.busy_percent}% busy (peak {use.peak_busy_percent}%)")
+    if use.memory_mib is not None and use.peak_memory_mib is not None:
+        parts.append(f"{format_mib(use.memory_mib)} (peak {format_mib(use.peak_memory_mib)})")
+    return ", ".join(parts) or "no figures"

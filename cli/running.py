@@ -46,7 +46,7 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
 
     spec = parse_spec(fields)
     machine = this_machine(cpu_devices)
-    if spec.total_gpus and not machine.inventory.devices:
+    if spec.gpu_range[0] and not machine.inventory.devices:
         raise GanglineError(f"no server is configured, and {NO_DEVICES}")
     say("no server is configured, so running on this machine's devices")
     with (
@@ -55,7 +55,9 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
     ):
         api = connect(server.url, server.token)
         job = api.submit(fields)
-        if "cannot fit" in job.reason:  # and here no host will ever join
+        if (
+            "cannot fit" in job.reason and not spec.gpu_range[0] == 0 < spec.gpu_range[1]
+        ):  # No host will ever join.
             raise InvalidRequestError(f"the job {job.reason}")
         return _follow(api, job)
 

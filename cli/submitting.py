@@ -39,7 +39,9 @@ def submit_or_run(
         Path | None,
         typer.Argument(metavar="[JOB.yaml] [-- COMMAND…]", help="Flags override the file."),
     ] = None,
-    gpus: Annotated[str | None, Option(metavar="N", help="The gang's total. [default: 1]")] = None,
+    gpus: Annotated[
+        str | None, Option(metavar="N", help="The gang's total, or a range like 2-8. [default: 1]")
+    ] = None,
     gpus_per_rank: Annotated[int | None, Option(metavar="N", help="[default: 1]")] = None,
     hosts: Annotated[
         int | None, Option(metavar="N", help="[default: the fewest that could hold the gang]")
@@ -52,6 +54,18 @@ def submit_or_run(
     ] = None,
     memory_per_rank: Annotated[
         str | None, Option(metavar="SIZE", help="Like 16G. [default: its GPUs' share of the host]")
+    ] = None,
+    require: Annotated[
+        list[str] | None, Option(metavar="CONDITION", help="Must have, like 'memory>=40GiB'.")
+    ] = None,
+    prefer: Annotated[
+        list[str] | None, Option(metavar="CONDITION", help="Best to have, like 'model~H100'.")
+    ] = None,
+    patience: Annotated[
+        str | None, Option(metavar="TIME", help="With --gpus 0-N: when to do without GPUs.")
+    ] = None,
+    visible: Annotated[
+        str | None, Option(metavar="gang|rank|all", help="The GPUs a rank sees. [default: gang]")
     ] = None,
     env: Annotated[list[str] | None, Option(metavar="K=V", help="Set a variable.")] = None,
     clean_env: Annotated[
@@ -71,6 +85,10 @@ def submit_or_run(
         "per_host": per_host or None,
         "cpus_per_rank": cpus_per_rank,
         "memory_per_rank": memory_per_rank,
+        "require": require,
+        "prefer": prefer,
+        "patience": patience,
+        "visible": visible,
         "env": dict(map(_variable, env)) if env else None,
         "clean_env": clean_env or None,
         "directory": directory and os.path.abspath(directory),

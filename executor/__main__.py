@@ -6,9 +6,10 @@ import signal
 import sys
 
 from gangline.executor.inbox import Inbox, Link, Shutdown
+from gangline.executor.probe_task import probe
 from gangline.executor.processes import adopt_orphans
 from gangline.executor.task import Task
-from gangline.messages import Launch
+from gangline.messages import Launch, Probe
 
 
 def main() -> None:
@@ -22,6 +23,9 @@ def main() -> None:
     while not isinstance(message := inbox.get(), Shutdown):
         if isinstance(message, Launch):
             Task(message, inbox, link).run()
+            break
+        if isinstance(message, Probe):
+            link.report(probe(message))
             break
     link.close()
     os._exit(0)  # Mesos frees our resources only once we are gone, so skip Python's teardown.

@@ -14,16 +14,23 @@ from gangline.messages import Launch
 _KEPT_FROM_AGENT = ("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS")
 
 
-def rank_environments(launch: Launch, devices: Sequence[Device]) -> dict[int, dict[str, str]]:
+def devices_by_rank(launch: Launch, devices: Sequence[Device]) -> dict[int, Sequence[Device]]:
+    each = len(devices) // len(launch.ranks)
+    return {rank: devices[n * each : (n + 1) * each] for n, rank in enumerate(launch.ranks)}
+
+
+def rank_environments(
+    launch: Launch, devices: Sequence[Device], by_uuid: bool = False
+) -> dict[int, dict[str, str]]:
     """By rank. A job's own `env` beats what it inherits, and that beats our defaults."""
     shared = _defaults(launch) | _inherited(launch) | {"PYTHONUNBUFFERED": "1"}
-    each = len(devices) // len(launch.ranks)
-    alone = each > 1  # A rank with several GPUs sees only its own.
     environments = {}
-    for local_rank, rank in enumerate(launch.ranks):
-        own = devices[local_rank * each : (local_rank + 1) * each]
+    for rank, own in devices_by_rank(launch, devices).items():
+        # A rank with several GPUs sees only its own, since no one index could name them.
+        alone = launch.visible == "rank" or (launch.visible == "gang" and len(own) > 1)
+        visible = None if launch.visible == "all" else own if alone else devices
         place = _torchrun(launch) if launch.per_host else _training(launch, rank, alone)
-        pinning = pin(own, own if alone else devices)
+        pinning = pin(own, visible, by_uuid)
         environments[rank] = shared | _identity(launch, rank) | place | pinning | launch.env
     return environments
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
-from gangline.messages import Go, Launch, Report
+from gangline.messages import Go, Launch, Probe, Report
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,12 @@ class AllGone:
     """No rank is left, and nothing that a rank started."""
 
 
-Message = Launch | Go | Kill | Shutdown | RankExited | AllGone
+@dataclass(frozen=True)
+class Sampled:
+    """The monitor has new readings."""
+
+
+Message = Launch | Probe | Go | Kill | Shutdown | RankExited | AllGone | Sampled
 Inbox = SimpleQueue[Message]
 
 
@@ -38,6 +43,9 @@ class Link(Protocol):
 
     def report(self, report: Report) -> None:
         """Deliver in order and at least once, without blocking."""
+
+    def mention(self, report: Report) -> None:
+        """Send without blocking, at the risk of its being lost."""
 
     def close(self) -> None:
         """Return once every report has been taken over, or never can be."""

@@ -12,7 +12,7 @@ from typing import Any
 from gangline import codec
 from gangline.executor.inbox import Inbox, Kill, Shutdown
 from gangline.mesos import Reconnecting, pymesos
-from gangline.messages import Go, Launch, Report
+from gangline.messages import Go, Report, decode_task
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,12 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
         with self._delivery:
             self.updates[key] = {"status": status}  # pymesos repeats these when it subscribes.
             self._sender.submit(self._deliver, key)
+
+    def mention(self, report: Report) -> None:
+        if self.connected:  # A failure stays in the future, which nobody reads.
+            self._sender.submit(
+                self.sendFrameworkMessage, pymesos.encode_data(codec.encode(report))
+            )
 
     def close(self) -> None:
         with self._delivery:
@@ -117,7 +123,7 @@ class _Callbacks(pymesos.Executor):  # type: ignore[misc]
         self._inbox = inbox
 
     def launchTask(self, driver: MesosLink, task: dict[str, Any]) -> None:
-        self._inbox.put(codec.decode(base64.b64decode(task["data"]), Launch))
+        self._inbox.put(decode_task(base64.b64decode(task["data"])))
 
     def frameworkMessage(self, driver: MesosLink, data: str) -> None:
         self._inbox.put(codec.decode(base64.b64decode(data), Go))

@@ -1,5 +1,6 @@
-"""The variables that show a rank its devices and hide the rest."""
+"""Show a rank its devices, hide the rest, and keep it on the cpus near them."""
 
+import os
 from collections.abc import Sequence
 
 from gangline.discovery import Device
@@ -10,30 +11,61 @@ from gangline.discovery.masks import VENDOR_MASKS
 _NONE_VISIBLE = {"NVIDIA": "", "AMD": "", "Intel": "9999"}
 
 
-def pin(own: Sequence[Device], visible: Sequence[Device]) -> dict[str, str]:
-    """`visible` includes `own`, and is in the order of the devices' indices."""
-    env = {"GANGLINE_DEVICE_IDS": ",".join(device.id for device in own), **_masks(visible)}
+def pin(own: Sequence[Device], visible: Sequence[Device] | None, by_uuid: bool) -> dict[str, str]:
+    """`visible` includes `own`, in the order of their indices. None means no masking."""
+    env = {
+        "GANGLINE_DEVICE_IDS": ",".join(device.id for device in own),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+    }
+    if visible is not None:
+        env |= _masks(visible, by_uuid)
     if own and (opencl := own[0].opencl):
-        places = [str(_opencl_place(device, visible)) for device in own if device.opencl]
+        places = [str(_opencl_place(d, visible)) for d in own if _same_platform(d, own[0])]
         env["PYOPENCL_CTX"] = f"{opencl.platform_selector}:{','.join(places)}"
         if own[0].type == "cpu":
             env |= pocl_environment()
     return env
 
 
-def _masks(visible: Sequence[Device]) -> dict[str, str]:
-    """Integers, because vLLM and DeepSpeed call int() on the entries."""
-    env = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    for vendor, variable in VENDOR_MASKS.items():
-        numbers = [str(d.index) for d in visible if (d.vendor, d.type) == (vendor, "gpu")]
-        env[variable] = ",".join(numbers) or _NONE_VISIBLE[vendor]
+def near_cpus(own: Sequence[Device], least: float) -> set[int] | None:
+    """None where the host does not say, or where fewer are near than the rank asked for."""
+    if not own or not all(device.near_cpus for device in own):
+        return None
+    near = {cpu for device in own for cpu in device.near_cpus} & os.sched_getaffinity(0)
+    return near if len(near) >= least else None
+
+
+def _masks(visible: Sequence[Device], by_uuid: bool) -> dict[str, str]:
+    """Integers where they will do, because vLLM and DeepSpeed call int() on the entries."""
+
+    def entry(device: Device) -> str:
+        if device.vendor == "NVIDIA" and device.uuid and (by_uuid or device.is_slice):
+            return device.uuid
+        return str(device.index)
+
+    entries = {
+        vendor: [entry(d) for d in visible if (d.vendor, d.type) == (vendor, "gpu")]
+        for vendor in VENDOR_MASKS
+    }
+    env = {VENDOR_MASKS[v]: ",".join(each) or _NONE_VISIBLE[v] for v, each in entries.items()}
+    if amd := entries["AMD"]:
+        # HIP filters what ROCR leaves by its own variable, or failing that by CUDA's.
+        if entries["NVIDIA"] or os.path.exists("/dev/nvidiactl"):
+            env["HIP_VISIBLE_DEVICES"] = ",".join(map(str, range(len(amd))))
+        else:
+            del env["CUDA_VISIBLE_DEVICES"]
     return env
 
 
-def _opencl_place(device: Device, visible: Sequence[Device]) -> int:
+def _opencl_place(device: Device, visible: Sequence[Device] | None) -> int:
     """A vendor's mask renumbers its OpenCL devices too."""
     assert device.opencl
-    if device.type != "gpu" or device.vendor not in VENDOR_MASKS:
+    if visible is None or device.type != "gpu" or device.vendor not in VENDOR_MASKS:
         return device.opencl.device_index
-    platform = device.opencl.platform_index
-    return [d for d in visible if d.opencl and d.opencl.platform_index == platform].index(device)
+    return [other for other in visible if _same_platform(other, device)].index(device)
+
+
+def _same_platform(one: Device, other: Device) -> bool:
+    if one.opencl is None or other.opencl is None:
+        return False
+    return one.opencl.platform_index == other.opencl.platform_index

@@ -6,7 +6,7 @@ import threading
 
 from gangline import codec
 from gangline.executor.inbox import Inbox, Kill, Shutdown
-from gangline.messages import Go, Launch, Report
+from gangline.messages import Go, Report, decode_task
 
 
 class PipeLink:
@@ -21,6 +21,8 @@ class PipeLink:
             self._reports.write(codec.encode(report) + b"\n")
             self._reports.flush()
 
+    mention = report
+
     def close(self) -> None:
         pass
 
@@ -28,7 +30,7 @@ class PipeLink:
         for line in os.fdopen(os.dup(0), "rb"):
             match line.rstrip().split(b" ", 1):
                 case [b"launch", data]:
-                    self._inbox.put(codec.decode(data, Launch))
+                    self._inbox.put(decode_task(data))
                 case [b"go", data]:
                     self._inbox.put(codec.decode(data, Go))
                 case [b"kill", task_id]:

@@ -7,11 +7,12 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
 from gangline.executor.inbox import AllGone, Inbox, RankExited
+from gangline.messages import Launch
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -22,6 +23,20 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
+@contextlib.contextmanager
+def bound_to(cpus: set[int] | None) -> Iterator[None]:
+    """Bind this thread for a while, so that a child is bound from its first instruction."""
+    if cpus is None:
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 class Ranks:
     """An executor runs one task at a time, so all of its descendants belong to these ranks."""
 
@@ -30,17 +45,11 @@ class Ranks:
         self._running: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
 
     def start(
-        self,
-        rank: int,
-        command: Sequence[str],
-        directory: str | None,
-        env: Mapping[str, str],
-        output: int,
-        locks: Sequence[int],
+        self, rank: int, launch: Launch, env: Mapping[str, str], output: int, locks: Sequence[int]
     ) -> None:
         process = subprocess.Popen(
-            command,
-            cwd=directory,
+            launch.command,
+            cwd=launch.directory,
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,

@@ -11,19 +11,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from gangline import logfiles, messages
-from gangline.discovery import DiscoveryError, discover
+from gangline.discovery import DiscoveryError
 from gangline.executor.claims import Claim, claim
-from gangline.executor.environment import rank_environments
+from gangline.executor.environment import devices_by_rank, rank_environments
 from gangline.executor.errors import TaskError
-from gangline.executor.inbox import AllGone, Inbox, Kill, Link, RankExited, Shutdown
+from gangline.executor.inbox import AllGone, Inbox, Kill, Link, RankExited, Sampled, Shutdown
+from gangline.executor.monitoring import Monitor
 from gangline.executor.output import Output
-from gangline.executor.processes import Ranks
+from gangline.executor.pinning import near_cpus
+from gangline.executor.processes import Ranks, bound_to
 from gangline.executor.rendezvous import host_rendezvous
 from gangline.messages import Failure, Go, Launch, Phase, Report
 
 log = logging.getLogger(__name__)
 
 _KILL_AGAIN_S = 0.05
+_MENTION_USE_S = 3
 
 
 class Task:
@@ -41,6 +44,7 @@ class Task:
         self._ranks = Ranks(inbox)
         self._outputs: dict[int, Output] = {}
         self._claim = Claim()
+        self._monitor = Monitor(inbox, {})
         self._failure: Failure | None = None
         self._killed = False
 
@@ -60,10 +64,10 @@ class Task:
             raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
         if launch.gpus:
             try:
-                self._claim = claim(launch, discover(), cleanup)
+                self._claim = claim(launch, cleanup)
             except DiscoveryError as error:
                 raise TaskError("cluster", str(error)) from error
-        environments = rank_environments(launch, self._claim.devices)
+        environments = rank_environments(launch, self._claim.devices, self._claim.by_uuid)
         _check_command(launch, environments[launch.ranks[0]].get("PATH", os.defpath))
         if launch.host_index == 0:
             host_rendezvous(launch.rendezvous, cleanup)
@@ -85,6 +89,9 @@ class Task:
             self._start_ranks(environments)
             self._report("running")
             self._watch()
+            if self._failure and self._failure.fault == "job":
+                self._monitor.take_last_reading()
+                self._blame_broken_devices()
         finally:
             self._stop()
         for output in self._outputs.values():
@@ -96,16 +103,18 @@ class Task:
     def _start_ranks(self, environments: dict[int, dict[str, str]]) -> None:
         launch = self._launch
         folder = Path(logfiles.task_folder(launch.task_id)).absolute()
+        devices = devices_by_rank(launch, self._claim.devices)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for rank, env in environments.items():
                 output = self._outputs[rank] = Output(folder, rank)
                 try:
-                    self._ranks.start(
-                        rank, launch.command, launch.directory, env, output.sink, self._claim.locks
-                    )
+                    with bound_to(near_cpus(devices[rank], launch.cpus_per_rank or 1)):
+                        self._ranks.start(rank, launch, env, output.sink, self._claim.locks)
                 finally:
                     os.close(output.sink)
+            self._monitor = Monitor(self._inbox, {d: r for r, own in devices.items() for d in own})
+            self._monitor.start()
         except OSError as error:
             if error.filename == launch.command[0]:
                 message = f"cannot run {launch.command[0]}: {error.strerror}"
@@ -116,6 +125,7 @@ class Task:
 
     def _watch(self) -> None:
         running = set(self._launch.ranks)
+        mention_at = 0.0
         while running:
             message = self._inbox.get()
             if isinstance(message, RankExited):
@@ -124,8 +134,21 @@ class Task:
                     self._failure = _rank_failure(message)
                     self._report("running")
                     return
+            elif isinstance(message, Sampled):
+                if self._blame_broken_devices():
+                    return
+                if time.monotonic() >= mention_at:
+                    mention_at = time.monotonic() + _MENTION_USE_S
+                    self._link.mention(self._state("running"))
             elif self._is_stop(message):
                 return
+
+    def _blame_broken_devices(self) -> bool:
+        if faults := self._monitor.faults:
+            message = ", ".join(f"{device} failed ({why})" for device, why in faults.items())
+            self._failure = Failure(fault="cluster", message=message, broken_devices=tuple(faults))
+            self._report("running")
+        return bool(faults)
 
     def _stop(self) -> None:
         self._ranks.signal_all(signal.SIGTERM)
@@ -147,13 +170,15 @@ class Task:
 
     def _report(self, phase: Phase) -> None:
         log.info("task %s: %s %s", self._launch.task_id, phase, self._failure or "")
-        self._link.report(
-            Report(
-                task_id=self._launch.task_id,
-                phase=phase,
-                device_ids=tuple(device.id for device in self._claim.devices),
-                failure=self._failure,
-            )
+        self._link.report(self._state(phase))
+
+    def _state(self, phase: Phase) -> Report:
+        return Report(
+            task_id=self._launch.task_id,
+            phase=phase,
+            device_ids=tuple(device.id for device in self._claim.devices),
+            failure=self._failure,
+            use=tuple(self._monitor.use.values()),
         )
 
 

@@ -10,13 +10,14 @@ from fastapi.concurrency import iterate_in_threadpool, run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, Field, ValidationError
 
 from gangline import __version__, codec
 from gangline.errors import HTTP_STATUS, AuthenticationError, GanglineError, InvalidRequestError
 from gangline.framework.desk import Desk
 from gangline.framework.logs import Cursor
 from gangline.spec import JobSpec, parse_spec
-from gangline.views import JobList, JobView, LogChunk, Why
+from gangline.views import ClusterView, Cordon, JobList, JobView, LogChunk, Why
 
 MAX_REQUEST_BYTES = 4 << 20
 _FOLLOW_EVERY_S = (0.05, 0.5)  # while output flows, and when it has dried up
@@ -31,8 +32,8 @@ def create_app(desk: Desk, authenticate: Authenticate) -> FastAPI:
     app.state.stopping = False  # Set to end the streams that would hold up a shutdown.
     app.include_router(_router)
     app.add_api_route("/health", lambda: {"ok": True})
-    app.add_exception_handler(GanglineError, _refuse)
-    app.add_exception_handler(RequestValidationError, _refuse)
+    for refusal in (GanglineError, RequestValidationError, ValidationError):
+        app.add_exception_handler(refusal, _refuse)
     return app
 
 
@@ -54,12 +55,14 @@ async def _caller(
 _Desk = Annotated[Desk, Depends(_desk)]
 _Caller = Annotated[str, Depends(_caller)]
 _router = APIRouter(prefix="/v1", dependencies=[Depends(_caller)])
-_JOB_BODY = {"content": {"application/json": {"schema": JobSpec.model_json_schema()}}}
 
 
-@_router.post(
-    "/jobs", status_code=201, response_model=JobView, openapi_extra={"requestBody": _JOB_BODY}
-)
+def _body(model: type[BaseModel]) -> dict[str, Any]:
+    """Describes a body that `_read_json` reads."""
+    return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+@_router.post("/jobs", status_code=201, response_model=JobView, openapi_extra=_body(JobSpec))
 async def submit(request: Request, desk: _Desk, caller: _Caller) -> Response:
     spec = parse_spec(await _read_json(request))
     return _json(await run_in_threadpool(desk.submit, caller, spec), 201)
@@ -110,6 +113,32 @@ def logs(request: Request, desk: _Desk, job_id: int, follow: bool = False) -> Re
     return StreamingResponse(lines(), media_type="application/x-ndjson")
 
 
+@_router.get("/cluster", response_model=ClusterView)
+def cluster(desk: _Desk) -> Response:
+    return _json(desk.cluster())
+
+
+class CordonRequest(BaseModel):
+    target: str
+    """A host's name, or the id of a device that one host has."""
+    device: str | None = None
+    reason: Annotated[str, Field(max_length=500)] | None = None
+
+
+@_router.post("/cordon", response_model=Cordon, openapi_extra=_body(CordonRequest))
+async def cordon(request: Request, desk: _Desk, caller: _Caller) -> Response:
+    asked = CordonRequest.model_validate(await _read_json(request))
+    return _json(
+        await run_in_threadpool(desk.cordon, caller, asked.target, asked.device, asked.reason)
+    )
+
+
+@_router.post("/uncordon", response_model=list[Cordon], openapi_extra=_body(CordonRequest))
+async def uncordon(request: Request, desk: _Desk) -> Response:
+    asked = CordonRequest.model_validate(await _read_json(request))
+    return _json(await run_in_threadpool(desk.uncordon, asked.target, asked.device))
+
+
 async def _read_json(request: Request) -> Any:
     """Read by hand, so that it happens after authentication and within a limit."""
     body = bytearray()
@@ -130,8 +159,8 @@ def _json(value: object, status: int = 200) -> Response:
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
+    if isinstance(error, RequestValidationError | ValidationError):
         problem = error.errors()[0]
-        error = InvalidRequestError(f"{problem['loc'][-1]}: {problem['msg']}")
+        error = InvalidRequestError(f"{('the request', *problem['loc'])[-1]}: {problem['msg']}")
     assert isinstance(error, GanglineError)
     return _json({"error": str(error)}, HTTP_STATUS.get(type(error), 500))

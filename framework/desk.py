@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 from gangline import variables
 from gangline.errors import NotFoundError, UnavailableError
-from gangline.framework import intake
-from gangline.framework.core.events import CancelRequested, JobSubmitted
+from gangline.framework import fleet, intake
+from gangline.framework.core.events import CancelRequested, CordonChanged, JobSubmitted
 from gangline.framework.core.jobs import Job
 from gangline.framework.logs import Cursor, Logs
 from gangline.framework.presenting import present, reason
 from gangline.framework.service import Service
 from gangline.framework.store import Store
 from gangline.spec import JobSpec
-from gangline.views import JobList, JobView, LogChunk, Why
+from gangline.views import ClusterView, Cordon, JobList, JobView, LogChunk, Why
 
 
 class Desk:
@@ -59,6 +59,27 @@ class Desk:
         if trouble := self._service.store_trouble:
             raise UnavailableError(f"{trouble}; the job will be cancelled once that is mended")
         return view
+
+    def cluster(self) -> ClusterView:
+        return self._service.ask(lambda: fleet.present_cluster(self._core))
+
+    def cordon(self, user: str, target: str, device: str | None, reason: str | None) -> Cordon:
+        host, device = self._service.ask(lambda: fleet.locate(self._core.cluster, target, device))
+        cordon = Cordon(host=host, device=device, reason=reason or f"by {user}")
+        self._store.save_cordon(cordon)
+        self._service.post(CordonChanged(cordon))
+        return cordon
+
+    def uncordon(self, target: str, device: str | None) -> list[Cordon]:
+        def matching() -> list[Cordon]:
+            host, key = fleet.locate(self._core.cluster, target, device)
+            cordons = self._core.cluster.all_cordons()
+            return [each for each in cordons if each.host == host and key in (None, each.device)]
+
+        for cordon in (lifted := self._service.ask(matching)):
+            self._store.save_cordon(cordon, lifted=True)
+            self._service.post(CordonChanged(cordon, lifted=True))
+        return lifted
 
     def output(self, job_id: int, cursor: Cursor) -> tuple[bool, Iterator[LogChunk]]:
         """Whether the job has finished, and its output beyond the cursor."""

@@ -8,6 +8,7 @@ from gangline.framework.core.demand import Demand
 from gangline.framework.core.jobs import Job
 from gangline.messages import Launch
 from gangline.spec import JobSpec
+from gangline.units import parse_seconds
 from gangline.views import Moment
 
 _GRACE_S = 10
@@ -40,23 +41,30 @@ def order(assignment: Assignment, spec: JobSpec) -> Order:
         address=task.address,
         gpus=task.resources.gpus,
         device_ids=task.device_ids,
+        eligible_ids=assignment.eligible_ids,
+        visible=spec.visible,
         cpus=task.resources.millicpus / 1000,
+        cpus_per_rank=spec.cpus_per_rank,
         rendezvous=attempt.rendezvous,
         grace_s=_GRACE_S,
     )
-    return Order(task, launch, job.user)
+    return Order(task, launch, job.user, launch.grace_s)
 
 
 def _demand(spec: JobSpec) -> Demand:
-    gpus = spec.total_gpus
+    least, gpus = spec.gpu_range
     gpus_per_slot = (spec.gpus_per_rank or 1) if gpus else 0
     slots = gpus // gpus_per_slot if gpus else spec.hosts or 1
-    one_each = spec.per_host and spec.gpus_per_rank
     return Demand(
         slots=slots,
         gpus_per_slot=gpus_per_slot,
-        hosts=slots if one_each else spec.hosts,
+        least_slots=least // gpus_per_slot if least < gpus else None,
+        patience_s=parse_seconds(spec.patience or "0"),
+        hosts=spec.hosts,
         per_host=spec.per_host,
+        slot_per_host=spec.per_host and spec.gpus_per_rank is not None,
+        require=tuple(spec.require),
+        prefer=tuple(spec.prefer),
         millicpus_per_rank=round(spec.cpus_per_rank * 1000) if spec.cpus_per_rank else None,
         memory_per_rank_mib=spec.memory_per_rank_mib,
     )

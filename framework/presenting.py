@@ -1,9 +1,13 @@
 """A job's record as the API shows it."""
 
+from collections.abc import Iterator
+
 from gangline.framework.core.jobs import Attempt, Job
 from gangline.framework.core.why import Explainer
-from gangline.units import counted
+from gangline.units import counted, format_seconds
 from gangline.views import AttemptView, HostShare, JobView
+
+_IDLE_S = 60
 
 
 def present(job: Job, why: Explainer) -> JobView:
@@ -19,6 +23,7 @@ def present(job: Job, why: Explainer) -> JobView:
         ended_at=job.ended_at,
         exit_code=_exit_code(job),
         reason=reason(job, why),
+        warnings=tuple(_warnings(last)) if last else (),
         attempts=tuple(map(_attempt, job.attempts)),
         timeline=tuple(job.timeline),
     )
@@ -36,6 +41,18 @@ def reason(job: Job, why: Explainer) -> str:
         return f"waiting for {lost.hostname}, which is unreachable"
     where = attempt.tasks[0].hostname if len(attempt.tasks) == 1 else f"{len(attempt.tasks)} hosts"
     return f"{job.state} {counted(sum(task.ranks for task in attempt.tasks), 'rank')} on {where}"
+
+
+def _warnings(attempt: Attempt) -> Iterator[str]:
+    for task in attempt.tasks:
+        for use in task.use:
+            device = f"rank {use.rank}'s {use.device_id} on {task.hostname}"
+            if use.idle_s >= _IDLE_S:
+                yield f"{device} has been idle for {format_seconds(use.idle_s)}"
+            for pid in use.foreign_pids:
+                yield f"{device} is also used by process {pid}, which is not this job's"
+            for xid in use.xids:
+                yield f"{device} reported Xid {xid}"
 
 
 def _exit_code(job: Job) -> int | None:
@@ -56,6 +73,7 @@ def _attempt(attempt: Attempt) -> AttemptView:
                 cpus=task.resources.millicpus / 1000,
                 memory_mib=task.resources.memory_mib,
                 devices=task.device_ids,
+                use=task.use,
             )
         )
         first += task.ranks

@@ -20,6 +20,11 @@ MIGRATIONS = (
     -- Apart from the records, which are small and often rewritten.
     CREATE TABLE specs (job INTEGER PRIMARY KEY REFERENCES jobs, spec TEXT NOT NULL);
     """,
+    """
+    CREATE TABLE inventories (agent TEXT PRIMARY KEY, isolated INTEGER, inventory TEXT NOT NULL);
+    -- An empty device stands for the whole host.
+    CREATE TABLE cordons (host TEXT, device TEXT, reason TEXT NOT NULL, PRIMARY KEY (host, device));
+    """,
 )
 
 

@@ -10,7 +10,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import uvicorn
@@ -36,7 +36,6 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Standalone:
     inventory: Inventory
-    executor_env: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +75,8 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     (settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
     logs = Logs(settings.home / "logs", backend)
     stack.callback(logs.close)
-    service = Service(settings.scheduling, store, backend, logs)
+    scheduling = replace(settings.scheduling, probe_hosts=isinstance(backend, MesosBackend))
+    service = Service(scheduling, store, backend, logs)
     service.start()
     stack.callback(service.stop)
     backend.start(service.post)
@@ -128,7 +128,7 @@ def _backend(settings: ServerSettings, store: Store) -> Backend:
     if isinstance(cluster, MesosSettings):
         return MesosBackend(cluster, store, executor)
     sandbox = settings.home / "sandbox"
-    return StandaloneBackend(cluster.inventory, sandbox, executor, cluster.executor_env)
+    return StandaloneBackend(cluster.inventory, sandbox, executor)
 
 
 def _serve_http(app: FastAPI, listener: socket.socket, stack: ExitStack) -> None:

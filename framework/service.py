@@ -13,13 +13,14 @@ from typing import Any, TypeVar
 
 from gangline.errors import UnavailableError
 from gangline.framework import intake
-from gangline.framework.backends.base import Backend
+from gangline.framework.backends.base import Backend, Order
 from gangline.framework.core import actions, events
 from gangline.framework.core.jobs import Job, job_of_task
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.settings import Settings
 from gangline.framework.logs import Logs
 from gangline.framework.store import Store
+from gangline.messages import Probe
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,10 @@ class Service:
         self._stopping = False
 
     def start(self) -> None:
+        for known in self._store.inventories():
+            self._handle(events.InventoryKnown(*known))
+        for cordon in self._store.cordons():
+            self._handle(events.CordonChanged(cordon))
         for job in self._store.unfinished_jobs():
             self._handle(events.JobSubmitted(job))
         threading.Thread(target=self._run, name="scheduler", daemon=True).start()
@@ -137,14 +142,25 @@ class Service:
     def _perform(self, action: actions.Action) -> None:
         match action:
             case actions.LaunchTasks(_, offer_ids, assignments):
-                orders = [intake.order(each, self._store.spec(each.job.id)) for each in assignments]
-                self._backend.launch(offer_ids, orders)
+                self._backend.launch(offer_ids, list(map(self._order, assignments)))
+            case actions.SaveInventory(host_id, inventory, isolated):
+                self._store.save_inventory(host_id, inventory, isolated)
+            case actions.SaveCordon(cordon):
+                self._store.save_cordon(cordon)
+                log.warning("cordoned %s: %s", cordon.device or cordon.host, cordon.reason)
+            case actions.Warn(message):
+                log.warning("%s", message)
             case actions.InspectStray(task_id, host_id):
                 self._inspect_stray(task_id, host_id)
             case actions.SaveJob():
                 raise AssertionError("saves are gathered in _handle")
             case _:
                 self._backend.call(action)
+
+    def _order(self, assignment: actions.Assignment | actions.ProbeAssignment) -> Order:
+        if isinstance(assignment, actions.ProbeAssignment):
+            return Order(assignment.task, Probe(task_id=assignment.task.id))
+        return intake.order(assignment, self._store.spec(assignment.job.id))
 
     def _inspect_stray(self, task_id: str, host_id: str) -> None:
         job = self._store.job(job_of_task(task_id) or 0)

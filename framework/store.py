@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from gangline import codec
+from gangline.discovery import Inventory
 from gangline.errors import UnavailableError
 from gangline.framework.core.jobs import Job
 from gangline.framework.schema import migrate
 from gangline.spec import JobSpec
+from gangline.views import Cordon
 
 _UNFINISHED = "state IN ('pending', 'starting', 'running')"
 
@@ -72,6 +74,32 @@ class Store:
             (fields,) = db.execute("SELECT spec FROM specs WHERE job = ?", (job_id,)).fetchone()
             # Not validated again: a stricter release must still open what an older one took.
             return JobSpec.model_construct(**json.loads(fields))
+
+    def save_inventory(self, agent: str, inventory: Inventory, isolated: bool) -> None:
+        with self.transaction() as db:
+            row = (agent, isolated, codec.encode(inventory).decode())
+            db.execute("INSERT OR REPLACE INTO inventories VALUES (?, ?, ?)", row)
+
+    def inventories(self) -> list[tuple[str, Inventory, bool]]:
+        with self.transaction() as db:
+            rows = db.execute("SELECT agent, inventory, isolated FROM inventories")
+            return [
+                (agent, codec.decode(text, Inventory), bool(flag)) for agent, text, flag in rows
+            ]
+
+    def save_cordon(self, cordon: Cordon, lifted: bool = False) -> None:
+        key = (cordon.host, cordon.device or "")
+        with self.transaction() as db:
+            db.execute("DELETE FROM cordons WHERE host = ? AND device = ?", key)
+            if not lifted:
+                db.execute("INSERT INTO cordons VALUES (?, ?, ?)", (*key, cordon.reason))
+
+    def cordons(self) -> list[Cordon]:
+        with self.transaction() as db:
+            rows = db.execute("SELECT host, device, reason FROM cordons")
+            return [
+                Cordon(host=host, device=device or None, reason=why) for host, device, why in rows
+            ]
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

@@ -9,7 +9,7 @@ from typing import Any
 from gangline import variables
 from gangline.connection import Connection, ConnectionLostError
 from gangline.errors import InvalidRequestError
-from gangline.views import FINAL_STATES, JobList, JobView, LogChunk, Why
+from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Why
 
 _OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
 
@@ -37,6 +37,17 @@ class Api:
 
     def cancel(self, job_id: int) -> JobView:
         return self.connection.request("POST", f"/v1/jobs/{job_id}/cancel", JobView)
+
+    def cluster(self) -> ClusterView:
+        return self.connection.request("GET", "/v1/cluster", ClusterView)
+
+    def cordon(self, target: str, device: str | None, reason: str | None) -> Cordon:
+        body = {"target": target, "device": device, "reason": reason}
+        return self.connection.request("POST", "/v1/cordon", Cordon, body)
+
+    def uncordon(self, target: str, device: str | None) -> list[Cordon]:
+        body = {"target": target, "device": device}
+        return self.connection.request("POST", "/v1/uncordon", list[Cordon], body)
 
     def watch(self, job_id: int) -> Iterator[JobView]:
         """The job's status, again and again until it has finished."""

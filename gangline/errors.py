@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user, with no traceback."""
 
+from collections.abc import Collection
+
 
 class GanglineError(Exception):
     """The base of every error that Gangline raises on purpose."""
@@ -31,3 +33,10 @@ HTTP_STATUS: dict[type[GanglineError], int] = {
     NotFoundError: 404,
     UnavailableError: 503,
 }
+
+
+def unknown_key(key: str, known: Collection[str]) -> str:
+    import difflib  # Every command imports this module, and few misspell a key.
+
+    close = difflib.get_close_matches(key.lower(), known, n=1)
+    return f"no such key; did you mean {close[0]}?" if close else "no such key"

@@ -14,11 +14,14 @@ _SHELL_OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
 
 
 def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The file's fields, checked, with flags laid over them. Variables merge one by one."""
+    """The file's fields, checked, with flags laid over them. Variables and conditions add up."""
     file = read_yaml(path)
     fields = {**file.fields, **overrides}
     if isinstance(file.fields.get("env"), dict):
         fields["env"] = {**file.fields["env"], **overrides.get("env", {})}
+    for key in overrides.keys() & file.fields.keys() & {"require", "prefer"}:
+        own = file.fields[key]
+        fields[key] = [*overrides[key], *(own if isinstance(own, list) else [own])]
     if isinstance(fields.get("command"), str):
         fields["command"] = _split(fields["command"], file.locate("command"))
     if isinstance(fields.get("directory"), str):

@@ -5,7 +5,9 @@ Executors outlive an upgrade of the scheduler. So a field is only ever added, wi
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from gangline import codec
 
 VERSION = 1
 
@@ -38,8 +40,13 @@ class Launch:
     address: str
     gpus: int
     device_ids: tuple[str, ...] = ()
-    """The devices to take, where the scheduler picks them."""
+    """The devices to take, if they are free."""
+    eligible_ids: tuple[str, ...] | None = None
+    """Those that it may take otherwise. None where the scheduler does not know the host's."""
+    visible: Literal["gang", "rank", "all"] = "gang"
     cpus: float
+    cpus_per_rank: float | None = None
+    """Where the job stated it."""
     rendezvous: Rendezvous
     grace_s: float
 
@@ -47,6 +54,20 @@ class Launch:
     def ranks(self) -> range:
         first = sum(self.ranks_by_host[: self.host_index])
         return range(first, first + self.ranks_by_host[self.host_index])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    """A task that reports the host's devices."""
+
+    version: int = VERSION
+    task_id: str
+    probe: bool = True
+
+
+def decode_task(data: bytes) -> Launch | Probe:
+    is_probe = "probe" in codec.decode(data, dict[str, Any])
+    return codec.decode(data, Probe) if is_probe else codec.decode(data, Launch)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +87,20 @@ class Failure:
     """As a shell reports it: 128 + N for signal N."""
     at: float | None = None
     last_lines: tuple[str, ...] = ()
+    broken_devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceUse:
+    device_id: str
+    rank: int
+    busy_percent: int | None = None
+    peak_busy_percent: int | None = None
+    memory_mib: int | None = None
+    peak_memory_mib: int | None = None
+    idle_s: int = 0
+    foreign_pids: tuple[int, ...] = ()
+    xids: tuple[int, ...] = ()
 
 
 Phase = Literal["ready", "running", "finished", "failed", "killed"]
@@ -74,10 +109,16 @@ FINAL_PHASES = ("finished", "failed", "killed")
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """A task's state. It travels as a status update's data, and repeats all that came before."""
+    """A task's state, repeating all that came before.
+
+    It travels as a status update's data or, when only `use` has changed, as a framework message.
+    """
 
     version: int = VERSION
     task_id: str
     phase: Phase
     device_ids: tuple[str, ...] = ()
     failure: Failure | None = None
+    use: tuple[DeviceUse, ...] = ()
+    inventory: dict[str, Any] | None = None
+    """A probe's result: `gangline.discovery.Inventory` as JSON."""

@@ -1,17 +1,18 @@
 """What a user submits. Job files, flags and the HTTP API share these fields."""
 
-import difflib
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from gangline import variables
-from gangline.errors import InvalidRequestError
-from gangline.units import counted, parse_bytes
+from gangline.errors import InvalidRequestError, unknown_key
+from gangline.requirements import parse_requirement
+from gangline.units import counted, parse_bytes, parse_seconds
 
 MAX_GPUS = 16384
 _MAX_ARGUMENT_BYTES = 128 * 1024  # Linux's limit on one argument or variable
@@ -61,8 +62,34 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _gpus(value: object) -> int | str:
+    match = re.fullmatch(r"(\d{1,20})(?:\s*[-\u2013]\s*(\d{1,20}))?", str(value).strip())
+    if not match or int(match[1]) > int(match[2] or match[1]):
+        raise ValueError(f"{str(value)[:40]!r} is neither a count nor a range like 2-8")
+    least, most = int(match[1]), int(match[2] or match[1])
+    if most > MAX_GPUS:
+        raise ValueError(f"{most} is more than the limit of {MAX_GPUS}")
+    return most if least == most else f"{least}-{most}"
+
+
+def _duration(text: str) -> str:
+    if parse_seconds(text) > 10 * 365 * 86400:
+        raise ValueError(f"{text!r} is longer than ten years")
+    return text
+
+
+def _condition(text: str) -> str:
+    parse_requirement(text)
+    return _printable(text.strip())
+
+
+_Duration = Annotated[str, AfterValidator(_duration)]
+_Conditions = Annotated[
+    list[Annotated[str, Field(max_length=500), AfterValidator(_condition)]],
+    Field(max_length=32),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
 _Text = Annotated[str, AfterValidator(_os_text)]
-_Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=MAX_GPUS)]
 _Positive = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1, le=MAX_GPUS)]
 
 
@@ -76,8 +103,16 @@ class JobSpec(pydantic.BaseModel):
     command: Annotated[list[_Text], Field(min_length=1)]
     """The program and its arguments, which reach each rank exactly as given."""
     name: Annotated[str, Field(max_length=200), AfterValidator(_printable)] | None = None
-    gpus: _Count | None = None
-    """The gang's total. By default, one rank's worth on each host."""
+    gpus: Annotated[int | str, BeforeValidator(_gpus)] | None = None
+    """The gang's total, or a range like 2-8. By default, one rank's worth on each host."""
+    patience: _Duration | None = None
+    """With a range that starts at 0, how long to wait for a GPU before running without."""
+    require: _Conditions = []
+    """What every device or its agent must have, such as memory>=40GiB."""
+    prefer: _Conditions = []
+    """What they should have if that costs no wait, the most wanted first."""
+    visible: Literal["gang", "rank", "all"] = "gang"
+    """The devices that a rank sees: the gang's on its host, its own, or all."""
     gpus_per_rank: _Positive | None = None
     hosts: _Positive | None = None
     """Exactly this many hosts. By default, the fewest that could hold the gang."""
@@ -94,8 +129,10 @@ class JobSpec(pydantic.BaseModel):
     """The submitter's environment, which clients fill in."""
 
     @property
-    def total_gpus(self) -> int:
-        return (self.gpus_per_rank or 1) * (self.hosts or 1) if self.gpus is None else self.gpus
+    def gpu_range(self) -> tuple[int, int]:
+        gpus = (self.gpus_per_rank or 1) * (self.hosts or 1) if self.gpus is None else self.gpus
+        least, _, most = str(gpus).partition("-")
+        return int(least), int(most or least)
 
     @property
     def memory_per_rank_mib(self) -> int | None:
@@ -106,16 +143,24 @@ class JobSpec(pydantic.BaseModel):
     def _check_shape(self) -> Self:
         if not self.command[0]:
             raise ValueError("the command's first word is empty")
-        gpus, each = self.total_gpus, self.gpus_per_rank or 1
-        if gpus > MAX_GPUS:
-            raise ValueError(f"{gpus} GPUs are more than the limit of {MAX_GPUS}")
-        if gpus % each or (self.gpus_per_rank and not gpus):
-            raise ValueError(f"{counted(gpus, 'GPU')} cannot be split into ranks of {each}")
-        ranks = gpus // each
-        if gpus and self.hosts and self.hosts > ranks:
-            raise ValueError(f"{counted(ranks, 'rank')} cannot be spread over {self.hosts} hosts")
-        if self.per_host and self.gpus_per_rank and self.hosts not in (None, ranks):
-            raise ValueError(f"one rank of {each} GPUs on each host makes {ranks} hosts")
+        least, most = self.gpu_range
+        each = self.gpus_per_rank or 1
+        if most > MAX_GPUS:
+            raise ValueError(f"{most} GPUs are more than the limit of {MAX_GPUS}")
+        if self.gpus_per_rank and not most:
+            raise ValueError("gpus_per_rank needs GPUs")
+        if self.patience and (least or not most):
+            raise ValueError("patience goes with a range of GPUs that starts at 0, like 0-2")
+        for gpus in filter(None, (least, most)):
+            ranks = gpus // each
+            if gpus % each:
+                raise ValueError(f"{counted(gpus, 'GPU')} cannot be split into ranks of {each}")
+            if self.hosts and self.hosts > ranks:
+                raise ValueError(
+                    f"{counted(ranks, 'rank')} cannot be spread over {self.hosts} hosts"
+                )
+            if self.per_host and self.gpus_per_rank and self.hosts not in (None, ranks):
+                raise ValueError(f"one rank of {each} GPUs on each host makes {ranks} hosts")
         return self
 
 
@@ -136,8 +181,7 @@ def _explain(problem: Mapping[str, Any], locate: Callable[[str], str]) -> str:
         return "a job must be a mapping of fields" if problem["type"] == "model_type" else message
     field, *inner = problem["loc"]
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(field.lower(), JobSpec.model_fields, n=1)
-        message = "is not a field of a job" + (f"; did you mean {close[0]}?" if close else "")
+        message = unknown_key(field, JobSpec.model_fields)
     elif field == "command" and problem["type"] in ("missing", "too_short"):
         return "the job has no command; put one after -- or in the job file"
     entry = f" {inner[0]}" if inner and field.endswith("env") else ""

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -34,8 +35,10 @@ def parse_seconds(text: str) -> float:
     raise ValueError(f"{text!r} is not a duration; write it like 30s, 90m, 2h or 1:30:00")
 
 
-def format_bytes(size: float) -> str:
+def format_bytes(size: float, exact: bool = False) -> str:
     power = min(4, (max(1, int(size)).bit_length() - 1) // 10)
+    while exact and power > 2 and size % 1024**power:
+        power -= 1
     return f"{round(size / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
@@ -56,3 +59,9 @@ def format_seconds(seconds: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:g} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

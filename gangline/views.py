@@ -1,9 +1,9 @@
 """What the HTTP API answers, which is also what `--json` prints. Times are Unix seconds."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from gangline.messages import Failure
+from gangline.messages import DeviceUse, Failure
 
 State = Literal["pending", "starting", "running", "succeeded", "failed", "cancelled"]
 FINAL_STATES = ("succeeded", "failed", "cancelled")
@@ -17,6 +17,7 @@ class HostShare:
     cpus: float
     memory_mib: int
     devices: tuple[str, ...]
+    use: tuple[DeviceUse, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class JobView:
     exit_code: int | None
     reason: str
     """One sentence on why the job is in this state."""
+    warnings: tuple[str, ...]
     attempts: tuple[AttemptView, ...]
     timeline: tuple[Moment, ...]
 
@@ -64,6 +66,39 @@ class Why:
     reason: str
     refusals: dict[str, str] = field(default_factory=dict)
     """Why each host was passed over."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cordon:
+    host: str
+    device: str | None = None
+    """None for the whole host."""
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostView:
+    name: str
+    gpus: int
+    """As the agent advertises."""
+    devices_found: int | None
+    """None until a probe has reported."""
+    setup: Literal["gpu_ids", "isolator", "count"]
+    attributes: dict[str, str]
+    jobs: tuple[int, ...]
+    held_gpus: int
+    held_for: int | None
+    cordon: str | None
+    problems: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterView:
+    hosts: tuple[HostView, ...]
+    devices: tuple[dict[str, Any], ...]
+    """As `gangline devices --json` has them, plus `host`, `job`, `user` and `cordon`."""
+    cordons: tuple[Cordon, ...]
+    """Also those of hosts that are away."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,13 +6,14 @@ YAML's own typing would turn `010` into 8, `1.10` into 1.1, `no` into false and 
 
 import codecs
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from gangline.errors import InvalidRequestError
+from gangline.errors import InvalidRequestError, unknown_key
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -30,8 +31,12 @@ class YamlFile:
     def locate(self, key: str) -> str:
         return f"{self.path}, line {self.lines[key]}: {key}" if key in self.lines else key
 
+    def refuse_unknown(self, known: Collection[str]) -> None:
+        for key in self.lines.keys() - set(known):
+            raise InvalidRequestError(f"{self.locate(key)}: {unknown_key(key, known)}")
 
-def read_yaml(path: Path) -> YamlFile:
+
+def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
     """Top-level keys may have `-` for `_`, as flags do. One with no value is left out."""
     try:
         with path.open("rb") as file:
@@ -44,6 +49,8 @@ def read_yaml(path: Path) -> YamlFile:
         text = _with_plain_spaces(_decode(raw))
         _check_size(text)
         root = yaml.compose(text, Loader=yaml.BaseLoader)
+        if root is None and may_be_empty:
+            return YamlFile(path, {}, {})
         if not isinstance(root, yaml.MappingNode):
             raise InvalidRequestError(f"{path} must hold `key: value` lines")
         fields, lines = {}, {}

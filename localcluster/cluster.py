@@ -33,6 +33,8 @@ class Agent:
     gpu_ids: Sequence[str] = ()
     flags: dict[str, str] = field(default_factory=dict)
     executor_env: dict[str, str] = field(default_factory=dict)
+    wrapper: Sequence[str] = ()
+    """A command that ends by executing the agent's."""
 
 
 def cpu_agents(gpus: Sequence[int]) -> list[Agent]:
@@ -153,8 +155,8 @@ class LocalCluster:
             "authenticate_http_readonly": "true",
             "authenticate_http_readwrite": "true",
         }
-        command = self.folder / "bin" / "mesos-master"
-        return Daemon(command, self.folder / "master", port, flags | extra_flags, {})
+        command = [str(self.folder / "bin" / "mesos-master")]
+        return Daemon(command, self.folder / "master", port, flags | extra_flags)
 
     def _agent(self, number: int, agent: Agent) -> Daemon:
         name = f"gpu-{number}"
@@ -181,5 +183,5 @@ class LocalCluster:
             "authenticate_http_readonly": "true",
             "authenticate_http_readwrite": "true",
         }
-        command = self.folder / "bin" / "mesos-agent"
-        return Daemon(command, self.folder / name, free_port(), flags | agent.flags, {})
+        command = [*agent.wrapper, str(self.folder / "bin" / "mesos-agent")]
+        return Daemon(command, self.folder / name, free_port(), flags | agent.flags)

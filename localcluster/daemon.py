@@ -16,16 +16,13 @@ def free_port() -> int:
 class Daemon:
     """Listens on loopback, keeps its files in `folder`, and can be killed and started again."""
 
-    def __init__(
-        self, command: Path, folder: Path, port: int, flags: dict[str, str], env: dict[str, str]
-    ) -> None:
+    def __init__(self, command: list[str], folder: Path, port: int, flags: dict[str, str]) -> None:
         self.folder = folder
         self.log = folder.with_suffix(".log")
         self.address = f"127.0.0.1:{port}"
         self.process: subprocess.Popen[bytes] | None = None
         flags = {"port": str(port), "work_dir": str(folder), **flags}
-        self._argv = [str(command), *(f"--{name}={value}" for name, value in flags.items())]
-        self._env = env
+        self._argv = [*command, *(f"--{name}={value}" for name, value in flags.items())]
 
     def start(self) -> None:
         # Mesos would read MESOS_* variables as flags.
@@ -33,7 +30,7 @@ class Daemon:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._argv,
-                env={**env, **self._env, "GANGLINE_EXIT_WITH_STDIN": "1"},
+                env={**env, "GANGLINE_EXIT_WITH_STDIN": "1"},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

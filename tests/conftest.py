@@ -1,4 +1,5 @@
 import os
+import platform
 
 import psutil
 import pytest
@@ -14,6 +15,11 @@ settings.load_profile("gangline")
 
 # Tests that this machine cannot run are left out, by name, and never skipped.
 _ABLE = {"root": os.geteuid() == 0}
+_ABLE["isolator"] = (
+    _ABLE["root"]
+    and platform.machine() == "x86_64"  # The agent itself loads the stand-in NVML.
+    and all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in ("devices", "freezer"))
+)
 
 
 def pytest_configure():

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import msgspec
+
+from gangline.discovery import Inventory
 from gangline.framework.core import actions
-from gangline.framework.core.events import Event
+from gangline.framework.core.events import Event, TaskUpdated
 from gangline.framework.core.jobs import Task
-from gangline.messages import Launch
+from gangline.messages import Launch, Probe, Report
 
 Call = (
     actions.StartRanks
@@ -27,8 +30,26 @@ class Post(Protocol):
 @dataclass(frozen=True)
 class Order:
     task: Task
-    launch: Launch
-    user: str
+    message: Launch | Probe
+    user: str | None = None
+    grace_s: float = 0
+
+
+def update_from(report: Report, host_id: str) -> TaskUpdated:
+    """Raises ValueError."""
+    try:
+        inventory = msgspec.convert(report.inventory, Inventory | None)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from error
+    return TaskUpdated(
+        report.task_id,
+        host_id,
+        report.phase,
+        report.failure,
+        report.device_ids,
+        report.use,
+        inventory,
+    )
 
 
 class Backend(Protocol):

@@ -1,6 +1,7 @@
 """The Mesos backend."""
 
 import base64
+import contextlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -23,7 +24,7 @@ from gangline.framework.core.jobs import Task
 from gangline.framework.core.resources import Resources
 from gangline.framework.store import Store
 from gangline.mesos import pymesos
-from gangline.messages import Go
+from gangline.messages import Go, Report
 
 log = logging.getLogger(__name__)
 
@@ -117,6 +118,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def statusUpdate(self, driver: SchedulerDriver, update: Dict) -> None:
         self._inbound.submit(partial(self._on_update, update))
 
+    def frameworkMessage(self, driver: SchedulerDriver, executor: Dict, _: Dict, data: str) -> None:
+        self._inbound.submit(partial(self._on_message, data))
+
     def executorLost(self, driver: SchedulerDriver, executor: Dict, agent: Dict, _: int) -> None:
         event = events.ExecutorExited(agent.value, executor.value)
         self._inbound.submit(partial(self._post, event))
@@ -166,6 +170,11 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         if event := translate.parse_update(update):
             acknowledge = partial(self._driver.acknowledgeStatusUpdate, update)
             self._post(event, partial(self._send, acknowledge))
+
+    def _on_message(self, data: str) -> None:
+        with contextlib.suppress(ValueError):
+            report = codec.decode(base64.b64decode(data), Report)
+            self._post(events.UseSampled(report.task_id, report.use))
 
     def _on_agent_lost(self, agent_id: str) -> None:
         self._surveyed.discard(agent_id)

@@ -9,7 +9,7 @@ from typing import Any
 from addict import Dict
 
 from gangline import codec
-from gangline.framework.backends.base import Order
+from gangline.framework.backends.base import Order, update_from
 from gangline.framework.backends.mesos_resources import Pool, amounts, usable
 from gangline.framework.backends.mesos_settings import MesosSettings
 from gangline.framework.core.events import Status, TaskUpdated
@@ -49,14 +49,25 @@ def framework_info(settings: MesosSettings, framework_id: str | None) -> dict[st
 
 def parse_offer(offer: Dict, role: str) -> Offer:
     where = offer.url.address
-    host = HostInfo(offer.agent_id.value, offer.hostname, where.ip, where.port)
+    host = HostInfo(
+        offer.agent_id.value, offer.hostname, where.ip, where.port, None, _attributes(offer)
+    )
     return Offer(offer.id.value, host, amounts(usable(offer.resources, role)))
 
 
 def parse_agent(agent: Dict, role: str) -> HostInfo:
     address, _, port = agent.pid.rpartition("@")[2].rpartition(":")
     total = amounts(usable(agent.total_resources, role))
-    return HostInfo(agent.agent_info.id.value, agent.agent_info.hostname, address, int(port), total)
+    info = agent.agent_info
+    return HostInfo(info.id.value, info.hostname, address, int(port), total, _attributes(info))
+
+
+def _attributes(owner: Dict) -> dict[str, str]:
+    return {
+        each.name: each.text.value if each.type == "TEXT" else f"{each.scalar.value:.15g}"
+        for each in owner.attributes
+        if each.type in ("TEXT", "SCALAR")
+    }
 
 
 def parse_update(update: Dict) -> TaskUpdated | None:
@@ -66,7 +77,7 @@ def parse_update(update: Dict) -> TaskUpdated | None:
     if "data" in update and update.source == "SOURCE_EXECUTOR":
         with contextlib.suppress(ValueError):
             report = codec.decode(base64.b64decode(update.data), Report)
-            return TaskUpdated.of(replace(report, task_id=task_id), host_id)
+            return update_from(replace(report, task_id=task_id), host_id)
     if update.reason == "REASON_RECONCILIATION" and update.state in _EXECUTORS_ENDINGS:
         return None  # The agent will repeat the real update, which says how the task ended.
     if update.reason == "REASON_INVALID_OFFERS" or (
@@ -99,21 +110,21 @@ def task_info(
 ) -> dict[str, Any]:
     """The job's command and environment travel only in `data`, which the master never shows."""
     task, info = order.task, Dict()
-    info.name = f"gangline job {order.launch.job_id}, host {order.launch.host_index}"
+    info.name = f"gangline {task.id.rpartition('.')[0]}"
     info.task_id.value = task.id
     info.agent_id.value = task.host_id
     info.resources = pool.take(task.resources)
-    info.data = base64.b64encode(codec.encode(order.launch)).decode()
+    info.data = base64.b64encode(codec.encode(order.message)).decode()
     executor = info.executor = Dict(type="CUSTOM", name="gangline executor")
     executor.executor_id.value = task.executor_id
     executor.resources = pool.take(executor_share)
-    grace_s = order.launch.grace_s + _SHUTDOWN_MARGIN_S
+    grace_s = order.grace_s + _SHUTDOWN_MARGIN_S
     executor.shutdown_grace_period.nanoseconds = int(grace_s * 1e9)
     executor.command = {
         "shell": False,
         "value": settings.executor_command[0],
         "arguments": list(settings.executor_command),
-        "user": order.user,
+        **({"user": order.user} if order.user else {}),
         "environment": {
             "variables": [{"name": k, "value": v} for k, v in settings.executor_env.items()]
         },

@@ -34,15 +34,18 @@ class MesosSettings:
 
 def parse_master(text: str) -> str:
     """`HOST:PORT` or a zk:// URL, from the ways in which people write them."""
-    master = text.strip().removeprefix("http://").rstrip("/")
-    if re.fullmatch(r"zk://[\w.,:-]+/\S+", master):
-        return master
-    match = re.fullmatch(r"([\w.-]+)(?::(\d{1,5}))?", master)
-    if not match or not 0 < int(match[2] or 5050) < 65536:
+    master = text.strip().rstrip("/")
+    return master if re.fullmatch(r"zk://[\w.,:-]+/\S+", master) else parse_address(master, 5050)
+
+
+def parse_address(text: str, default_port: int) -> str:
+    match = re.fullmatch(r"(?:http://)?([\w.-]+)(?::(\d{1,5}))?/?", text.strip())
+    if not match or not 0 < int(match[2] or default_port) < 65536:
         raise InvalidRequestError(
-            "the master must be HOST:PORT or zk://HOST:PORT,…/PATH, with no login and no TLS"
+            "a Mesos address must be HOST:PORT, or for masters zk://HOST:PORT,…/PATH, with no "
+            "login and no TLS"
         )
-    return f"{match[1]}:{match[2] or 5050}"
+    return f"{match[1]}:{match[2] or default_port}"
 
 
 def read_credential(path: Path) -> Credential:

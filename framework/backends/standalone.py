@@ -6,14 +6,14 @@ import os
 import socket
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 from gangline import codec
 from gangline.discovery import Inventory
-from gangline.framework.backends.base import Call, Order, Post
+from gangline.framework.backends.base import Call, Order, Post, update_from
 from gangline.framework.backends.mesos_settings import EXECUTOR_COMMAND
 from gangline.framework.core import actions, events
 from gangline.framework.core.hosts import HostInfo, Offer
@@ -27,13 +27,7 @@ _PORTS = (31000, 32000)  # as a Mesos agent's
 class StandaloneBackend:
     """Its executors end with it: there is no agent for them to wait with."""
 
-    def __init__(
-        self,
-        inventory: Inventory,
-        sandbox: Path,
-        executor_share: Resources,
-        executor_env: Mapping[str, str],
-    ) -> None:
+    def __init__(self, inventory: Inventory, sandbox: Path, executor_share: Resources) -> None:
         gpus = len(inventory.devices)
         # Nothing here enforces cpus, so a machine short of them still gives each device a rank.
         executors = max(gpus, os.cpu_count() or 1)
@@ -44,8 +38,8 @@ class StandaloneBackend:
             ports=(_PORTS,),
         )
         self._host = HostInfo("standalone", socket.gethostname(), "127.0.0.1", 0, self._free)
+        self._inventory = inventory
         self._sandbox, self._executor_share = sandbox, executor_share
-        self._env = {**os.environ, **executor_env}
         self._lock = threading.Lock()
         self._stopped = False
         self._offers: dict[str, Resources] = {}
@@ -55,6 +49,7 @@ class StandaloneBackend:
     def start(self, post: Post) -> None:
         self._post = post
         self._sandbox.mkdir(mode=0o700, exist_ok=True)
+        post(events.InventoryKnown(self._host.id, self._inventory))
         post(events.HostsSurveyed((self._host,)))
         post(events.Connected())
 
@@ -123,7 +118,6 @@ class StandaloneBackend:
                 process = subprocess.Popen(
                     [*EXECUTOR_COMMAND, "--standalone"],
                     cwd=self._sandbox,
-                    env=self._env,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
@@ -136,7 +130,7 @@ class StandaloneBackend:
         listener = threading.Thread(target=self._listen, args=(order.task, process), daemon=True)
         self._executors[order.task.id] = (process, listener)
         listener.start()
-        self._tell(order.task.id, b"launch " + codec.encode(order.launch))
+        self._tell(order.task.id, b"launch " + codec.encode(order.message))
 
     def _tell(self, task_id: str, line: bytes) -> None:
         process, _ = self._executors.get(task_id, (None, None))
@@ -154,13 +148,13 @@ class StandaloneBackend:
                 if report.phase in FINAL_PHASES:
                     final = report
                 else:
-                    self._post(events.TaskUpdated.of(report, task.host_id))
+                    self._post(update_from(report, task.host_id))
             if final is None:
                 _kill_session(process.pid)  # before the wait, which frees its id for reuse
         with self._lock:
             self._free += task.resources + self._executor_share
         if final:
-            self._post(events.TaskUpdated.of(final, task.host_id))
+            self._post(update_from(final, task.host_id))
         else:
             self._report_loss(task, f"the executor died (exit status {process.returncode})")
         del self._executors[task.id]

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from gangline.discovery import Inventory
 from gangline.framework.core.jobs import Attempt, Job, Task
+from gangline.views import Cordon
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,10 +13,33 @@ class SaveJob:
 
 
 @dataclass(frozen=True, slots=True)
+class SaveInventory:
+    host_id: str
+    inventory: Inventory
+    isolated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class SaveCordon:
+    cordon: Cordon
+
+
+@dataclass(frozen=True, slots=True)
+class Warn:
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeAssignment:
+    task: Task
+
+
+@dataclass(frozen=True, slots=True)
 class Assignment:
     job: Job
     attempt: Attempt
     host_index: int
+    eligible_ids: tuple[str, ...] | None
 
     @property
     def task(self) -> Task:
@@ -27,7 +52,7 @@ class LaunchTasks:
 
     host_id: str
     offer_ids: tuple[str, ...]
-    assignments: tuple[Assignment, ...]
+    assignments: tuple[Assignment | ProbeAssignment, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +99,9 @@ class InspectStray:
 
 Action = (
     SaveJob
+    | SaveInventory
+    | SaveCordon
+    | Warn
     | LaunchTasks
     | StartRanks
     | KillTask

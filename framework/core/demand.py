@@ -16,9 +16,15 @@ class Demand:
     """
 
     slots: int
+    least_slots: int | None = None
+    """For a job with a range, whose top is `slots`."""
+    patience_s: float = 0
     gpus_per_slot: int = 1
     hosts: int | None = None
     per_host: bool = False
+    slot_per_host: bool = False
+    require: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()
     millicpus_per_rank: int | None = None
     memory_per_rank_mib: int | None = None
 
@@ -49,4 +55,6 @@ class Demand:
         if ranks < 1:
             return 0
         slots = resources.gpus // self.gpus_per_slot if self.gpus_per_slot else 1
+        if self.slot_per_host:
+            return min(slots, 1)
         return slots if self.per_host else min(slots, ranks)

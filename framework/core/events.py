@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from gangline.discovery import Inventory
 from gangline.framework.core.hosts import HostInfo, Offer
 from gangline.framework.core.jobs import Job
-from gangline.messages import Failure, Phase, Report
+from gangline.messages import DeviceUse, Failure, Phase
+from gangline.views import Cordon
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +67,29 @@ class TaskUpdated:
     status: Status
     failure: Failure | None = None
     device_ids: tuple[str, ...] = ()
+    use: tuple[DeviceUse, ...] = ()
+    inventory: Inventory | None = None
 
-    @classmethod
-    def of(cls, report: Report, host_id: str) -> "TaskUpdated":
-        return cls(report.task_id, host_id, report.phase, report.failure, report.device_ids)
+
+@dataclass(frozen=True, slots=True)
+class UseSampled:
+    task_id: str
+    use: tuple[DeviceUse, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class InventoryKnown:
+    """From the store, or from a backend that needs no probe."""
+
+    host_id: str
+    inventory: Inventory
+    isolated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class CordonChanged:
+    cordon: Cordon
+    lifted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +113,9 @@ Event = (
     | OffersReceived
     | OfferRescinded
     | TaskUpdated
+    | UseSampled
+    | InventoryKnown
+    | CordonChanged
     | ExecutorExited
     | TimePassed
 )

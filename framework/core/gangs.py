@@ -1,18 +1,25 @@
 """A job's life: through the queue, the all-or-none barrier and the stop, to its result."""
 
 from dataclasses import replace
+from functools import partial
 
-from gangline.framework.core.actions import InspectStray, KillTask, Reconcile, StartRanks
+from gangline.framework.core.actions import (
+    InspectStray,
+    KillTask,
+    Reconcile,
+    SaveCordon,
+    StartRanks,
+)
+from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.events import TaskUpdated
-from gangline.framework.core.hosts import Cluster
 from gangline.framework.core.jobs import Attempt, Job, Task, job_of_task
 from gangline.framework.core.outcomes import blame, outcome
 from gangline.framework.core.queue import Queue
 from gangline.framework.core.turn import Turn
-from gangline.messages import FINAL_PHASES, Failure
+from gangline.messages import FINAL_PHASES, DeviceUse, Failure
 from gangline.units import format_seconds
+from gangline.views import Cordon
 
-RECONCILE = "reconcile"
 _REPEAT_S = 1  # Framework messages and kills can be lost.
 _RECONCILE_S = 5
 _AVOID_S, _LONGEST_AVOID_S = 2, 600
@@ -68,7 +75,12 @@ class Gangs:
     def reconcile(self) -> None:
         if self._unconfirmed and self._turn.connected_at is not None:
             self._turn.do(Reconcile(tuple(self._unconfirmed.values())))
-            self._turn.alarms.set(RECONCILE, self._turn.now + _RECONCILE_S)
+            self._turn.alarms.set("reconcile", self._turn.now + _RECONCILE_S, self.reconcile)
+
+    def note_use(self, task_id: str, use: tuple[DeviceUse, ...]) -> None:
+        """Not worth a write: the task's last update repeats the peaks."""
+        if task_id in self._tasks:
+            self._tasks[task_id][1].use = use
 
     def update(self, event: TaskUpdated) -> None:
         if event.task_id not in self._tasks:
@@ -78,7 +90,7 @@ class Gangs:
         job, task = self._tasks[event.task_id]
         self._unconfirmed.pop(task.id, None)
         before = (task.phase, task.unreachable_at, job.attempt.failure)
-        task.device_ids = event.device_ids or task.device_ids
+        task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
         if event.status == "unreachable":
             task.unreachable_at = task.unreachable_at or self._turn.now
         elif event.status in _ALIVE:
@@ -119,7 +131,7 @@ class Gangs:
                     turn.do(StartRanks(task))
                 deadlines.append(turn.now + _REPEAT_S)
             if deadlines:
-                turn.alarms.set(job.id, min(deadlines))
+                turn.alarms.set(job.id, min(deadlines), partial(self.drive, job))
 
     def _enforce_deadlines(self, job: Job) -> list[float]:
         """Fail the tasks that are overdue, and return the deadlines of the others."""
@@ -155,15 +167,22 @@ class Gangs:
         return event.failure
 
     def _fail(self, job: Job, task: Task, failure: Failure, hosts_fault: bool) -> None:
+        host = self._cluster.hosts[task.host_id]
+        for device in failure.broken_devices:
+            cordon = Cordon(host=host.name, device=None if host.isolated else device)
+            if cordon.device not in host.cordons:
+                cordon = replace(cordon, reason=f"job {job.id} found that {failure.message}")
+                self._cluster.set_cordon(cordon)
+                self._turn.do(SaveCordon(cordon))
         failure = replace(failure, message=f"on {task.hostname}: {failure.message}")
         job.attempt.failure = blame(job.attempt.failure, failure)
         self._turn.save(job)
         if failure.fault == "cluster" and hosts_fault and task.phase != "running":
-            host = self._cluster.hosts[task.host_id]
+            self._cluster.want_probe(host)  # Its devices may not be what we think.
             pause_s = min(_AVOID_S * 2 ** min(host.failed_starts, 16), _LONGEST_AVOID_S)
             host.failed_starts += 1
             host.avoid_until = self._turn.now + pause_s
-            self._turn.alarms.set(host, host.avoid_until)
+            self._turn.alarms.set(host, host.avoid_until, self._turn.look_again)
 
     def _track(self, job: Job) -> None:
         for task in job.attempt.live_tasks:
@@ -174,8 +193,9 @@ class Gangs:
         task.phase = "ended"
         del self._tasks[task.id]
         self._unconfirmed.pop(task.id, None)
-        self._cluster.remove_task(task)
         self._turn.want_offers = True
+        # Its resources may have been offered before its devices counted as free.
+        self._turn.replan |= bool(self._cluster.remove_task(task).offers)
 
     def _conclude(self, job: Job) -> None:
         job.attempt.ended_at = self._turn.now
@@ -188,6 +208,9 @@ class Gangs:
 
     def _enqueue(self, job: Job) -> None:
         self._queue.add(job)
+        if job.demand.patience_s:
+            out_of_patience = job.submitted_at + job.demand.patience_s
+            self._turn.alarms.set(("patience", job.id), out_of_patience, self._turn.look_again)
         self._turn.look_again()
 
     def _close(self, job: Job, words: str) -> None:

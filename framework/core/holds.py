@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.demand import Demand
-from gangline.framework.core.hosts import Cluster, Host
+from gangline.framework.core.hosts import Host
 from gangline.framework.core.jobs import Job
 from gangline.framework.core.placement import Placer, Reservation, Shares, pack, spread
 from gangline.framework.core.resources import Resources
@@ -17,9 +18,10 @@ _BACKOFF_S = (5, 15)
 
 @dataclass(slots=True)
 class Hold:
-    job: Job
+    demand: Demand
     progress_at: float
     shares: Shares = field(default_factory=list)
+    reservations: dict[str, Reservation] = field(default_factory=dict)
     most_gpus: int = 0
     backoff_until: float = 0
 
@@ -42,19 +44,18 @@ class Holds:
 
     def hold(self, job: Job, demand: Demand, size: Size | None) -> bool:
         """Reserve hosts for a gang that cannot start yet, if there are any that it could use."""
-        hold = self._previous.get(job.id) or Hold(job, self._turn.now)
+        hold = self._previous.get(job.id) or Hold(demand, self._turn.now)
         shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
         if not shares:
             return False
         if {host for host, _ in shares} - {host for host, _ in hold.shares}:
             self._turn.want_offers |= any(h.expected_gpus > h.offered.gpus for h, _ in shares)
         hold.shares = shares
+        hold.reservations = {h.id: self._placer.reservation(h, job, demand, n) for h, n in shares}
         self.by_job[job.id] = hold
-        self._check_progress(hold, demand)
+        self._check_progress(hold)
         if size or not self.backing_off(hold):  # A guess must not block later jobs for ever.
-            for host, slots in shares:
-                needed = demand.least(slots) + self._turn.settings.executor
-                self._placer.reservations[host.id] = Reservation(job, needed)
+            self._placer.reservations |= hold.reservations
         return True
 
     def keeps(self, host: Host) -> bool:
@@ -62,7 +63,7 @@ class Holds:
         reservation = self._placer.reservations.get(host.id)
         if not reservation or self.backing_off(self.by_job[reservation.job.id]):
             return False
-        return bool(host.offered.gpus or not reservation.resources.gpus)
+        return bool(reservation.resources.gpus or not reservation.job.demand.gpus)
 
     def backing_off(self, hold: Hold) -> bool:
         return hold.backoff_until > self._turn.now
@@ -74,14 +75,14 @@ class Holds:
             default=None,
         )
 
-    def _check_progress(self, hold: Hold, demand: Demand) -> None:
+    def _check_progress(self, hold: Hold) -> None:
         turn = self._turn
         if self.backing_off(hold):
             return
         if hold.backoff_until:
             hold.backoff_until, hold.progress_at, hold.most_gpus = 0, turn.now, 0
             turn.want_offers = True
-        gpus = sum(min(h.offered.gpus, slots * demand.gpus_per_slot) for h, slots in hold.shares)
+        gpus = sum(reservation.resources.gpus for reservation in hold.reservations.values())
         if gpus > hold.most_gpus:
             hold.most_gpus, hold.progress_at = gpus, turn.now
         elif turn.now >= hold.progress_at + turn.settings.hold_timeout_s:
@@ -108,6 +109,7 @@ class Holds:
         if self._cluster.surveyed:
             return None
         hosts = [host for host in self._cluster.by_expected.descending() if self._open(host)]
+        hosts = [host for host in hosts if host.match(demand).admitted]
         return [(host, demand.slots) for host in hosts[: demand.hosts or demand.slots]]
 
     def _rooms(self, demand: Demand, least: int, within_reach: bool) -> Iterator[tuple[Host, int]]:

@@ -1,14 +1,14 @@
-"""The agents, what they offer, and indices that spare placement a look at every one of them."""
+"""One agent: what it has, what it offers, and what we run there."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
+from gangline.discovery import Device, Inventory
+from gangline.discovery.devices import find_device
+from gangline.framework.core import matching
+from gangline.framework.core.demand import Demand
 from gangline.framework.core.jobs import Job, Task
 from gangline.framework.core.resources import NOTHING, Resources
-
-_Key = TypeVar("_Key", bound=Hashable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,7 @@ class HostInfo:
     port: int = 0
     total: Resources | None = None
     """What our role could get of it. None in an offer, which shows only a fragment."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,18 @@ class Offer:
     id: str
     host: HostInfo
     resources: Resources
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """What a host has for a demand, free or not."""
+
+    admitted: bool
+    devices: tuple[Device, ...] | None = None
+    """None where any of its GPUs will do, as far as we know."""
+
+
+_ANY, _NONE = Match(True), Match(False, ())
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +55,20 @@ class Host:
     tasks: dict[str, tuple[Job, Task]] = field(default_factory=dict)
     failed_starts: int = 0
     avoid_until: float = 0
+    unnamed_gpu_in_use: bool = False
+    """Its offers have more gpu_ids than gpus, so any of those ids may be another framework's."""
+
+    inventory: Inventory | None = None
+    isolated: bool = False
+    """Mesos's isolator picks the devices here."""
+    awaits_probe: bool = False
+    probe_problem: str | None = None
+    cordons: Mapping[str | None, str] = field(default_factory=dict)
+    """Reasons, by device id or None for the whole host."""
+
+    # Derived by `classify`.
+    gpu_id_of: dict[str, str] = field(default_factory=dict)
+    _matches: dict[Hashable, Match] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -56,128 +83,60 @@ class Host:
         return sum((task.resources for _, task in self.tasks.values()), NOTHING)
 
     @property
-    def kind(self) -> Hashable:
-        """Hosts of one kind could hold the same gangs."""
+    def devices(self) -> tuple[Device, ...]:
+        return self.inventory.devices if self.inventory else ()
+
+    @property
+    def agents_devices(self) -> list[Device]:
+        """Where gpu_ids name some of the machine's devices, those."""
+        return [d for d in self.devices if not self.size.gpu_ids or d.id in self.gpu_id_of]
+
+    @property
+    def usable_devices(self) -> list[Device]:
+        return [device for device in self.agents_devices if device.id not in self.cordons]
+
+    def classify(self) -> Hashable:
+        """Take in a change of size, devices or cordons. Hosts of one kind hold the same gangs."""
+        self._matches = {}
+        found = {name: find_device(self.devices, name) for name in self.size.gpu_ids}
+        self.gpu_id_of = {device.id: name for name, device in found.items() if device}
         size = self.size
-        return size.gpus, size.millicpus, size.memory_mib, min(size.port_count, 1000)
+        return (
+            (size.gpus, size.millicpus, size.memory_mib, min(size.port_count, 1000)),
+            (self.inventory is None, self.isolated, self.awaits_probe, frozenset(self.cordons)),
+            tuple(map(matching.traits, self.usable_devices)),
+            frozenset(self.info.attributes.items()),
+        )
 
+    def match(self, demand: Demand) -> Match:
+        key = (demand.require, min(demand.gpus, 2))
+        if key not in self._matches:
+            if len(self._matches) > 100:
+                self._matches.clear()
+            self._matches[key] = self._match(demand)
+        return self._matches[key]
 
-class Index(Generic[_Key]):
-    """Hosts grouped by a key, each group in the order in which they joined it."""
+    def new_task(self, task_id: str, ranks: int, resources: Resources) -> Task:
+        return Task(
+            id=task_id,
+            executor_id=task_id,
+            host_id=self.id,
+            hostname=self.name,
+            address=self.info.address,
+            agent_port=self.info.port,
+            ranks=ranks,
+            resources=resources,
+        )
 
-    def __init__(self) -> None:
-        self.groups: defaultdict[_Key, dict[str, Host]] = defaultdict(dict)
-        self._keys: dict[str, _Key] = {}
-
-    def put(self, host: Host, key: _Key | None) -> bool:
-        """None removes the host. Returns whether anything changed."""
-        old = self._keys.get(host.info.id)
-        if old == key:
-            return False
-        if old is not None:
-            del self._keys[host.info.id], self.groups[old][host.info.id]
-            if not self.groups[old]:
-                del self.groups[old]
-        if key is not None:
-            self._keys[host.info.id] = key
-            self.groups[key][host.info.id] = host
-        return True
-
-
-class GpuIndex(Index[int]):
-    def ascending(self, least: int) -> Iterator[Host]:
-        for gpus in sorted(self.groups):
-            if gpus >= least:
-                yield from self.groups[gpus].values()
-
-    def descending(self, least: int = 0) -> Iterator[Host]:
-        for gpus in sorted(self.groups, reverse=True):
-            if gpus >= least:
-                yield from self.groups[gpus].values()
-
-
-class Cluster:
-    def __init__(self) -> None:
-        self.hosts: dict[str, Host] = {}
-        self.surveyed = False
-        self.kinds: Index[Hashable] = Index()
-        self.by_offered = GpuIndex()
-        self.by_expected = GpuIndex()
-        self.version = 0
-        """Rises when the answer to "what could this cluster hold?" may have changed."""
-        self._offer_hosts: dict[str, Host] = {}
-
-    def survey(self, infos: tuple[HostInfo, ...]) -> None:
-        self.surveyed = True
-        for host_id in self.hosts.keys() - {info.id for info in infos}:
-            if not self.hosts[host_id].offers:  # An offer is newer news than a survey.
-                self.lose(host_id)
-        for info in infos:
-            host = self.host(info)
-            if host.info != info or not host.active:
-                host.info, host.active, host.size = info, True, info.total or NOTHING
-                self.reclassify(host)
-
-    def host(self, info: HostInfo) -> Host:
-        return self.hosts.get(info.id) or self.hosts.setdefault(info.id, Host(info))
-
-    def lose(self, host_id: str) -> None:
-        if host := self.hosts.get(host_id):
-            host.active = False
-            self.release(host)
-            self.reclassify(host)
-            if not host.tasks:
-                del self.hosts[host_id]
-
-    def add_offer(self, offer: Offer) -> None:
-        host = self._offer_hosts[offer.id] = self.host(offer.host)
-        host.offers[offer.id] = offer.resources
-        host.offered += offer.resources
-        host.expected_gpus = host.offered.gpus
-        if host.info.total is None:
-            seen = host.offered + host.ours
-            host.info, host.size = offer.host, seen + (host.size - seen)
-        if host.info.total is None or not host.active:
-            host.active = True
-            self.reclassify(host)
-        self.reindex(host)
-
-    def rescind(self, offer_id: str) -> None:
-        if host := self._offer_hosts.pop(offer_id, None):
-            del host.offers[offer_id]
-            host.offered = sum(host.offers.values(), NOTHING)
-            self.reindex(host)
-
-    def release(self, host: Host) -> tuple[str, ...]:
-        """Forget a host's offers, and return their ids to be accepted or declined."""
-        offer_ids = tuple(host.offers)
-        for offer_id in offer_ids:
-            del self._offer_hosts[offer_id]
-        host.offers.clear()
-        host.offered = NOTHING
-        self.reindex(host)
-        return offer_ids
-
-    def offering(self) -> list[Host]:
-        return list(self.by_offered.ascending(0))
-
-    def add_task(self, job: Job, task: Task) -> None:
-        host = self.host(HostInfo(task.host_id, task.hostname, task.address, task.agent_port))
-        host.tasks[task.id] = (job, task)
-        host.expected_gpus = max(0, host.expected_gpus - task.resources.gpus)
-        self.reindex(host)
-
-    def remove_task(self, task: Task) -> Host:
-        host = self.hosts[task.host_id]
-        del host.tasks[task.id]
-        host.expected_gpus = min(host.size.gpus, host.expected_gpus + task.resources.gpus)
-        self.reindex(host)
-        return host
-
-    def reindex(self, host: Host) -> None:
-        self.by_offered.put(host, host.offered.gpus if host.offers else None)
-        self.by_expected.put(host, host.expected_gpus if host.active else None)
-
-    def reclassify(self, host: Host) -> None:
-        self.version += self.kinds.put(host, host.kind if host.active else None)
-        self.reindex(host)
+    def _match(self, demand: Demand) -> Match:
+        if None in self.cordons or matching.unmet_by_agent(demand, self.info.attributes):
+            return _NONE
+        if not demand.gpus or self.awaits_probe:
+            return _ANY
+        if self.inventory is None:
+            choosy = self.cordons or not all(map(matching.is_about_agent, demand.require))
+            return _NONE if choosy else _ANY
+        suitable = [d for d in self.usable_devices if not matching.unmet_by_device(demand, d)]
+        if self.isolated and len(suitable) < len(self.devices):
+            return _NONE  # Mesos might grant any of them.
+        return Match(True, tuple(suitable))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from gangline.framework.core.demand import Demand
 from gangline.framework.core.resources import Resources
-from gangline.messages import Failure, Rendezvous
+from gangline.messages import DeviceUse, Failure, Rendezvous
 from gangline.views import FINAL_STATES, Moment, State
 
 TaskPhase = Literal["launched", "ready", "running", "ended"]
@@ -24,6 +24,7 @@ class Task:
     ranks: int
     resources: Resources
     device_ids: tuple[str, ...] = ()
+    use: tuple[DeviceUse, ...] = ()
     phase: TaskPhase = "launched"
     unreachable_at: float | None = None
 

@@ -5,16 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from gangline.discovery import Device
+from gangline.discovery.topology import best_connected
+from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.demand import RENDEZVOUS_PORTS, Demand
-from gangline.framework.core.hosts import Cluster, Host
+from gangline.framework.core.hosts import Host
 from gangline.framework.core.jobs import Job
-from gangline.framework.core.resources import PortRanges, Resources, without_ports
+from gangline.framework.core.resources import NOTHING, PortRanges, Resources, without_ports
 from gangline.framework.core.sizing import Size, Sizer
 from gangline.framework.core.turn import Turn
 
 
 class Refusal(Enum):
-    TOO_SMALL = auto()
+    UNFIT = auto()
+    BEING_PROBED = auto()
     AVOIDED = auto()
     NOT_OFFERED = auto()
     UNNAMED_GPU_IN_USE = auto()
@@ -28,6 +32,15 @@ class Reservation:
 
     job: Job
     resources: Resources
+    device_ids: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    resources: Resources
+    device_ids: tuple[str, ...]
+    eligible_ids: tuple[str, ...] | None
+    """What the executor may take if those are not free."""
 
 
 Shares = list[tuple[Host, int]]
@@ -45,16 +58,29 @@ class Placer:
         if host.avoid_until > self._turn.now:
             return Refusal.AVOIDED
         offered, executor = host.offered, self._turn.settings.executor
-        if demand.gpus_per_slot and host.size.gpu_ids and len(offered.gpu_ids) > offered.gpus:
+        if demand.gpus_per_slot and host.awaits_probe:
+            return Refusal.BEING_PROBED
+        if demand.gpus_per_slot and len(offered.gpu_ids) > offered.gpus:
             return Refusal.UNNAMED_GPU_IN_USE
-        slots = demand.slots_in(self._available(host, job), executor)
+        held = self._held_against(host, job)
+        slots = demand.slots_in(_available(host, demand, held)[0], executor)
         if slots >= least and offered.port_count >= RENDEZVOUS_PORTS:
             return slots
         if self.sizer.capacity(host, demand) < least:
-            return Refusal.TOO_SMALL
+            return Refusal.UNFIT
         if not host.offers:
             return Refusal.NOT_OFFERED
-        return Refusal.HELD if slots < least <= demand.slots_in(offered, executor) else Refusal.BUSY
+        if held and slots < least <= demand.slots_in(_available(host, demand, None)[0], executor):
+            return Refusal.HELD
+        return Refusal.BUSY
+
+    def reservation(self, host: Host, job: Job, demand: Demand, slots: int) -> Reservation:
+        """The gang's share, but of GPUs only those that are free and suit it."""
+        needed = demand.least(slots) + self._turn.settings.executor
+        free, devices = _available(host, demand, None)
+        gpus = min(needed.gpus, free.gpus)
+        ids = frozenset(device.id for device in (devices or ())[:gpus])
+        return Reservation(job, replace(needed, gpus=gpus), ids)
 
     def fit(self, job: Job, demand: Demand, size: Size) -> Shares | None:
         """The roomiest hosts for all but the last share, which takes the tightest that will do."""
@@ -71,17 +97,20 @@ class Placer:
                 return [*shares, (host, rest)]
         return None
 
-    def share(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Resources:
+    def grant(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Grant:
         """What the task takes. Left to us, cpus and memory go by its share of the GPUs."""
-        free, least = self._available(host, job), demand.least(slots)
-        share = least
+        free, devices = _available(host, demand, self._held_against(host, job))
+        share = least = demand.least(slots)
         if gpus := least.gpus:
             executor = self._turn.settings.executor
+            # So that a host whose GPUs are all busy can still take a probe or a job with none.
+            spare = Demand(slots=1, gpus_per_slot=0).least(1) + executor
+            whole, left = host.size - spare, free - spare
             millicpus = min(
-                host.size.millicpus * gpus // host.size.gpus, free.millicpus * gpus // free.gpus
+                whole.millicpus * gpus // whole.gpus, left.millicpus * gpus // left.gpus
             )
             memory_mib = min(
-                host.size.memory_mib * gpus // host.size.gpus, free.memory_mib * gpus // free.gpus
+                whole.memory_mib * gpus // whole.gpus, left.memory_mib * gpus // left.gpus
             )
             if not demand.millicpus_per_rank:
                 millicpus = max(least.millicpus, millicpus - executor.millicpus)
@@ -89,15 +118,19 @@ class Placer:
             if not demand.memory_per_rank_mib:
                 memory_mib = max(least.memory_mib, memory_mib - executor.memory_mib)
                 share = replace(share, memory_mib=memory_mib)
-        ids = frozenset(sorted(free.gpu_ids)[:gpus])
-        return replace(share, gpu_ids=ids, ports=self._pick_ports(free.ports, ports))
+        if devices is None:
+            ids = names = tuple(sorted(free.gpu_ids)[:gpus])
+        else:
+            ids = tuple(device.id for device in best_connected(devices, gpus))
+            names = tuple(host.gpu_id_of[key] for key in ids if host.size.gpu_ids)
+        suitable = host.match(demand).devices
+        eligible = ids if names else tuple(device.id for device in suitable or ())
+        share = replace(share, gpu_ids=frozenset(names), ports=self._pick_ports(free.ports, ports))
+        return Grant(share, ids, eligible or None)
 
-    def _available(self, host: Host, job: Job) -> Resources:
-        free = host.offered
-        if host.size.gpu_ids and len(free.gpu_ids) < free.gpus:
-            free = replace(free, gpus=len(free.gpu_ids))
+    def _held_against(self, host: Host, job: Job) -> Reservation | None:
         held = self.reservations.get(host.info.id)
-        return free - held.resources if held and held.job is not job else free
+        return held if held and held.job is not job else None
 
     def _roomiest(self, job: Job, demand: Demand, size: Size) -> Shares | None:
         """`size.hosts` hosts with room for the gang between them, the roomiest first."""
@@ -124,6 +157,28 @@ class Placer:
             picked += ((port, port),)
             ranges = without_ports(ranges, picked[-1:])
         return picked
+
+
+def _available(
+    host: Host, demand: Demand, held: Reservation | None
+) -> tuple[Resources, list[Device] | None]:
+    """What a demand can have of the offers, and which devices, where we know and can choose."""
+    match = host.match(demand)
+    if not match.admitted:
+        return NOTHING, None
+    free = host.offered - held.resources if held else host.offered
+    gpus, devices = len(free.gpu_ids) if host.size.gpu_ids else free.gpus, None
+    if match.devices is not None and not host.isolated:
+        busy = {device for _, task in host.tasks.values() for device in task.device_ids}
+        devices = [
+            device
+            for device in match.devices
+            if device.id not in busy
+            and not (held and device.id in held.device_ids)
+            and (not host.size.gpu_ids or host.gpu_id_of[device.id] in free.gpu_ids)
+        ]
+        gpus = len(devices)
+    return (replace(free, gpus=gpus) if gpus < free.gpus else free), devices
 
 
 def spread(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:

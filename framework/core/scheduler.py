@@ -3,29 +3,32 @@
 from random import Random
 from typing import assert_never
 
-from gangline.framework.core import events
-from gangline.framework.core.actions import Action
-from gangline.framework.core.gangs import RECONCILE, Gangs
-from gangline.framework.core.hosts import Cluster, Host
+from gangline.framework.core import events, probes
+from gangline.framework.core.actions import Action, Warn
+from gangline.framework.core.cluster import Cluster
+from gangline.framework.core.gangs import Gangs
+from gangline.framework.core.hosts import Offer
 from gangline.framework.core.offer_flow import OfferFlow
-from gangline.framework.core.planner import REPLAN, Planner
+from gangline.framework.core.planner import Planner
 from gangline.framework.core.queue import Queue
 from gangline.framework.core.settings import Settings
 from gangline.framework.core.turn import Turn
-from gangline.framework.core.why import Explainer
+from gangline.framework.core.why import UNNAMED_GPU, Explainer
 
 
 class Scheduler:
     def __init__(self, settings: Settings, random: Random) -> None:
         """`random` gives jitter, ports and secrets, so outside tests it is a SystemRandom."""
-        self._turn = Turn(settings, random)
+        turn = self._turn = Turn(settings, random)
         self._queue = Queue()
-        self.cluster = Cluster()
-        self._gangs = Gangs(self._turn, self.cluster, self._queue)
-        self._planner = Planner(self._turn, self.cluster, self._queue, self._gangs)
-        self._flow = OfferFlow(self._turn)
+        self.cluster = Cluster(settings.probe_hosts)
+        self._gangs = Gangs(turn, self.cluster, self._queue)
+        self._probes = probes.Probes(turn, self.cluster)
+        self._planner = Planner(turn, self.cluster, self._queue, self._gangs, self._probes)
+        self._flow = OfferFlow(turn)
         self.jobs = self._gangs.jobs
-        self.why = Explainer(self._turn, self.cluster, self._planner)
+        self.placer = self._planner.placer
+        self.why = Explainer(turn, self.cluster, self._planner)
 
     @property
     def wake_at(self) -> float | None:
@@ -33,29 +36,31 @@ class Scheduler:
         return self._turn.alarms.earliest()
 
     def handle(self, event: events.Event, now: float) -> list[Action]:
-        turn = self._turn
+        turn, version = self._turn, self.cluster.version
         turn.now = now
         self._apply(event)
-        self._ring_alarms()
+        turn.alarms.ring(now)
+        if self.cluster.version != version:
+            turn.look_again()
         if turn.connected_at is not None:
             if turn.replan:
                 turn.replan = False
                 self._planner.plan()
-            self._flow.regulate(waiting=bool(self._queue))
+            self._flow.regulate(waiting=bool(self._queue or self.cluster.unprobed))
         return turn.finish()
 
     def _apply(self, event: events.Event) -> None:
         turn, cluster = self._turn, self.cluster
-        version = cluster.version
         match event:
             case events.TaskUpdated():
-                self._gangs.update(event)
+                is_probe = event.task_id.startswith(probes.PREFIX)
+                (self._probes if is_probe else self._gangs).update(event)
             case events.OffersReceived(offers):
-                for offer in offers:
-                    cluster.add_offer(offer)
-                turn.replan = True
+                self._take_offers(offers)
             case events.JobSubmitted(job):
                 self._gangs.admit(job)
+            case events.UseSampled(task_id, use):
+                self._gangs.note_use(task_id, use)
             case events.CancelRequested(job_id):
                 self._gangs.cancel(job_id)
             case events.OfferRescinded(offer_id):
@@ -67,29 +72,31 @@ class Scheduler:
                 cluster.survey(hosts)
             case events.HostLost(host_id):
                 cluster.lose(host_id)
+            case events.InventoryKnown(host_id, inventory, isolated):
+                cluster.learn(host_id, inventory, isolated)
+            case events.CordonChanged(cordon, lifted):
+                cluster.set_cordon(cordon, lifted)
             case events.Connected():
-                turn.connected_at = turn.now
-                self._flow.subscribed()
-                self._gangs.reconnect()
-                turn.look_again()
+                self._connect()
             case events.Disconnected():
                 turn.connected_at = None
-                for host in cluster.offering():
-                    cluster.release(host)
+                cluster.void_offers()
             case events.TimePassed():
                 pass
             case _:
                 assert_never(event)
-        if cluster.version != version:
-            turn.look_again()
 
-    def _ring_alarms(self) -> None:
-        for key in self._turn.alarms.due(self._turn.now):
-            if isinstance(key, int):
-                self._gangs.drive(self.jobs[key])
-            elif isinstance(key, Host):  # It is no longer avoided.
-                self._turn.look_again()
-            elif key == RECONCILE:
-                self._gangs.reconcile()
-            elif key == REPLAN:
-                self._turn.replan = True
+    def _connect(self) -> None:
+        self._turn.connected_at = self._turn.now
+        self._flow.subscribed()
+        self._gangs.reconnect()
+        self._probes.reconnect()
+        self._turn.look_again()
+
+    def _take_offers(self, offers: tuple[Offer, ...]) -> None:
+        for host in dict.fromkeys(map(self.cluster.add_offer, offers)):
+            unnamed = len(host.offered.gpu_ids) > host.offered.gpus
+            if unnamed and not host.unnamed_gpu_in_use:
+                self._turn.do(Warn(f"avoiding {host.name}: {UNNAMED_GPU}"))
+            host.unnamed_gpu_in_use = unnamed
+        self._turn.replan = True

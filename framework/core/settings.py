@@ -9,6 +9,8 @@ _EXECUTOR = Resources(millicpus=100, memory_mib=128)
 class Settings:
     executor: Resources = _EXECUTOR
     """What each executor costs, on top of its task."""
+    probe_hosts: bool = True
+    """Whether to learn hosts' devices with a task. Without it they are a bare count."""
     hold_timeout_s: float = 300
     """How long a gang holds offers without getting any nearer."""
     start_timeout_s: float = 120

@@ -1,10 +1,11 @@
 """How many hosts a gang takes, judged by their total size and not by what is free today."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.demand import RENDEZVOUS_PORTS, Demand
-from gangline.framework.core.hosts import Cluster, Host
+from gangline.framework.core.hosts import Host
 from gangline.framework.core.resources import Resources
 
 
@@ -23,9 +24,12 @@ class Sizer:
 
     def capacity(self, host: Host, demand: Demand) -> int:
         """The slots that the host has when it is empty."""
-        if host.size.port_count < RENDEZVOUS_PORTS:
+        match, size = host.match(demand), host.size
+        if not match.admitted or size.port_count < RENDEZVOUS_PORTS:
             return 0
-        return demand.slots_in(host.size, self._executor)
+        if match.devices is not None:
+            size = replace(size, gpus=min(size.gpus, len(match.devices)))
+        return demand.slots_in(size, self._executor)
 
     def census(self, demand: Demand) -> list[tuple[int, int]]:
         """(capacity, number of hosts that have it), largest first."""

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable
 from random import Random
 
 from gangline.framework.core.actions import Action, SaveJob
@@ -12,31 +12,34 @@ from gangline.views import Moment
 
 
 class Alarms:
-    """At most one time for each key."""
+    """At most one for each key."""
 
     def __init__(self) -> None:
         self._times: dict[Hashable, float] = {}
+        self._calls: dict[Hashable, Callable[[], None]] = {}
         self._heap: list[tuple[float, int, Hashable]] = []
         self._order = itertools.count()
 
-    def set(self, key: Hashable, at: float) -> None:
+    def set(self, key: Hashable, at: float, call: Callable[[], None] = lambda: None) -> None:
+        self._calls[key] = call
         if self._times.get(key) != at:
             self._times[key] = at
             heapq.heappush(self._heap, (at, next(self._order), key))
 
     def clear(self, key: Hashable) -> None:
         self._times.pop(key, None)
+        self._calls.pop(key, None)
 
     def earliest(self) -> float | None:
         while self._heap and self._times.get(self._heap[0][2]) != self._heap[0][0]:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
-    def due(self, now: float) -> Iterator[Hashable]:
+    def ring(self, now: float) -> None:
         while (at := self.earliest()) is not None and at <= now:
             key = heapq.heappop(self._heap)[2]
             del self._times[key]
-            yield key
+            self._calls.pop(key)()
 
 
 class Turn:
@@ -64,6 +67,9 @@ class Turn:
     def look_again(self) -> None:
         """Something that was refused may now be wanted: plan anew, and have it offered again."""
         self.replan = self.want_offers = True
+
+    def replan_at(self, key: Hashable, at: float) -> None:
+        self.alarms.set(key, at, lambda: setattr(self, "replan", True))
 
     def finish(self) -> list[Action]:
         actions: list[Action] = [*map(SaveJob, self._changed.values()), *self._actions]

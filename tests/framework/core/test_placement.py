@@ -64,9 +64,10 @@ def test_jobs_that_fit_side_by_side_share_one_accept():
     assert len(set(ports)) == 8
 
 
-def test_a_rank_gets_its_gpus_share_less_the_executors():
-    resources = Bench({"a": host(8, cpus=64, memory_gib=512)}).run(2).attempt.tasks[0].resources
-    assert (resources.millicpus, resources.memory_mib) == (15_900, 128 * 1024 - 128)
+def test_ranks_get_their_gpus_share_of_all_but_room_for_one_job_with_no_gpu():
+    bench = Bench({"a": host(8, cpus=65.1, memory_gib=512)})
+    assert [bench.run(2).attempt.tasks[0].resources.millicpus for _ in range(4)] == [15_900] * 4
+    assert bench.run(0).state == "running"
 
 
 def test_shares_shrink_so_that_every_free_gpu_stays_usable():

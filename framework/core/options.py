@@ -1,0 +1,35 @@
+"""The shapes in which a job would start, the most wanted first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gangline.framework.core.demand import Demand
+from gangline.framework.core.jobs import Job
+from gangline.framework.core.matching import is_about_agent
+
+
+def options(job: Job, now: float, offered_gpus: int) -> Iterator[Demand]:
+    """A range counts down from what is on offer, and ends with no GPUs once patience runs out."""
+    demand = job.demand
+    if demand.least_slots is None:
+        yield demand
+        return
+    most = min(demand.slots, offered_gpus // demand.gpus_per_slot)
+    for slots in range(most, smallest(demand).slots - 1, -1):
+        yield replace(demand, slots=slots, least_slots=None)
+    if demand.least_slots == 0 and now >= job.submitted_at + demand.patience_s:
+        yield replace(
+            demand,
+            slots=demand.hosts or 1,
+            least_slots=None,
+            gpus_per_slot=0,
+            require=tuple(filter(is_about_agent, demand.require)),
+            prefer=tuple(filter(is_about_agent, demand.prefer)),
+        )
+
+
+def smallest(demand: Demand) -> Demand:
+    """The least that a job with a range holds for."""
+    if demand.least_slots is None:
+        return demand
+    return replace(demand, slots=max(demand.least_slots, demand.hosts or 1), least_slots=None)

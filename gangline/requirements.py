@@ -1,0 +1,118 @@
+"""Conditions on a device or its agent, such as `memory>=40GiB` or `model~A100|H100`."""
+
+import difflib
+import functools
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gangline.units import parse_bytes
+
+ATTRIBUTE = "attr."
+
+
+def version(text: str) -> tuple[int, ...]:
+    """So that 12.10 comes after 12.4, and 8 equals 8.0."""
+    if not re.fullmatch(r"\d{1,9}(\.\d{1,9}){0,2}", text):
+        raise ValueError(f"{text!r} is not a version, like 8.0")
+    return (*map(int, text.split(".")), 0, 0)[:3]
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"\d{1,9}", text):
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def _type(text: str) -> str:
+    kind = {"fpga": "accelerator"}.get(text.lower(), text.lower())
+    if kind not in ("gpu", "cpu", "accelerator"):
+        raise ValueError(f"{text!r} is not gpu, cpu, accelerator or fpga")
+    return kind
+
+
+_ORDERED: dict[str, Callable[[str], Any]] = {
+    "memory": parse_bytes,
+    "local_memory": parse_bytes,
+    "compute_units": _count,
+    "compute_capability": version,
+    "cuda_version": version,
+    "opencl_version": version,
+}
+_WORDS: dict[str, Callable[[str], Any]] = {
+    "model": str.lower,
+    "vendor": str.lower,
+    "extension": str.lower,
+    "type": _type,
+}
+_ALIASES = {"cuda": "cuda_version", "opencl": "opencl_version", "extensions": "extension"}
+_TESTS: dict[str, Callable[[Any, Any], bool]] = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+    "=": operator.eq,
+    "~": operator.contains,
+}
+
+
+@dataclass(frozen=True)
+class Requirement:
+    key: str
+    comparison: str
+    negated: bool
+    values: tuple[Any, ...]
+    """Alternatives, of which one must hold."""
+
+    def holds(self, facts: Sequence[Any]) -> bool:
+        """`facts` are a device's values for the key: none if unknown, several for extensions."""
+        if self.key.startswith(ATTRIBUTE):
+            facts = [f for fact in facts if (f := _attribute(fact, self.comparison)) is not None]
+        test = _TESTS[self.comparison]
+        return self.negated != any(test(fact, value) for fact in facts for value in self.values)
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_requirement(text: str) -> Requirement:
+    match = re.fullmatch(r"\s*([\w./-]+)\s*(>=|<=|==|!=|!~|[<>=~])\s*([^\s<>=~].*?)\s*", text)
+    if not match:
+        raise ValueError(
+            f"{text!r} is not a condition like 'memory>=40GiB'; in a shell, put it in quotes"
+        )
+    key, symbol, values = match.groups()
+    comparison = {"==": "=", "!=": "=", "!~": "~"}.get(symbol, symbol)
+    if key.startswith(ATTRIBUTE):
+        parse = functools.partial(_attribute, comparison=comparison)
+    else:
+        key = key.lower().replace("-", "_")
+        key = _ALIASES.get(key, key)
+        parse = functools.partial(_parser(key, symbol))
+    alternatives = [value.strip().strip("'\"") for value in values.split("|")]
+    parsed = tuple(map(parse, alternatives))
+    if None in parsed or "" in alternatives:
+        raise ValueError(f"{text!r} has an empty value, or orders one that is not a number")
+    return Requirement(key, comparison, symbol.startswith("!"), parsed)
+
+
+def _parser(key: str, symbol: str) -> Callable[[str], Any]:
+    if key in _ORDERED and "~" not in symbol:
+        return _ORDERED[key]
+    if key in _WORDS and symbol[0] not in "<>":
+        return _WORDS[key]
+    if key in _ORDERED or key in _WORDS:
+        raise ValueError(f"{key} cannot be compared with {symbol}")
+    close = difflib.get_close_matches(key, [*_ORDERED, *_WORDS], n=1)
+    raise ValueError(
+        f"a device has no {key}; did you mean {close[0]}?"
+        if close
+        else f"a device has no {key}; for an agent's attribute, write {ATTRIBUTE}{key}"
+    )
+
+
+def _attribute(text: str, comparison: str) -> float | str | None:
+    """Mesos does not say whether an attribute is meant as a number, so the comparison does."""
+    if comparison != "~" and re.fullmatch(r"-?\d+(\.\d+)?", text):
+        return float(text)
+    return text.lower() if comparison in "=~" else None
