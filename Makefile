@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 
-.PHONY: demo test test-training test-packaging lint
+.PHONY: demo test test-training test-packaging chaos lint
 
 demo: .venv/demo
 	$(BIN)/gangline demo
@@ -15,6 +15,9 @@ test-training: .venv/dev .venv-training/ready
 
 test-packaging: .venv/dev
 	$(PYTEST) -m packaging
+
+chaos: .venv/dev
+	$(PYTEST) -m chaos -s
 
 lint: .venv/dev
 	$(BIN)/ruff check

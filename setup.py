@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent
 BUNDLE = ROOT / "gangline" / "_pymesos"
 RELEASE = "pymesos-0.3.15"
 SHA256 = "ee8d5ac0664467fcc70bb5a639d1520547523c80f0e83e73f689778f46a846de"
-MODULES = "detector executor interface operator_v1 process scheduler utils __init__"
+MODULES = "executor interface operator_v1 process scheduler utils __init__"
 
 
 def bundle_pymesos() -> None:

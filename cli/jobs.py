@@ -19,7 +19,7 @@ JobId = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job's id.")
 
 def connect(url: str | None = None, token: str | None = None) -> Api:
     api = Api(url, token)
-    api.on_outage = lambda error: say(f"{error}; the job is unaffected, so trying again")
+    api.on_outage = lambda error: say(f"{error}; trying again")
     return api
 
 

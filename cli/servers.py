@@ -42,6 +42,22 @@ def serve(
     hold_timeout: Annotated[
         str, Option(metavar="TIME", help="How long a gang holds offers with no progress.")
     ] = "5m",
+    unreachable_grace: Annotated[
+        str, Option(metavar="TIME", help="How long a gang waits for a lost agent.")
+    ] = "2m",
+    start_timeout: Annotated[
+        str, Option(metavar="TIME", help="How long executors have to get ready.")
+    ] = "2m",
+    failover_timeout: Annotated[
+        str, Option(metavar="TIME", help="How long gangs outlive an absent scheduler.")
+    ] = "7d",
+    max_requeues: Annotated[int, Option(min=0, help="For a job, after the cluster's faults.")] = 20,
+    keep_logs: Annotated[str, Option(metavar="TIME", help="After a job ends.")] = "30d",
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE")] = None,
+    url: Annotated[
+        str | None, Option(help="What local clients use, if a certificate needs a name.")
+    ] = None,
     cpu_devices: CpuDevices = None,
 ) -> None:
     """Run the scheduler and its HTTP API, with state in GANGLINE_HOME."""
@@ -50,7 +66,12 @@ def serve(
     from gangline.framework.server import ServerSettings, Standalone, serving
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    scheduling = Settings(hold_timeout_s=_seconds("--hold-timeout", hold_timeout))
+    scheduling = Settings(
+        hold_timeout_s=_seconds("--hold-timeout", hold_timeout),
+        unreachable_grace_s=_seconds("--unreachable-grace", unreachable_grace),
+        start_timeout_s=_seconds("--start-timeout", start_timeout),
+        max_requeues=max_requeues,
+    )
     cluster: mesos_settings.MesosSettings | Standalone
     if master is None:
         cluster = this_machine(cpu_devices)
@@ -62,13 +83,22 @@ def serve(
         cluster = mesos_settings.MesosSettings(
             master=master,
             role=role,
+            failover_timeout_s=_seconds("--failover-timeout", failover_timeout),
             credential=mesos_settings.read_credential(credential) if credential else None,
             executor_command=_words(executor_command) or mesos_settings.EXECUTOR_COMMAND,
             executor_env=cpu_device_env(cpu_devices),
         )
     stop_on_signals()
     settings = ServerSettings(
-        home=home(), cluster=cluster, listen=listen, port=port, scheduling=scheduling
+        home=home(),
+        cluster=cluster,
+        listen=listen,
+        port=port,
+        scheduling=scheduling,
+        url=url,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        keep_logs_s=_seconds("--keep-logs", keep_logs),
     )
     try:
         with serving(settings) as server:

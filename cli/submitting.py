@@ -67,6 +67,19 @@ def submit_or_run(
     visible: Annotated[
         str | None, Option(metavar="gang|rank|all", help="The GPUs a rank sees. [default: gang]")
     ] = None,
+    retries: Annotated[
+        int | None, Option(metavar="N", help="Start again after the job's own failure.")
+    ] = None,
+    no_requeue: Annotated[
+        bool, Option("--no-requeue", help="Never start again after a fault of the cluster.")
+    ] = False,
+    time_limit: Annotated[str | None, Option(metavar="TIME", help="Like 90m or 1:30:00.")] = None,
+    grace: Annotated[
+        str | None, Option(metavar="TIME", help="From SIGTERM to SIGKILL. [default: 10s]")
+    ] = None,
+    output: Annotated[
+        str | None, Option(metavar="PATTERN", help="Also write to files, like '{job}.{rank}.log'.")
+    ] = None,
     env: Annotated[list[str] | None, Option(metavar="K=V", help="Set a variable.")] = None,
     clean_env: Annotated[
         bool, Option("--clean-env", help="Do not pass on your environment.")
@@ -89,6 +102,11 @@ def submit_or_run(
         "prefer": prefer,
         "patience": patience,
         "visible": visible,
+        "retries": retries,
+        "no_requeue": no_requeue or None,
+        "time_limit": time_limit,
+        "grace": grace,
+        "output": output,
         "env": dict(map(_variable, env)) if env else None,
         "clean_env": clean_env or None,
         "directory": directory and os.path.abspath(directory),

@@ -36,15 +36,15 @@ def rank_environments(
 
 
 def _inherited(launch: Launch) -> dict[str, str]:
-    env = _bare_environment() if launch.inherited_env is None else launch.inherited_env
+    env = _bare_environment(launch.user) if launch.inherited_env is None else launch.inherited_env
     kept = {k: v for k, v in env.items() if variables.is_inherited(k) and k not in MASKS}
     return kept | {"PWD": launch.directory or os.getcwd()}
 
 
-def _bare_environment() -> dict[str, str]:
+def _bare_environment(name: str | None) -> dict[str, str]:
     env = {"PATH": os.defpath} | {k: os.environ[k] for k in _KEPT_FROM_AGENT if k in os.environ}
     try:
-        user = pwd.getpwuid(os.getuid())
+        user = pwd.getpwnam(name) if name else pwd.getpwuid(os.getuid())
     except KeyError:
         return env
     return env | {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}

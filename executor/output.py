@@ -13,8 +13,8 @@ _TAIL_BYTES, _TAIL_LINES = 2048, 10
 class Output:
     """The reading end of one rank's standard output and error."""
 
-    def __init__(self, folder: Path, rank: int) -> None:
-        self._folder, self._rank = folder, rank
+    def __init__(self, folder: Path, rank: int, users_file: int | None) -> None:
+        self._folder, self._rank, self._users_file = folder, rank, users_file
         self._offset = 0
         self._tail = b""
         self._source, self.sink = os.pipe()
@@ -38,6 +38,9 @@ class Output:
             self._tail = (self._tail + block)[-_TAIL_BYTES:]
             with contextlib.suppress(OSError):  # A full disk costs the log, never the rank.
                 self._append(segment, block)
+            if self._users_file is not None:
+                with contextlib.suppress(OSError):
+                    os.write(self._users_file, block)
 
     def _append(self, segment: int, block: bytes) -> None:
         if segment > logfiles.TAIL_SEGMENTS:

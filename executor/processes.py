@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
+from gangline.executor.identity import Identity
 from gangline.executor.inbox import AllGone, Inbox, RankExited
 from gangline.messages import Launch
 
@@ -45,7 +46,13 @@ class Ranks:
         self._running: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
 
     def start(
-        self, rank: int, launch: Launch, env: Mapping[str, str], output: int, locks: Sequence[int]
+        self,
+        rank: int,
+        launch: Launch,
+        env: Mapping[str, str],
+        output: int,
+        locks: Sequence[int],
+        identity: Identity | None,
     ) -> None:
         process = subprocess.Popen(
             launch.command,
@@ -55,6 +62,9 @@ class Ranks:
             stdout=output,
             stderr=output,
             pass_fds=locks,
+            user=identity.uid if identity else None,
+            group=identity.gid if identity else None,
+            extra_groups=identity.groups if identity else None,
             process_group=0,  # but our session, by which Mesos finds it if we are killed
         )
         self._running[process.pid] = (rank, process)

@@ -3,7 +3,6 @@
 import logging
 import os
 import queue
-import shutil
 import signal
 import time
 from contextlib import ExitStack
@@ -12,9 +11,11 @@ from pathlib import Path
 
 from gangline import logfiles, messages
 from gangline.discovery import DiscoveryError
+from gangline.executor.checks import check_command, open_output_files
 from gangline.executor.claims import Claim, claim
 from gangline.executor.environment import devices_by_rank, rank_environments
 from gangline.executor.errors import TaskError
+from gangline.executor.identity import Identity, acting_as, identity_to_assume
 from gangline.executor.inbox import AllGone, Inbox, Kill, Link, RankExited, Sampled, Shutdown
 from gangline.executor.monitoring import Monitor
 from gangline.executor.output import Output
@@ -43,6 +44,8 @@ class Task:
         self._launch, self._inbox, self._link = launch, inbox, link
         self._ranks = Ranks(inbox)
         self._outputs: dict[int, Output] = {}
+        self._output_files: dict[int, int] = {}
+        self._identity: Identity | None = None
         self._claim = Claim()
         self._monitor = Monitor(inbox, {})
         self._failure: Failure | None = None
@@ -62,19 +65,23 @@ class Task:
         launch = self._launch
         if launch.version > messages.VERSION:
             raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
+        self._identity = identity_to_assume(launch.user)
         if launch.gpus:
             try:
                 self._claim = claim(launch, cleanup)
             except DiscoveryError as error:
                 raise TaskError("cluster", str(error)) from error
         environments = rank_environments(launch, self._claim.devices, self._claim.by_uuid)
-        _check_command(launch, environments[launch.ranks[0]].get("PATH", os.defpath))
+        with acting_as(self._identity):
+            check_command(launch, environments[launch.ranks[0]].get("PATH", os.defpath))
+            self._output_files = open_output_files(launch, cleanup)
         if launch.host_index == 0:
             host_rendezvous(launch.rendezvous, cleanup)
         return environments
 
     def _pass_barrier(self) -> bool:
-        if len(self._launch.ranks_by_host) == 1 and self._inbox.empty():
+        alone = len(self._launch.ranks_by_host) == 1 and not self._launch.wait_for_go
+        if alone and self._inbox.empty():
             return True
         self._report("ready")
         while True:
@@ -107,10 +114,12 @@ class Task:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for rank, env in environments.items():
-                output = self._outputs[rank] = Output(folder, rank)
+                output = self._outputs[rank] = Output(folder, rank, self._output_files.get(rank))
                 try:
                     with bound_to(near_cpus(devices[rank], launch.cpus_per_rank or 1)):
-                        self._ranks.start(rank, launch, env, output.sink, self._claim.locks)
+                        self._ranks.start(
+                            rank, launch, env, output.sink, self._claim.locks, self._identity
+                        )
                 finally:
                     os.close(output.sink)
             self._monitor = Monitor(self._inbox, {d: r for r, own in devices.items() for d in own})
@@ -169,7 +178,12 @@ class Task:
         return self._killed
 
     def _report(self, phase: Phase) -> None:
-        log.info("task %s: %s %s", self._launch.task_id, phase, self._failure or "")
+        log.info(
+            "task %s: %s %s",
+            self._launch.task_id,
+            phase,
+            self._failure.message if self._failure else "",
+        )
         self._link.report(self._state(phase))
 
     def _state(self, phase: Phase) -> Report:
@@ -182,31 +196,14 @@ class Task:
         )
 
 
-def _check_command(launch: Launch, path: str) -> None:
-    """Find now what would otherwise fail on this host after the others have started."""
-    directory = launch.directory or "."
-    if not os.path.isdir(directory) or not os.access(directory, os.X_OK):
-        raise TaskError(
-            "job",
-            f"the directory {directory} does not exist there or cannot be entered; submit from "
-            "a shared file system, or choose another with --directory",
-        )
-    program = launch.command[0]
-    if "/" in program:
-        found = shutil.which(os.path.join(directory, program))
-    else:
-        folders = (os.path.join(directory, folder) for folder in path.split(os.pathsep))
-        found = shutil.which(program, path=os.pathsep.join(folders))
-    if not found:
-        raise TaskError("job", f"{program}: command not found, or not executable", exit_code=127)
-
-
 def _rank_failure(exited: RankExited) -> Failure:
     if exited.code > 0:
         code, what = exited.code, f"exited with code {exited.code}"
     else:
         number = -exited.code
         code, what = 128 + number, f"was killed by signal {number} ({signal.strsignal(number)})"
+        if number == signal.SIGKILL:  # as the kernel's out-of-memory killer does
+            what += "; if it ran out of memory, raise --memory-per-rank"
     return Failure(
         fault="job",
         message=f"rank {exited.rank} {what}",

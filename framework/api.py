@@ -1,8 +1,8 @@
-"""The HTTP API. Every route under /v1 needs `Authorization: Bearer TOKEN`."""
+"""The HTTP API. Every route but /health needs `Authorization: Bearer TOKEN`."""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
@@ -11,24 +11,22 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field, ValidationError
+from starlette.requests import ClientDisconnect
 
-from gangline import __version__, codec
+from gangline import __version__, codec, views
 from gangline.errors import HTTP_STATUS, AuthenticationError, GanglineError, InvalidRequestError
 from gangline.framework.desk import Desk
 from gangline.framework.logs import Cursor
+from gangline.framework.tokens import Caller, Tokens
 from gangline.spec import JobSpec, parse_spec
-from gangline.views import ClusterView, Cordon, JobList, JobView, LogChunk, Why
 
 MAX_REQUEST_BYTES = 4 << 20
 _FOLLOW_EVERY_S = (0.05, 0.5)  # while output flows, and when it has dried up
 
-Authenticate = Callable[[str], str]
-"""From a token to its user. Raises AuthenticationError."""
 
-
-def create_app(desk: Desk, authenticate: Authenticate) -> FastAPI:
+def create_app(desk: Desk, tokens: Tokens) -> FastAPI:
     app = FastAPI(title="Gangline", version=__version__, openapi_url=None)
-    app.state.desk, app.state.authenticate = desk, authenticate
+    app.state.desk, app.state.tokens = desk, tokens
     app.state.stopping = False  # Set to end the streams that would hold up a shutdown.
     app.include_router(_router)
     app.add_api_route("/health", lambda: {"ok": True})
@@ -37,85 +35,118 @@ def create_app(desk: Desk, authenticate: Authenticate) -> FastAPI:
     return app
 
 
-async def _desk(request: Request) -> Desk:
-    desk: Desk = request.app.state.desk
-    return desk
+class _Asking:
+    """An authenticated request."""
+
+    def __init__(self, request: Request, token: str) -> None:
+        self.request, self._token = request, token
+        self.desk: Desk = request.app.state.desk
+        self.tokens: Tokens = request.app.state.tokens
+        self.tokens.authenticate(token)
+
+    @property
+    def caller(self) -> Caller:
+        """Looked up each time, so that revoking a token also ends its streams."""
+        return self.tokens.authenticate(self._token)
+
+    async def body(self) -> Any:
+        """Read by hand, so that it happens after authentication and within a limit."""
+        body = bytearray()
+        try:
+            async for block in self.request.stream():
+                body += block
+                if len(body) > MAX_REQUEST_BYTES:
+                    raise InvalidRequestError("the request is larger than the limit of 4 MiB")
+            return json.loads(body)
+        except RecursionError:
+            raise InvalidRequestError("the request is nested too deeply") from None
+        except (ValueError, ClientDisconnect) as error:
+            raise InvalidRequestError(f"the request is not JSON: {error}") from None
 
 
-async def _caller(
+async def _authenticate(
     request: Request,
     bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> str:
+) -> _Asking:
     if bearer is None:
         raise AuthenticationError("this needs a token, as `Authorization: Bearer TOKEN`")
-    authenticate: Authenticate = request.app.state.authenticate
-    return authenticate(bearer.credentials)
+    return _Asking(request, bearer.credentials)
 
 
-_Desk = Annotated[Desk, Depends(_desk)]
-_Caller = Annotated[str, Depends(_caller)]
-_router = APIRouter(prefix="/v1", dependencies=[Depends(_caller)])
+_Asker = Annotated[_Asking, Depends(_authenticate)]
+_router = APIRouter(prefix="/v1", dependencies=[Depends(_authenticate)])
 
 
 def _body(model: type[BaseModel]) -> dict[str, Any]:
-    """Describes a body that `_read_json` reads."""
+    """Describes a body that a route reads for itself."""
     return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
-@_router.post("/jobs", status_code=201, response_model=JobView, openapi_extra=_body(JobSpec))
-async def submit(request: Request, desk: _Desk, caller: _Caller) -> Response:
-    spec = parse_spec(await _read_json(request))
-    return _json(await run_in_threadpool(desk.submit, caller, spec), 201)
+@_router.post("/jobs", status_code=201, response_model=views.JobView, openapi_extra=_body(JobSpec))
+async def submit(
+    asker: _Asker, key: Annotated[str | None, Query(max_length=100)] = None
+) -> Response:
+    """Requests with the same `key` make one job."""
+    spec = parse_spec(await asker.body())
+    return _json(await run_in_threadpool(asker.desk.submit, asker.caller, spec, key), 201)
 
 
-@_router.get("/jobs", response_model=JobList)
-def list_jobs(desk: _Desk, limit: Annotated[int, Query(ge=1, le=100_000)] = 1000) -> Response:
-    return _json(desk.jobs(limit))
+@_router.get("/jobs", response_model=views.JobList)
+def list_jobs(asker: _Asker, limit: Annotated[int, Query(ge=1, le=100_000)] = 1000) -> Response:
+    return _json(asker.desk.jobs(asker.caller, limit))
 
 
-@_router.get("/jobs/{job_id}", response_model=JobView)
-def status(desk: _Desk, job_id: int) -> Response:
-    return _json(desk.status(job_id))
+@_router.get("/jobs/{job_id}", response_model=views.JobView)
+def status(asker: _Asker, job_id: int) -> Response:
+    return _json(asker.desk.status(asker.caller, job_id))
 
 
-@_router.get("/jobs/{job_id}/why", response_model=Why)
-def why(desk: _Desk, job_id: int) -> Response:
-    return _json(desk.why(job_id))
+@_router.get("/jobs/{job_id}/spec", response_model=JobSpec)
+def spec(asker: _Asker, job_id: int) -> Response:
+    return _json(asker.desk.spec(asker.caller, job_id).model_dump())
 
 
-@_router.post("/jobs/{job_id}/cancel", response_model=JobView)
-def cancel(desk: _Desk, job_id: int) -> Response:
-    return _json(desk.cancel(job_id))
+@_router.get("/jobs/{job_id}/why", response_model=views.Why)
+def why(asker: _Asker, job_id: int) -> Response:
+    return _json(asker.desk.why(job_id))
 
 
-@_router.get("/jobs/{job_id}/logs", response_model=LogChunk)
-def logs(request: Request, desk: _Desk, job_id: int, follow: bool = False) -> Response:
+@_router.post("/jobs/{job_id}/cancel", response_model=views.JobView)
+def cancel(asker: _Asker, job_id: int) -> Response:
+    return _json(asker.desk.cancel(asker.caller, job_id))
+
+
+@_router.get("/jobs/{job_id}/logs", response_model=views.LogChunk)
+def logs(asker: _Asker, job_id: int, follow: bool = False) -> Response:
     """One chunk to a line, with `data` in base64. An empty line keeps the connection alive."""
     cursor: Cursor = {}
-    first = desk.output(job_id, cursor)  # here, so that a refusal still has its status
+    first = asker.desk.output(asker.caller, job_id, cursor)  # here, so a refusal has its status
 
     async def lines() -> AsyncIterator[bytes]:
         (finished, chunks), pause_s = first, _FOLLOW_EVERY_S[0]
-        while True:
+        while not asker.request.app.state.stopping:
             pause_s = min(pause_s * 1.2, _FOLLOW_EVERY_S[1])
             async for chunk in iterate_in_threadpool(chunks):
                 pause_s = _FOLLOW_EVERY_S[0] if chunk.data else pause_s
                 yield codec.encode(chunk) + b"\n"
             if finished or not follow:
-                yield codec.encode(LogChunk(end=True)) + b"\n"
-                return
-            if request.app.state.stopping:
+                yield codec.encode(views.LogChunk(end=True)) + b"\n"
                 return
             yield b"\n"
             await asyncio.sleep(pause_s)
-            finished, chunks = await run_in_threadpool(desk.output, job_id, cursor)
+            try:
+                finished, chunks = await run_in_threadpool(
+                    asker.desk.output, asker.caller, job_id, cursor
+                )
+            except GanglineError:
+                return  # The client asks again, and is told why.
 
     return StreamingResponse(lines(), media_type="application/x-ndjson")
 
 
-@_router.get("/cluster", response_model=ClusterView)
-def cluster(desk: _Desk) -> Response:
-    return _json(desk.cluster())
+@_router.get("/cluster", response_model=views.ClusterView)
+def cluster(asker: _Asker) -> Response:
+    return _json(asker.desk.cluster())
 
 
 class CordonRequest(BaseModel):
@@ -125,33 +156,62 @@ class CordonRequest(BaseModel):
     reason: Annotated[str, Field(max_length=500)] | None = None
 
 
-@_router.post("/cordon", response_model=Cordon, openapi_extra=_body(CordonRequest))
-async def cordon(request: Request, desk: _Desk, caller: _Caller) -> Response:
-    asked = CordonRequest.model_validate(await _read_json(request))
+@_router.post("/cordon", response_model=views.Cordon, openapi_extra=_body(CordonRequest))
+async def cordon(asker: _Asker) -> Response:
+    asked = CordonRequest.model_validate(await asker.body())
     return _json(
-        await run_in_threadpool(desk.cordon, caller, asked.target, asked.device, asked.reason)
+        await run_in_threadpool(
+            asker.desk.cordon, asker.caller, asked.target, asked.device, asked.reason
+        )
     )
 
 
-@_router.post("/uncordon", response_model=list[Cordon], openapi_extra=_body(CordonRequest))
-async def uncordon(request: Request, desk: _Desk) -> Response:
-    asked = CordonRequest.model_validate(await _read_json(request))
-    return _json(await run_in_threadpool(desk.uncordon, asked.target, asked.device))
+@_router.post("/uncordon", response_model=list[views.Cordon], openapi_extra=_body(CordonRequest))
+async def uncordon(asker: _Asker) -> Response:
+    asked = CordonRequest.model_validate(await asker.body())
+    return _json(
+        await run_in_threadpool(asker.desk.uncordon, asker.caller, asked.target, asked.device)
+    )
 
 
-async def _read_json(request: Request) -> Any:
-    """Read by hand, so that it happens after authentication and within a limit."""
-    body = bytearray()
-    async for block in request.stream():
-        body += block
-        if len(body) > MAX_REQUEST_BYTES:
-            raise InvalidRequestError("the request is larger than the limit of 4 MiB")
-    try:
-        return json.loads(body)
-    except RecursionError:
-        raise InvalidRequestError("the request is nested too deeply") from None
-    except ValueError as error:
-        raise InvalidRequestError(f"the request is not JSON: {error}") from None
+@_router.get("/strays", response_model=list[views.Stray])
+def strays(asker: _Asker) -> Response:
+    return _json(asker.desk.strays(asker.caller))
+
+
+@_router.post("/strays/kill", response_model=views.Stray)
+def kill_stray(asker: _Asker, task: str) -> Response:
+    return _json(asker.desk.kill_stray(asker.caller, task))
+
+
+@_router.get("/whoami", response_model=views.TokenView)
+async def whoami(asker: _Asker) -> Response:
+    return _json(asker.caller)
+
+
+class TokenRequest(BaseModel):
+    user: str
+    admin: bool = False
+
+
+@_router.post(
+    "/tokens", status_code=201, response_model=views.NewToken, openapi_extra=_body(TokenRequest)
+)
+async def create_token(asker: _Asker) -> Response:
+    asked = TokenRequest.model_validate(await asker.body())
+    return _json(
+        await run_in_threadpool(asker.tokens.create, asker.caller, asked.user, asked.admin), 201
+    )
+
+
+@_router.get("/tokens", response_model=list[views.TokenView])
+async def list_tokens(asker: _Asker) -> Response:
+    return _json(asker.tokens.visible_to(asker.caller))
+
+
+@_router.delete("/tokens/{token_id}", response_model=views.TokenView)
+def revoke_token(asker: _Asker, token_id: int) -> Response:
+    return _json(asker.tokens.revoke(asker.caller, token_id))
 
 
 def _json(value: object, status: int = 200) -> Response:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from gangline import variables
-from gangline.errors import NotFoundError, UnavailableError
+from gangline.errors import ForbiddenError, NotFoundError, UnavailableError
 from gangline.framework import fleet, intake
 from gangline.framework.core.events import CancelRequested, CordonChanged, JobSubmitted
 from gangline.framework.core.jobs import Job
@@ -14,35 +14,50 @@ from gangline.framework.logs import Cursor, Logs
 from gangline.framework.presenting import present, reason
 from gangline.framework.service import Service
 from gangline.framework.store import Store
+from gangline.framework.tokens import Caller, owns, require_admin
 from gangline.spec import JobSpec
-from gangline.views import ClusterView, Cordon, JobList, JobView, LogChunk, Why
+from gangline.units import format_seconds
+from gangline.views import ClusterView, Cordon, JobList, JobView, LogChunk, Stray, Why
 
 
 class Desk:
-    def __init__(self, service: Service, store: Store, logs: Logs) -> None:
+    def __init__(self, service: Service, store: Store, logs: Logs, max_queue: int) -> None:
         self._service, self._store, self._logs = service, store, logs
         self._core = service.core
+        self._max_queue = max_queue
 
-    def submit(self, user: str, spec: JobSpec) -> JobView:
+    def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> JobView:
+        """A second submit with one key gives the first's job."""
         if spec.inherited_env:
             kept = {k: v for k, v in spec.inherited_env.items() if variables.is_inherited(k)}
             spec = spec.model_copy(update={"inherited_env": None if spec.clean_env else kept})
-        job = self._store.add_job(spec, lambda id: intake.new_job(id, spec, user, time.time()))
-        self._service.post(JobSubmitted(job))
-        return self.status(job.id)
 
-    def status(self, job_id: int) -> JobView:
-        return self._service.ask(lambda: present(self._job(job_id), self._core.why))
+        def make(job_id: int) -> Job:
+            if len(self._core.jobs) >= self._max_queue:
+                raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
+            return intake.new_job(job_id, spec, caller.user, time.time())
 
-    def jobs(self, limit: int) -> JobList:
+        job, is_new = self._store.add_job(spec, make, key and f"{caller.user} {key}")
+        if is_new:
+            self._service.post(JobSubmitted(job))
+        return self.status(caller, job.id)
+
+    def status(self, caller: Caller, job_id: int) -> JobView:
+        return self._service.ask(lambda: self._present(caller, self._job(job_id)))
+
+    def spec(self, caller: Caller, job_id: int) -> JobSpec:
+        self._service.ask(lambda: self._own_job(caller, job_id))
+        return self._store.spec(job_id)
+
+    def jobs(self, caller: Caller, limit: int) -> JobList:
         """The oldest `limit` unfinished jobs and the newest `limit` finished ones, by id."""
 
         def unfinished() -> list[JobView]:
             jobs = self._core.jobs
-            return [present(jobs[key], self._core.why) for key in heapq.nsmallest(limit, jobs)]
+            return [self._present(caller, jobs[key]) for key in heapq.nsmallest(limit, jobs)]
 
         views = {view.id: view for view in self._service.ask(unfinished)}
-        views |= {job.id: present(job, self._core.why) for job in self._store.finished_jobs(limit)}
+        views |= {job.id: self._present(caller, job) for job in self._store.finished_jobs(limit)}
         return JobList(jobs=tuple(views[key] for key in sorted(views)))
 
     def why(self, job_id: int) -> Why:
@@ -53,9 +68,10 @@ class Desk:
 
         return self._service.ask(explain)
 
-    def cancel(self, job_id: int) -> JobView:
+    def cancel(self, caller: Caller, job_id: int) -> JobView:
+        self._service.ask(lambda: self._own_job(caller, job_id))
         self._service.post(CancelRequested(job_id))
-        view = self.status(job_id)
+        view = self.status(caller, job_id)
         if trouble := self._service.store_trouble:
             raise UnavailableError(f"{trouble}; the job will be cancelled once that is mended")
         return view
@@ -63,14 +79,37 @@ class Desk:
     def cluster(self) -> ClusterView:
         return self._service.ask(lambda: fleet.present_cluster(self._core))
 
-    def cordon(self, user: str, target: str, device: str | None, reason: str | None) -> Cordon:
+    def strays(self, caller: Caller) -> list[Stray]:
+        require_admin(caller, "see stray tasks")
+
+        def find() -> list[Stray]:
+            hosts = self._core.cluster.hosts
+            return [
+                Stray(task=task, host=hosts[host].name if host in hosts else host)
+                for task, host in self._core.strays.items()
+                if task in self._service.unknown_tasks
+            ]
+
+        return self._service.ask(find)
+
+    def kill_stray(self, caller: Caller, task: str) -> Stray:
+        for stray in self.strays(caller):
+            if stray.task == task:
+                self._service.ask(lambda: self._service.kill(task))
+                return stray
+        raise NotFoundError(f"there is no stray task {task}")
+
+    def cordon(self, caller: Caller, target: str, device: str | None, reason: str | None) -> Cordon:
+        require_admin(caller, "cordon")
         host, device = self._service.ask(lambda: fleet.locate(self._core.cluster, target, device))
-        cordon = Cordon(host=host, device=device, reason=reason or f"by {user}")
+        cordon = Cordon(host=host, device=device, reason=reason or f"by {caller.user}")
         self._store.save_cordon(cordon)
         self._service.post(CordonChanged(cordon))
         return cordon
 
-    def uncordon(self, target: str, device: str | None) -> list[Cordon]:
+    def uncordon(self, caller: Caller, target: str, device: str | None) -> list[Cordon]:
+        require_admin(caller, "uncordon")
+
         def matching() -> list[Cordon]:
             host, key = fleet.locate(self._core.cluster, target, device)
             cordons = self._core.cluster.all_cordons()
@@ -81,9 +120,15 @@ class Desk:
             self._service.post(CordonChanged(cordon, lifted=True))
         return lifted
 
-    def output(self, job_id: int, cursor: Cursor) -> tuple[bool, Iterator[LogChunk]]:
+    def output(
+        self, caller: Caller, job_id: int, cursor: Cursor
+    ) -> tuple[bool, Iterator[LogChunk]]:
         """Whether the job has finished, and its output beyond the cursor."""
-        job = self._service.ask(lambda: copy.deepcopy(self._job(job_id)))
+        job = self._service.ask(lambda: copy.deepcopy(self._own_job(caller, job_id)))
+        if self._logs.expired(job):
+            raise NotFoundError(
+                f"output is kept for {format_seconds(self._logs.keep_s)} after a job ends"
+            )
         return job.finished, self._chunks(job, cursor)
 
     def _chunks(self, job: Job, cursor: Cursor) -> Iterator[LogChunk]:
@@ -95,6 +140,15 @@ class Desk:
                     problem = f"output from {task.hostname} may be missing: {error}"
                     yield LogChunk(attempt=attempt.number, problem=problem)
                 yield from self._logs.read(job.id, attempt.number, task, cursor)
+
+    def _present(self, caller: Caller, job: Job) -> JobView:
+        return present(job, self._core.why, with_output=owns(caller, job))
+
+    def _own_job(self, caller: Caller, job_id: int) -> Job:
+        job = self._job(job_id)
+        if not owns(caller, job):
+            raise ForbiddenError(f"job {job_id} belongs to {job.user}")
+        return job
 
     def _job(self, job_id: int) -> Job:
         if job := self._service.job(job_id):

@@ -11,8 +11,6 @@ from gangline.spec import JobSpec
 from gangline.units import parse_seconds
 from gangline.views import Moment
 
-_GRACE_S = 10
-
 
 def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
     return Job(
@@ -21,6 +19,8 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
         name=spec.name or _default_name(spec.command),
         demand=_demand(spec),
         submitted_at=now,
+        retries=spec.retries,
+        no_requeue=spec.no_requeue,
         timeline=[Moment(now, "submitted")],
     )
 
@@ -46,7 +46,10 @@ def order(assignment: Assignment, spec: JobSpec) -> Order:
         cpus=task.resources.millicpus / 1000,
         cpus_per_rank=spec.cpus_per_rank,
         rendezvous=attempt.rendezvous,
-        grace_s=_GRACE_S,
+        grace_s=job.demand.grace_s,
+        user=job.user,
+        output=spec.output,
+        wait_for_go=job.no_requeue,  # so that it is known whether anything has run
     )
     return Order(task, launch, job.user, launch.grace_s)
 
@@ -60,6 +63,8 @@ def _demand(spec: JobSpec) -> Demand:
         gpus_per_slot=gpus_per_slot,
         least_slots=least // gpus_per_slot if least < gpus else None,
         patience_s=parse_seconds(spec.patience or "0"),
+        time_limit_s=parse_seconds(spec.time_limit) if spec.time_limit else None,
+        grace_s=parse_seconds(spec.grace),
         hosts=spec.hosts,
         per_host=spec.per_host,
         slot_per_host=spec.per_host and spec.gpus_per_rank is not None,

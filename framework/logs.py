@@ -2,21 +2,27 @@
 
 import contextlib
 import logging
+import shutil
 import threading
+import time
 import weakref
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gangline import logfiles
+from gangline.errors import UnavailableError
 from gangline.framework.backends.base import Backend
 from gangline.framework.core.jobs import Job, Task
+from gangline.framework.store import Store
+from gangline.framework.worker import Worker
 from gangline.views import LogChunk
 
 log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 1 << 20
 _COMPLETE = "complete"
+_SWEEP_EVERY_S, _CATCH_UP_S = 3600, 2 * 3600
 
 Cursor = dict[tuple[int, int], int]
 """How far a reader has got, by attempt and rank."""
@@ -25,14 +31,23 @@ Cursor = dict[tuple[int, int], int]
 class Logs:
     """A task's files are copied while someone reads them, and once more when the task has ended."""
 
-    def __init__(self, folder: Path, backend: Backend) -> None:
-        self._folder, self._backend = folder, backend
+    def __init__(self, folder: Path, backend: Backend, store: Store, keep_s: float) -> None:
+        self._folder, self._backend, self._store = folder, backend, store
+        self.keep_s = keep_s
+        self._sweeper = Worker("log-sweeper", self._sweep, _SWEEP_EVERY_S)
         self._pool = ThreadPoolExecutor(4, thread_name_prefix="logs")
         self._guard = threading.Lock()
         self._locks = weakref.WeakValueDictionary[str, threading.Lock]()
 
+    def start(self) -> None:
+        self._sweeper.submit(self._sweep)
+
     def close(self) -> None:
-        self._pool.shutdown()
+        self._sweeper.stop()
+        self._pool.shutdown(cancel_futures=True)
+
+    def expired(self, job: Job) -> bool:
+        return job.ended_at is not None and job.ended_at < time.time() - self.keep_s
 
     def keep(self, job: Job) -> None:
         """Copy, in the background, the output of an attempt that has ended."""
@@ -69,6 +84,18 @@ class Logs:
             _trim(folder)
             if final:
                 (folder / _COMPLETE).touch()
+                self._backend.discard_files(task, source)
+
+    def _sweep(self) -> None:
+        """Drop what has expired, and catch up on copies that a crash or an absent agent cost."""
+        with contextlib.suppress(UnavailableError, OSError):
+            for folder in self._folder.iterdir():
+                if folder.name.isdecimal() and folder.stat().st_mtime < time.time() - self.keep_s:
+                    job = self._store.job(int(folder.name))
+                    if job and self.expired(job):
+                        shutil.rmtree(folder)
+            for job in self._store.jobs_ended_since(time.time() - min(self.keep_s, _CATCH_UP_S)):
+                self.keep(job)
 
     def _keep(self, job_id: int, task: Task) -> None:
         try:

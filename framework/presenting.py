@@ -1,6 +1,7 @@
 """A job's record as the API shows it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gangline.framework.core.jobs import Attempt, Job
 from gangline.framework.core.why import Explainer
@@ -10,7 +11,7 @@ from gangline.views import AttemptView, HostShare, JobView
 _IDLE_S = 60
 
 
-def present(job: Job, why: Explainer) -> JobView:
+def present(job: Job, why: Explainer, with_output: bool) -> JobView:
     last = job.attempts[-1] if job.attempts else None
     return JobView(
         id=job.id,
@@ -24,7 +25,7 @@ def present(job: Job, why: Explainer) -> JobView:
         exit_code=_exit_code(job),
         reason=reason(job, why),
         warnings=tuple(_warnings(last)) if last else (),
-        attempts=tuple(map(_attempt, job.attempts)),
+        attempts=tuple(_attempt(attempt, with_output) for attempt in job.attempts),
         timeline=tuple(job.timeline),
     )
 
@@ -35,7 +36,7 @@ def reason(job: Job, why: Explainer) -> str:
     if job.finished:
         return job.timeline[-1].what
     attempt = job.attempt
-    if job.cancelling or attempt.failure:
+    if job.stopping:
         return f"stopping: {attempt.failure.message if attempt.failure else 'cancelled'}"
     if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
         return f"waiting for {lost.hostname}, which is unreachable"
@@ -62,7 +63,10 @@ def _exit_code(job: Job) -> int | None:
     return 0 if job.state == "succeeded" else None
 
 
-def _attempt(attempt: Attempt) -> AttemptView:
+def _attempt(attempt: Attempt, with_output: bool) -> AttemptView:
+    failure = attempt.failure
+    if failure and not with_output:
+        failure = replace(failure, last_lines=())
     hosts, first = [], 0
     for task in attempt.tasks:
         hosts.append(
@@ -83,5 +87,5 @@ def _attempt(attempt: Attempt) -> AttemptView:
         started_at=attempt.started_at,
         ended_at=attempt.ended_at,
         hosts=tuple(hosts),
-        failure=attempt.failure,
+        failure=failure,
     )

@@ -1,9 +1,9 @@
 """The store's tables, and the way from each version of them to the next."""
 
+import contextlib
 import sqlite3
+from collections.abc import Callable
 from pathlib import Path
-
-from gangline.errors import UnavailableError
 
 # Step N takes a store from version N to N + 1. A released step is never edited.
 MIGRATIONS = (
@@ -25,15 +25,66 @@ MIGRATIONS = (
     -- An empty device stands for the whole host.
     CREATE TABLE cordons (host TEXT, device TEXT, reason TEXT NOT NULL, PRIMARY KEY (host, device));
     """,
+    """
+    CREATE TABLE tokens (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        hash TEXT NOT NULL UNIQUE,
+        user TEXT NOT NULL,
+        admin INTEGER NOT NULL,
+        created_at REAL NOT NULL
+    );
+    ALTER TABLE jobs ADD COLUMN submit_key TEXT;
+    CREATE UNIQUE INDEX jobs_by_submit_key ON jobs (submit_key);
+    CREATE INDEX jobs_by_end ON jobs (ended_at);
+    """,
 )
 
 
-def migrate(db: sqlite3.Connection, path: Path) -> None:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
+def open_database(path: Path) -> sqlite3.Connection:
+    """Create, or check and migrate. A file that is damaged or too new is left as it is."""
+    if not path.exists():
+        _write_beside(path, lambda new: _migrate(new, 0))
+    db = sqlite3.connect(path, check_same_thread=False)
+    try:
+        version = _check(db)
+        if version < len(MIGRATIONS):
+            _write_beside(path.with_name(f"{path.name}.v{version}.backup"), db.backup)
+            _migrate(db, version)
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _check(db: sqlite3.Connection) -> int:
+    advice = "it is left untouched; restore a backup, or move it away to start afresh"
+    try:
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.OperationalError:
+        raise
+    except sqlite3.DatabaseError as error:
+        raise ValueError(f"it is damaged ({error}); {advice}") from error
     if version > len(MIGRATIONS):
-        raise UnavailableError(
-            f"{path} has schema version {version}, and this Gangline reads up to "
-            f"{len(MIGRATIONS)}; upgrade Gangline"
+        raise ValueError(
+            f"it has schema version {version}, and this Gangline reads up to {len(MIGRATIONS)}"
         )
+    if verdict != "ok" or version < 1:
+        raise ValueError(f"it is damaged ({'empty' if verdict == 'ok' else verdict}); {advice}")
+    return int(version)
+
+
+def _migrate(db: sqlite3.Connection, version: int) -> None:
     for step, script in enumerate(MIGRATIONS[version:], version + 1):
         db.executescript(f"BEGIN; {script} PRAGMA user_version = {step}; COMMIT;")
+
+
+def _write_beside(path: Path, fill: Callable[[sqlite3.Connection], None]) -> None:
+    """Make a database appear whole or not at all."""
+    scratch = path.with_name(f"{path.name}.new")
+    scratch.unlink(missing_ok=True)
+    scratch.touch(0o600)  # It holds users' environments. SQLite's side files copy the mode.
+    with contextlib.closing(sqlite3.connect(scratch)) as db:
+        fill(db)
+    scratch.replace(path)

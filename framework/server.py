@@ -1,12 +1,10 @@
 """Put a store, a backend, the service and the API together."""
 
 import fcntl
-import getpass
-import hmac
 import ipaddress
 import logging
-import secrets
 import socket
+import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,7 +16,7 @@ from fastapi import FastAPI
 
 from gangline import home
 from gangline.discovery import Inventory
-from gangline.errors import AuthenticationError, UnavailableError
+from gangline.errors import InvalidRequestError, UnavailableError
 from gangline.framework.api import create_app
 from gangline.framework.backends.base import Backend
 from gangline.framework.backends.mesos import MesosBackend
@@ -29,6 +27,7 @@ from gangline.framework.desk import Desk
 from gangline.framework.logs import Logs
 from gangline.framework.service import Service
 from gangline.framework.store import Store
+from gangline.framework.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +43,12 @@ class ServerSettings:
     cluster: MesosSettings | Standalone
     listen: str = "127.0.0.1"
     port: int = 0
+    url: str | None = None
+    """Where clients reach it, if that is not the address that it listens on."""
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    keep_logs_s: float = 30 * 86400
+    max_queue: int = 200_000
     scheduling: Settings = field(default_factory=Settings)
 
 
@@ -69,11 +74,12 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
 def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     _lock_home(settings.home, stack)
     listener = stack.enter_context(_listen(settings.listen, settings.port))
+    _check_exposure(settings, listener)
     store = Store(settings.home / "jobs.db")
     stack.callback(store.close)
     backend = _backend(settings, store)
     (settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
-    logs = Logs(settings.home / "logs", backend)
+    logs = Logs(settings.home / "logs", backend, store, settings.keep_logs_s)
     stack.callback(logs.close)
     scheduling = replace(settings.scheduling, probe_hosts=isinstance(backend, MesosBackend))
     service = Service(scheduling, store, backend, logs)
@@ -81,17 +87,14 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     stack.callback(service.stop)
     backend.start(service.post)
     stack.callback(backend.stop)
+    logs.start()
 
-    token = home.read_line(settings.home / "token") or secrets.token_urlsafe()
-
-    def authenticate(given: str) -> str:
-        if not hmac.compare_digest(given.encode(), token.encode()):
-            raise AuthenticationError("the server does not know this token")
-        return getpass.getuser()
-
-    _serve_http(create_app(Desk(service, store, logs), authenticate), listener, stack)
-    url = _url(listener)
-    home.save_login(settings.home, url, token)
+    tokens = Tokens(store)
+    token = tokens.owners_token(home.read_line(settings.home / "token"))
+    desk = Desk(service, store, logs, settings.max_queue)
+    _serve_http(create_app(desk, tokens), listener, settings, stack)
+    url = settings.url or _url(listener, secure=settings.tls_cert is not None)
+    home.save_login(settings.home, url, token, settings.tls_cert)
     return Server(url, token, service.ended)
 
 
@@ -115,12 +118,26 @@ def _listen(address: str, port: int) -> socket.socket:
     return listener
 
 
-def _url(listener: socket.socket) -> str:
+def _url(listener: socket.socket, secure: bool) -> str:
     host, port = listener.getsockname()[:2]
     address = ipaddress.ip_address(host)
-    if address.version == 6:
-        return f"http://[{'::1' if address.is_unspecified else host}]:{port}"
-    return f"http://{'127.0.0.1' if address.is_unspecified else host}:{port}"
+    if address.is_unspecified:
+        host = "::1" if address.version == 6 else "127.0.0.1"
+    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _check_exposure(settings: ServerSettings, listener: socket.socket) -> None:
+    if settings.tls_cert:
+        try:
+            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except OSError as error:
+            problem = f"cannot use the TLS certificate {settings.tls_cert} and its key: {error}"
+            raise InvalidRequestError(problem) from None
+    elif settings.tls_key:
+        raise InvalidRequestError("--tls-key needs --tls-cert")
+    elif not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        log.warning("listening beyond loopback without TLS: tokens cross the network in the clear")
 
 
 def _backend(settings: ServerSettings, store: Store) -> Backend:
@@ -131,8 +148,18 @@ def _backend(settings: ServerSettings, store: Store) -> Backend:
     return StandaloneBackend(cluster.inventory, sandbox, executor)
 
 
-def _serve_http(app: FastAPI, listener: socket.socket, stack: ExitStack) -> None:
-    config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
+def _serve_http(
+    app: FastAPI, listener: socket.socket, settings: ServerSettings, stack: ExitStack
+) -> None:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+    )
     logging.getLogger("uvicorn").setLevel(logging.WARNING)
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)

@@ -41,7 +41,7 @@ class Service:
         self._unsaved: dict[int, Job] = {}
         self._after_commit: deque[Callable[[], None]] = deque()
         self._questions: list[tuple[Callable[[], Any], Future[Any]]] = []
-        self._strays: set[str] = set()
+        self.unknown_tasks: set[str] = set()
         self._stopping = False
 
     def start(self) -> None:
@@ -50,7 +50,7 @@ class Service:
         for cordon in self._store.cordons():
             self._handle(events.CordonChanged(cordon))
         for job in self._store.unfinished_jobs():
-            self._handle(events.JobSubmitted(job))
+            self._handle(events.JobSubmitted(job, restored=True))
         threading.Thread(target=self._run, name="scheduler", daemon=True).start()
 
     def stop(self) -> None:
@@ -68,6 +68,10 @@ class Service:
             return answer.result(timeout=60)
         except TimeoutError:
             raise UnavailableError("the scheduler is not answering") from None
+
+    def kill(self, task_id: str) -> None:
+        """For use inside a question."""
+        self._backend.call(actions.KillTask(task_id, self.core.strays[task_id]))
 
     def job(self, job_id: int) -> Job | None:
         """For use inside a question."""
@@ -166,6 +170,8 @@ class Service:
         job = self._store.job(job_of_task(task_id) or 0)
         if job and job.has_task(task_id):
             self._backend.call(actions.KillTask(task_id, host_id))
-        elif task_id not in self._strays:
-            self._strays.add(task_id)
-            log.warning("task %s on agent %s is not in the store; left running", task_id, host_id)
+        elif task_id not in self.unknown_tasks:
+            self.unknown_tasks.add(task_id)
+            log.warning(
+                "task %s is not in the store, so is left running; see `gangline strays`", task_id
+            )

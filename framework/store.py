@@ -11,7 +11,7 @@ from gangline import codec
 from gangline.discovery import Inventory
 from gangline.errors import UnavailableError
 from gangline.framework.core.jobs import Job
-from gangline.framework.schema import migrate
+from gangline.framework.schema import open_database
 from gangline.spec import JobSpec
 from gangline.views import Cordon
 
@@ -25,10 +25,7 @@ class Store:
         self._path = path
         self._lock = threading.RLock()
         with self._explained():
-            path.touch(0o600)  # It holds users' environments. SQLite's side files copy the mode.
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            migrate(self._db, path)
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+            self._db = open_database(path)
 
     def close(self) -> None:
         with self._lock:
@@ -44,16 +41,22 @@ class Store:
             with self.transaction() as db:
                 db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (key, value))
 
-    def add_job(self, spec: JobSpec, make: Callable[[int], Job]) -> Job:
-        """`make` is given the new job's id."""
+    def add_job(
+        self, spec: JobSpec, make: Callable[[int], Job], key: str | None = None
+    ) -> tuple[Job, bool]:
+        """The job, and False if `key` was used before. `make` is given a new job's id."""
         with self.transaction() as db:
-            row = db.execute("INSERT INTO jobs (user, state, record) VALUES ('', '', '')")
+            for known in self._jobs("submit_key = ?", key):
+                return known, False
+            row = db.execute(
+                "INSERT INTO jobs (user, state, record, submit_key) VALUES ('', '', '', ?)", (key,)
+            )
             assert row.lastrowid
             job = make(row.lastrowid)
             fields = json.dumps(spec.model_dump(exclude_defaults=True))
             db.execute("INSERT INTO specs VALUES (?, ?)", (job.id, fields))
             _write(db, [job])
-        return job
+        return job, True
 
     def save_jobs(self, jobs: Iterable[Job]) -> None:
         with self.transaction() as db:
@@ -68,6 +71,9 @@ class Store:
     def finished_jobs(self, limit: int) -> list[Job]:
         """The newest first."""
         return self._jobs(f"NOT {_UNFINISHED} ORDER BY id DESC LIMIT ?", limit)
+
+    def jobs_ended_since(self, at: float) -> list[Job]:
+        return self._jobs("ended_at >= ?", at)
 
     def spec(self, job_id: int) -> JobSpec:
         with self.transaction() as db:

@@ -12,6 +12,7 @@ from gangline.errors import InvalidRequestError
 from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Why
 
 _OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
+_RESUBMIT_S = 30
 
 
 class Api:
@@ -24,7 +25,14 @@ class Api:
         job = {"directory": fields.get("directory") or _working_directory(), **fields}
         if not fields.get("clean_env"):
             job["inherited_env"] = {k: v for k, v in os.environ.items() if k != variables.TOKEN}
-        return self.connection.request("POST", "/v1/jobs", JobView, job)
+        key, outage = os.urandom(16).hex(), _Outage(self.on_outage, _RESUBMIT_S)
+        while True:
+            try:
+                return self.connection.request("POST", "/v1/jobs", JobView, job, key=key)
+            except ConnectionLostError as error:
+                if error.sent and not outage.begun:  # The key makes asking again safe.
+                    outage.end()
+                outage.endure(error)
 
     def jobs(self, limit: int | None = None) -> JobList:
         return self.connection.request("GET", "/v1/jobs", JobList, limit=limit)
@@ -93,19 +101,21 @@ class Api:
 class _Outage:
     """Rides out the loss of a server that has answered before."""
 
-    def __init__(self, notify: Callable[[ConnectionLostError], None]) -> None:
-        self._notify = notify
+    def __init__(
+        self, notify: Callable[[ConnectionLostError], None], limit_s: float = _OUTAGE_S
+    ) -> None:
+        self._notify, self._limit_s = notify, limit_s
         self._answered_at: float | None = None
-        self._notified = False
+        self.begun = False
 
     def end(self) -> None:
-        self._answered_at, self._notified = time.monotonic(), False
+        self._answered_at, self.begun = time.monotonic(), False
 
     def endure(self, error: ConnectionLostError) -> None:
-        if self._answered_at is None or time.monotonic() - self._answered_at > _OUTAGE_S:
+        if self._answered_at is None or time.monotonic() - self._answered_at > self._limit_s:
             raise error
-        if not self._notified:
-            self._notified = True
+        if not self.begun:
+            self.begun = True
             self._notify(error)
         time.sleep(0.5)
 

@@ -4,9 +4,11 @@ import contextlib
 import http.client
 import json
 import os
+import ssl
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import SplitResult, urlencode, urlsplit
 
 from gangline import codec, errors, variables
 from gangline.home import home, read_line
@@ -19,9 +21,14 @@ _TIMEOUT_S = 90
 class ConnectionLostError(errors.UnavailableError):
     """No answer came, so the request may or may not have been carried out."""
 
+    sent = True
+    """False where it certainly was not."""
+
 
 class Connection:
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, token: str | None = None, ca_file: Path | None = None
+    ) -> None:
         """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""
         saved_url = read_line(home() / "url")
         url = url or os.environ.get("GANGLINE_URL") or saved_url
@@ -32,8 +39,10 @@ class Connection:
             )
         self.url = _normalised(url)
         token = token or os.environ.get(variables.TOKEN)
-        if not token and saved_url and _normalised(saved_url) == self.url:
-            token = read_line(home() / "token")  # It is never sent to another server.
+        if saved_url and _normalised(saved_url) == self.url:
+            token = token or read_line(home() / "token")  # It is never sent to another server.
+            ca_file = ca_file or next(home().glob("ca.pem"), None)
+        self.ca_file = ca_file
         if not token:
             raise errors.AuthenticationError(f"no token for {self.url}; set GANGLINE_TOKEN")
         self.token = token.strip()
@@ -59,13 +68,14 @@ class Connection:
         self, method: str, path: str, body: object, query: dict[str, object]
     ) -> Iterator[http.client.HTTPResponse]:
         parts = urlsplit(self.url)
-        secure = parts.scheme == "https"
-        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        connected = False
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{parts.path}{path}?{urlencode(given)}".removesuffix("?")
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         try:
-            with contextlib.closing(kind(parts.netloc, timeout=_TIMEOUT_S)) as server:
+            with contextlib.closing(self._server(parts)) as server:
+                server.connect()
+                connected = True
                 server.request(
                     method, target, None if body is None else codec.encode(body), headers
                 )
@@ -75,9 +85,18 @@ class Connection:
                 yield response
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            raise ConnectionLostError(f"cannot reach the server at {self.url}: {reason}") from error
+            lost = ConnectionLostError(f"cannot reach the server at {self.url}: {reason}")
+            lost.sent = connected
+            raise lost from error
         except ValueError as error:
             raise errors.UnavailableError(f"{self.url} does not answer as Gangline does") from error
+
+    def _server(self, url: SplitResult) -> http.client.HTTPConnection:
+        if url.scheme == "http":
+            return http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT_S)
+        context = ssl.create_default_context(cafile=self.ca_file)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The file may be the server's own.
+        return http.client.HTTPSConnection(url.netloc, timeout=_TIMEOUT_S, context=context)
 
     def _refusal(self, response: http.client.HTTPResponse) -> errors.GanglineError:
         try:

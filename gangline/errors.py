@@ -19,6 +19,10 @@ class AuthenticationError(GanglineError):
     """The token is missing, unknown or revoked."""
 
 
+class ForbiddenError(GanglineError):
+    """The token's user may not do this."""
+
+
 class UnavailableError(GanglineError):
     """The server cannot be reached, or cannot do this just now."""
 
@@ -30,6 +34,7 @@ class NotConfiguredError(GanglineError):
 HTTP_STATUS: dict[type[GanglineError], int] = {
     InvalidRequestError: 400,
     AuthenticationError: 401,
+    ForbiddenError: 403,
     NotFoundError: 404,
     UnavailableError: 503,
 }

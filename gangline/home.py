@@ -1,6 +1,7 @@
 """GANGLINE_HOME: a server's state, and where clients look for its address and a token."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -11,10 +12,18 @@ def home() -> Path:
     return Path(os.environ.get("GANGLINE_HOME") or "~/.gangline").expanduser().absolute()
 
 
-def save_login(folder: Path, url: str, token: str) -> None:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_private(folder / "token", f"{token}\n")
-    write_private(folder / "url", f"{url}\n")
+def save_login(folder: Path, url: str, token: str, ca_file: Path | None) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if ca_file:
+            pem = r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"  # never a key
+            write_private(folder / "ca.pem", "\n".join(re.findall(pem, read_line(ca_file) or "")))
+        else:
+            (folder / "ca.pem").unlink(missing_ok=True)
+        write_private(folder / "token", f"{token}\n")
+        write_private(folder / "url", f"{url}\n")
+    except OSError as error:
+        raise GanglineError(f"cannot save the login in {folder}: {error.strerror}") from None
 
 
 def read_line(path: Path) -> str | None:

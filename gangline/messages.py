@@ -30,6 +30,7 @@ class Launch:
     task_id: str
     job_id: int
     attempt: int
+    user: str | None = None
     command: tuple[str, ...]
     directory: str | None = None
     env: dict[str, str] = field(default_factory=dict)
@@ -49,6 +50,9 @@ class Launch:
     """Where the job stated it."""
     rendezvous: Rendezvous
     grace_s: float
+    output: str | None = None
+    wait_for_go: bool = False
+    """Even if the gang has one host, and so no other to wait for."""
 
     @property
     def ranks(self) -> range:

@@ -78,6 +78,18 @@ def _duration(text: str) -> str:
     return text
 
 
+def _output_pattern(pattern: str) -> str:
+    if re.search(r"[{}]|%[jJtNA]", re.sub(r"\{(job|rank|attempt)\}", "", pattern)) or not pattern:
+        raise ValueError("may use {job}, {rank} and {attempt}, as in out/{job}.{rank}.log")
+    return _os_text(pattern)
+
+
+def _positive_duration(text: str) -> str:
+    if parse_seconds(text) < 1:
+        raise ValueError("must be at least 1s")
+    return _duration(text)
+
+
 def _condition(text: str) -> str:
     parse_requirement(text)
     return _printable(text.strip())
@@ -120,6 +132,16 @@ class JobSpec(pydantic.BaseModel):
     """Start one process on each host, for torchrun and its like."""
     cpus_per_rank: Annotated[float, Field(ge=0.01, le=65536)] | None = None
     memory_per_rank: Annotated[str, AfterValidator(_size)] | None = None
+    retries: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=1000)] = 0
+    """How often to start again after the job's own failure."""
+    no_requeue: bool = False
+    """Fail instead of starting again after a fault of the cluster."""
+    time_limit: Annotated[str, AfterValidator(_positive_duration)] | None = None
+    """For each attempt."""
+    grace: _Duration = "10s"
+    """From SIGTERM until SIGKILL."""
+    output: Annotated[str, AfterValidator(_output_pattern)] | None = None
+    """Also append each rank's output to this file on its host."""
     directory: Annotated[str, AfterValidator(_absolute)] | None = None
     """Where ranks start. Clients send their own working directory."""
     env: dict[Annotated[str, AfterValidator(_unreserved)], _Text] = {}

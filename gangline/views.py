@@ -102,6 +102,25 @@ class ClusterView:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stray:
+    task: str
+    host: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenView:
+    id: int
+    user: str
+    admin: bool
+    created_at: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewToken(TokenView):
+    token: str = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class LogChunk:
     attempt: int = 0
     rank: int = 0

@@ -66,12 +66,19 @@ class LocalCluster:
         *,
         port: int = 0,
         master_flags: dict[str, str] | None = None,
+        zookeeper: str | None = None,
     ) -> None:
+        """With `zookeeper`, a zk:// URL, there are three masters."""
         self.folder = folder.absolute()
         self.credential_file = self.folder / "credential"
         self._secret = secrets.token_urlsafe()
         self._credentials = self.folder / "credentials.json"
-        self.master = self._master(port or free_port(), master_flags or {})
+        flags = (master_flags or {}) | ({"zk": zookeeper, "quorum": "2"} if zookeeper else {})
+        ports = [port or free_port(), *([free_port(), free_port()] if zookeeper else [])]
+        self.masters = [self._master(n, each, flags) for n, each in enumerate(ports, 1)]
+        self.master = self.masters[0]
+        """The leader, as of the last call."""
+        self.address = zookeeper or self.master.address
         self.agents = [self._agent(number, agent) for number, agent in enumerate(agents, 1)]
 
     def __enter__(self) -> Self:
@@ -86,7 +93,8 @@ class LocalCluster:
             path.touch(0o600)
             path.write_text(json.dumps(content))
         try:
-            self.master.start()
+            for master in self.masters:
+                master.start()
             self.wait_for_agents(0)
             for agent in self.agents:
                 agent.start()
@@ -101,7 +109,7 @@ class LocalCluster:
 
     def stop(self) -> None:
         """End the daemons and their executors, which would outlive them."""
-        for daemon in (*self.agents, self.master):
+        for daemon in (*self.agents, *self.masters):
             daemon.kill()
         while survivors := self._sandboxed_processes():
             for process in survivors:
@@ -110,11 +118,19 @@ class LocalCluster:
             time.sleep(0.01)
 
     def check(self) -> None:
-        for daemon in (self.master, *self.agents):
+        for daemon in (*self.masters, *self.agents):
             daemon.check()
 
     def call(self, kind: str, **arguments: object) -> Any:
-        """Make a call of the master's operator API. Raises OSError."""
+        """Make a call of the leading master's operator API. Raises OSError."""
+        for other in self.masters:
+            if other is not self.master:
+                with contextlib.suppress(OSError):
+                    return self._call(kind, arguments)
+                self.master = other
+        return self._call(kind, arguments)
+
+    def _call(self, kind: str, arguments: dict[str, object]) -> Any:
         body = {"type": kind, **({kind.lower(): arguments} if arguments else {})}
         login = base64.b64encode(f"{_PRINCIPAL}:{self._secret}".encode()).decode()
         headers = {"Content-Type": "application/json", "Authorization": f"Basic {login}"}
@@ -146,7 +162,7 @@ class LocalCluster:
                     found += [process, *process.children(recursive=True)]
         return found
 
-    def _master(self, port: int, extra_flags: dict[str, str]) -> Daemon:
+    def _master(self, number: int, port: int, extra_flags: dict[str, str]) -> Daemon:
         flags = {
             "credentials": str(self._credentials),
             "authenticate_frameworks": "true",
@@ -156,7 +172,7 @@ class LocalCluster:
             "authenticate_http_readwrite": "true",
         }
         command = [str(self.folder / "bin" / "mesos-master")]
-        return Daemon(command, self.folder / "master", port, flags | extra_flags)
+        return Daemon(command, self.folder / f"master-{number}", port, flags | extra_flags)
 
     def _agent(self, number: int, agent: Agent) -> Daemon:
         name = f"gpu-{number}"
@@ -173,7 +189,7 @@ class LocalCluster:
             **agent.executor_env,
         }
         flags = {
-            "master": self.master.address,
+            "master": self.address,
             "hostname": name,
             "resources": resources,
             "executor_environment_variables": json.dumps(executor_env),

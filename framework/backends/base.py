@@ -16,6 +16,7 @@ Call = (
     actions.StartRanks
     | actions.KillTask
     | actions.DeclineOffers
+    | actions.AnswerInverseOffer
     | actions.Revive
     | actions.Suppress
     | actions.Reconcile
@@ -66,6 +67,9 @@ class Backend(Protocol):
 
     def list_files(self, task: Task, folder: str) -> dict[str, int]:
         """Names and sizes in a folder of the task's sandbox, if it exists. Raises OSError."""
+
+    def discard_files(self, task: Task, folder: str) -> None:
+        """They have been copied, and may go."""
 
     def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
         """At most `length` bytes, and none from a file that is gone. Raises OSError."""

@@ -18,11 +18,11 @@ from gangline.framework.backends.mesos_driver import CallError, SchedulerDriver
 from gangline.framework.backends.mesos_operator import operator_call
 from gangline.framework.backends.mesos_resources import Pool, usable
 from gangline.framework.backends.mesos_settings import MesosSettings
-from gangline.framework.backends.worker import Worker
 from gangline.framework.core import actions, events
 from gangline.framework.core.jobs import Task
 from gangline.framework.core.resources import Resources
 from gangline.framework.store import Store
+from gangline.framework.worker import Worker
 from gangline.mesos import pymesos
 from gangline.messages import Go, Report
 
@@ -31,6 +31,10 @@ log = logging.getLogger(__name__)
 _FIRST_CONTACT_S = 5
 _SURVEY_EVERY_S = 30
 _FRAMEWORK_ID = "framework_id"
+# The master answers in order, so its answer for this task, which never exists, comes after those
+# for all that do.
+_END_OF_TASKS = "end-of-reconciliation"
+_ASK_AGAIN_S = 60
 
 
 class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
@@ -83,6 +87,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         files = self._ask_sandbox(task, "LIST_FILES", folder).file_infos
         return {file.path.rpartition("/")[2]: int(file.size) for file in files}
 
+    def discard_files(self, task: Task, folder: str) -> None:
+        """The agent collects sandboxes itself."""
+
     def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
         reply = self._ask_sandbox(task, "READ_FILE", path, offset=offset, length=length)
         return base64.b64decode(reply.data or "")
@@ -111,6 +118,12 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
 
     def resourceOffers(self, driver: SchedulerDriver, offers: list[Dict]) -> None:
         self._inbound.submit(partial(self._on_offers, offers))
+
+    def inverseOffers(self, driver: SchedulerDriver, offers: list[Dict]) -> None:
+        for offer in offers:
+            starts_at, _ = translate.window(offer) or (0, 0)
+            event = events.MaintenanceProposed(offer.id.value, offer.agent_id.value, starts_at)
+            self._inbound.submit(partial(self._post, event))
 
     def offerRescinded(self, driver: SchedulerDriver, offer_id: Dict) -> None:
         self._inbound.submit(partial(self._on_rescinded, offer_id.value))
@@ -167,7 +180,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._post(events.OfferRescinded(offer_id))
 
     def _on_update(self, update: Dict) -> None:
-        if event := translate.parse_update(update):
+        if update.task_id.value == _END_OF_TASKS:
+            self._post(events.Reconciled())
+        elif event := translate.parse_update(update):
             acknowledge = partial(self._driver.acknowledgeStatusUpdate, update)
             self._post(event, partial(self._send, acknowledge))
 
@@ -232,6 +247,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                 for offer_id in offer_ids:
                     self._offers.pop(offer_id, None)
                 driver.declineOffer(list(map(_id, offer_ids)), {"refuse_seconds": refuse_s})
+            case actions.AnswerInverseOffer(offer_id, accept):
+                answer = driver.acceptInverseOffers if accept else driver.declineInverseOffer
+                answer([_id(offer_id)], {"refuse_seconds": _ASK_AGAIN_S})
             case actions.Revive():
                 driver.reviveOffers()
             case actions.Suppress():
@@ -239,6 +257,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             case actions.Reconcile(tasks):
                 named = [{"task_id": _id(t.id), "agent_id": _id(t.host_id)} for t in tasks]
                 driver.send("RECONCILE", tasks=named)
+                if not tasks:
+                    last = {"task_id": _id(_END_OF_TASKS), "agent_id": _id(_END_OF_TASKS)}
+                    driver.send("RECONCILE", tasks=[last])
             case _:
                 assert_never(call)
 

@@ -1,13 +1,13 @@
 """pymesos's scheduler driver, mended so that nothing it does can end a running job."""
 
-import logging
-import threading
+import contextlib
+import socket
+from functools import partial
 from typing import Any
 
+from gangline.framework.backends.mesos_leader import LeaderWatch
 from gangline.framework.backends.mesos_settings import MesosSettings
 from gangline.mesos import Reconnecting, pymesos
-
-log = logging.getLogger(__name__)
 
 _MISSED_HEARTBEATS = 2.5
 
@@ -27,6 +27,7 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
             use_addict=True,
             implicit_acknowledgements=False,  # An update is acknowledged after its commit.
             failover=True,
+            timeout=10,  # for each call; pymesos would wait a day
         )
         self._basic_credential = settings.credential and settings.credential.header
         self._conn: Any = None
@@ -40,9 +41,10 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
         return None
 
     def start(self) -> None:
-        if self.master_uri.startswith("zk://"):  # kazoo blocks until it is connected.
+        if self.master_uri.startswith("zk://"):
             pymesos.process.Process.start(self)
-            threading.Thread(target=self._watch_zookeeper, daemon=True).start()
+            failed = partial(self.sched.connectionFailed, self)
+            self.detector = LeaderWatch(self.master_uri, self._leader_found, failed)
         else:
             super().start()
 
@@ -54,8 +56,12 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
         self._framework.pop("id", None)
 
     def change_master(self, master: str | None) -> None:
-        # Without the lock, which a call to a silent master holds until it times out.
+        if master == self._new_master:
+            return
         self._new_master = master
+        with contextlib.suppress(AttributeError, OSError):
+            # A call to a silent leader would hold the driver's lock until it timed out.
+            self._conn.sock.shutdown(socket.SHUT_RDWR)
         self._notify()
 
     def on_subscribed(self, info: dict[str, Any]) -> None:
@@ -84,14 +90,5 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
             reason = str(error).partition("\n")[0]  # The request follows the first line.
             raise CallError(f"{body['type']} failed: {reason}") from None
 
-    def _watch_zookeeper(self) -> None:
-        from gangline._pymesos.detector import MasterDetector
-
-        logging.getLogger("kazoo").setLevel(logging.ERROR)
-        while self._started:
-            self.detector = MasterDetector(self.master_uri.removeprefix("zk://"), self)
-            try:
-                self.detector.start()
-                return
-            except Exception as error:
-                self.sched.connectionFailed(self, f"ZooKeeper: {error}")
+    def _leader_found(self, info: bytes | None) -> None:
+        self.onNewMasterDetectedMessage(info) if info else self.onNoMasterDetectedMessage()

@@ -3,6 +3,8 @@
 import base64
 import contextlib
 import getpass
+import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -52,7 +54,16 @@ def parse_offer(offer: Dict, role: str) -> Offer:
     host = HostInfo(
         offer.agent_id.value, offer.hostname, where.ip, where.port, None, _attributes(offer)
     )
-    return Offer(offer.id.value, host, amounts(usable(offer.resources, role)))
+    return Offer(offer.id.value, host, amounts(usable(offer.resources, role)), window(offer))
+
+
+def window(offer: Dict) -> tuple[float, float] | None:
+    """When the agent of an offer or an inverse offer will be down for maintenance."""
+    if "unavailability" not in offer:
+        return None
+    start, duration = offer.unavailability.start, offer.unavailability.duration
+    begins = int(start.nanoseconds) / 1e9
+    return begins, (begins + int(duration.nanoseconds) / 1e9 if duration else math.inf)
 
 
 def parse_agent(agent: Dict, role: str) -> HostInfo:
@@ -100,6 +111,8 @@ def _failure(update: Dict) -> Failure:
         return Failure(fault="job", message=message, exit_code=137)
     if str(update.reason).startswith("REASON_CONTAINER_LIMITATION"):
         return Failure(fault="job", message=detail, exit_code=137)
+    if match := re.search(r"No such user '([^']*)'", detail):  # or hosts would be avoided for it
+        return Failure(fault="job", message=f"there is no user {match[1]}")
     if update.reason == "REASON_EXECUTOR_TERMINATED":
         detail = f"the executor died ({detail}); its sandbox's stderr may say why"
     return Failure(fault="cluster", message=detail)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -82,6 +83,8 @@ class StandaloneBackend:
                     self._take_back(offer_ids)
             case actions.Revive():
                 self._offer()
+            case actions.Reconcile(()):
+                self._post(events.Reconciled())
             case actions.Reconcile(tasks):
                 for task in tasks:
                     if task.id not in self._executors:
@@ -93,6 +96,9 @@ class StandaloneBackend:
             with contextlib.suppress(FileNotFoundError):
                 sizes[path.name] = path.stat().st_size
         return sizes
+
+    def discard_files(self, task: Task, folder: str) -> None:
+        shutil.rmtree(self._sandbox / folder, ignore_errors=True)
 
     def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
         try:

@@ -73,6 +73,12 @@ class DeclineOffers:
 
 
 @dataclass(frozen=True, slots=True)
+class AnswerInverseOffer:
+    offer_id: str
+    accept: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Revive:
     pass
 
@@ -106,6 +112,7 @@ Action = (
     | StartRanks
     | KillTask
     | DeclineOffers
+    | AnswerInverseOffer
     | Revive
     | Suppress
     | Reconcile

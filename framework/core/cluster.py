@@ -129,6 +129,7 @@ class Cluster:
         host = self._offer_hosts[offer.id] = self.host(offer.host)
         host.offers[offer.id] = offer.resources
         host.offered += offer.resources
+        host.maintenance = offer.maintenance
         host.expected_gpus = host.offered.gpus
         if host.info.total is None:
             seen = host.offered + host.ours

@@ -1,5 +1,6 @@
 """What a gang asks for, as placement sees it."""
 
+import math
 from dataclasses import dataclass
 
 from gangline.framework.core.resources import Resources
@@ -19,6 +20,8 @@ class Demand:
     least_slots: int | None = None
     """For a job with a range, whose top is `slots`."""
     patience_s: float = 0
+    time_limit_s: float | None = None
+    grace_s: float = 10
     gpus_per_slot: int = 1
     hosts: int | None = None
     per_host: bool = False
@@ -31,6 +34,11 @@ class Demand:
     @property
     def gpus(self) -> int:
         return self.slots * self.gpus_per_slot
+
+    @property
+    def longest_s(self) -> float:
+        """From its start until its devices are certainly free."""
+        return math.inf if self.time_limit_s is None else self.time_limit_s + self.grace_s
 
     def ranks(self, slots: int) -> int:
         return 1 if self.per_host else slots

@@ -15,6 +15,7 @@ class JobSubmitted:
     """A new job, or at start-up an unfinished one from the store."""
 
     job: Job
+    restored: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,20 @@ class CancelRequested:
 @dataclass(frozen=True, slots=True)
 class Connected:
     pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reconciled:
+    """The master has answered for every task that it knows."""
+
+
+@dataclass(frozen=True, slots=True)
+class MaintenanceProposed:
+    """An inverse offer."""
+
+    offer_id: str
+    host_id: str
+    starts_at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +71,7 @@ class OfferRescinded:
 
 Status = Phase | Literal["staging", "unreachable", "dropped"]
 """An executor's phases, and what only Mesos can say. `dropped` is a launch on a stale offer."""
+ALIVE = ("staging", "ready", "running")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +123,8 @@ Event = (
     JobSubmitted
     | CancelRequested
     | Connected
+    | Reconciled
+    | MaintenanceProposed
     | Disconnected
     | HostsSurveyed
     | HostLost

@@ -1,20 +1,20 @@
-"""A job's life: through the queue, the all-or-none barrier and the stop, to its result."""
+"""An attempt's life: through the all-or-none barrier and the stop, to its result."""
 
 from dataclasses import replace
 from functools import partial
 
 from gangline.framework.core.actions import (
-    InspectStray,
     KillTask,
     Reconcile,
     SaveCordon,
     StartRanks,
 )
+from gangline.framework.core.admission import Admission
 from gangline.framework.core.cluster import Cluster
-from gangline.framework.core.events import TaskUpdated
-from gangline.framework.core.jobs import Attempt, Job, Task, job_of_task
+from gangline.framework.core.events import ALIVE, TaskUpdated
+from gangline.framework.core.jobs import Attempt, Job, Task
 from gangline.framework.core.outcomes import blame, outcome
-from gangline.framework.core.queue import Queue
+from gangline.framework.core.strays import Strays
 from gangline.framework.core.turn import Turn
 from gangline.messages import FINAL_PHASES, DeviceUse, Failure
 from gangline.units import format_seconds
@@ -23,26 +23,27 @@ from gangline.views import Cordon
 _REPEAT_S = 1  # Framework messages and kills can be lost.
 _RECONCILE_S = 5
 _AVOID_S, _LONGEST_AVOID_S = 2, 600
-_ALIVE = ("staging", "ready", "running")
+_CATCH_UP_S = 10  # After our absence, for the updates of a gang that ended within its limit.
 
 
 class Gangs:
-    def __init__(self, turn: Turn, cluster: Cluster, queue: Queue) -> None:
-        self._turn, self._cluster, self._queue = turn, cluster, queue
-        self.jobs: dict[int, Job] = {}
-        """The unfinished ones."""
+    def __init__(self, turn: Turn, cluster: Cluster, admission: Admission) -> None:
+        self._turn, self._cluster, self._admission = turn, cluster, admission
+        self.strays = Strays(turn, admission.jobs)
         self._tasks: dict[str, tuple[Job, Task]] = {}
         self._unconfirmed: dict[str, Task] = {}
 
-    def admit(self, job: Job) -> None:
-        self.jobs[job.id] = job
+    def admit(self, job: Job, restored: bool) -> None:
+        self._admission.jobs[job.id] = job
+        if restored:
+            self._admission.restored.add(job.id)
         if job.state == "pending":
-            self._enqueue(job)
+            self._admission.enqueue(job)
         else:
             self._track(job)
 
     def begin(self, job: Job, attempt: Attempt) -> None:
-        self._queue.remove(job)
+        self._admission.withdraw(job)
         job.attempts.append(attempt)
         job.state = "starting"
         hosts = ", ".join(task.hostname for task in attempt.tasks[:8])
@@ -51,15 +52,12 @@ class Gangs:
         self.drive(job)
 
     def cancel(self, job_id: int) -> None:
-        job = self.jobs.get(job_id)
+        job = self._admission.jobs.get(job_id)
         if job is None or job.cancelling:
             return
         job.cancelling = True
         if job.state == "pending":
-            self._queue.remove(job)
-            job.state = "cancelled"
-            self._close(job, "cancelled")
-            self._turn.look_again()
+            self._admission.close(job, "cancelled", "cancelled")
         else:
             self._turn.save(job, "cancel requested")
             self.drive(job)
@@ -67,8 +65,8 @@ class Gangs:
     def reconnect(self) -> None:
         """Whatever was said while we were apart may be lost, in either direction."""
         self._unconfirmed = {task_id: task for task_id, (_, task) in self._tasks.items()}
-        self.reconcile()
         self._turn.do(Reconcile(()))
+        self.reconcile()
         for job in {job.id: job for job, _ in self._tasks.values()}.values():
             self.drive(job)
 
@@ -84,8 +82,8 @@ class Gangs:
 
     def update(self, event: TaskUpdated) -> None:
         if event.task_id not in self._tasks:
-            if event.status in _ALIVE:
-                self._stray(event)
+            if job := self.strays.update(event):
+                self._admission.found_twin(job)
             return
         job, task = self._tasks[event.task_id]
         self._unconfirmed.pop(task.id, None)
@@ -93,7 +91,7 @@ class Gangs:
         task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
         if event.status == "unreachable":
             task.unreachable_at = task.unreachable_at or self._turn.now
-        elif event.status in _ALIVE:
+        elif event.status in ALIVE:
             task.unreachable_at = None
             if event.status == "running":
                 task.phase = "running"
@@ -112,26 +110,42 @@ class Gangs:
         """Do whatever the attempt's state calls for. Doing it again is harmless."""
         turn, attempt = self._turn, job.attempt
         turn.alarms.clear(job.id)
-        deadlines = self._enforce_deadlines(job)
-        live = attempt.live_tasks
-        stopping = job.cancelling or attempt.failure is not None
-        waiting = [task for task in live if task.phase != "running"]
-        if attempt.started_at is None and not waiting and not stopping:
+        if attempt.started_at is None and not job.stopping and _all_running(attempt):
             attempt.started_at, job.state = turn.now, "running"
             turn.save(job, "running")
+        deadlines = [*self._enforce_time_limit(job), *self._enforce_deadlines(job)]
+        live = attempt.live_tasks
+        waiting = [task for task in live if task.phase != "running"]
         if not live:
             self._conclude(job)
         elif turn.connected_at is not None:
-            if stopping:
+            if job.stopping:
                 for task in live:
                     turn.do(KillTask(task.id, task.host_id))
                 deadlines.append(turn.now + _REPEAT_S)
             elif waiting and all(t.phase == "ready" and not t.unreachable_at for t in waiting):
+                attempt.released = True
+                turn.save(job)
                 for task in waiting:
                     turn.do(StartRanks(task))
                 deadlines.append(turn.now + _REPEAT_S)
             if deadlines:
                 turn.alarms.set(job.id, min(deadlines), partial(self.drive, job))
+
+    def _enforce_time_limit(self, job: Job) -> list[float]:
+        """Stop a gang that has reached its limit, or return when it will."""
+        turn, attempt, limit_s = self._turn, job.attempt, job.demand.time_limit_s
+        if not (limit_s and attempt.started_at and attempt.live_tasks) or job.stopping:
+            return []
+        deadline = attempt.started_at + limit_s
+        if turn.connected_at is None or turn.connected_at > attempt.started_at:
+            deadline = max(deadline, (turn.connected_at or turn.now) + _CATCH_UP_S)
+        if turn.now < deadline:
+            return [deadline]
+        message = f"reached its --time-limit of {format_seconds(limit_s)}"
+        attempt.failure = Failure(fault="job", message=message, exit_code=124)
+        turn.save(job)
+        return []
 
     def _enforce_deadlines(self, job: Job) -> list[float]:
         """Fail the tasks that are overdue, and return the deadlines of the others."""
@@ -144,7 +158,7 @@ class Gangs:
             if task.unreachable_at is not None:
                 since, limit_s = task.unreachable_at, settings.unreachable_grace_s
                 problem = "unreachable for"
-            elif task.phase == slowest and attempt.failure is None and not job.cancelling:
+            elif task.phase == slowest and not job.stopping:
                 since, limit_s = attempt.launched_at, settings.start_timeout_s
                 problem = "its executor did not start the ranks within"
             else:
@@ -161,7 +175,7 @@ class Gangs:
 
     def _failure(self, job: Job, event: TaskUpdated) -> Failure | None:
         if event.status == "killed":
-            if job.cancelling or job.attempt.failure:
+            if job.stopping:
                 return None
             return event.failure or Failure(fault="cluster", message="the task was killed")
         return event.failure
@@ -199,28 +213,14 @@ class Gangs:
 
     def _conclude(self, job: Job) -> None:
         job.attempt.ended_at = self._turn.now
-        job.state, words = outcome(job, self._turn.settings)
-        if job.finished:
-            self._close(job, words)
-        else:
-            self._turn.save(job, words)
-            self._enqueue(job)
+        result = outcome(job, self._turn.settings)
+        if result.state != "pending":
+            self._admission.close(job, result.state, result.words)
+            return
+        job.state, job.retry_at = "pending", self._turn.now + result.backoff_s
+        self._turn.save(job, result.words)
+        self._admission.enqueue(job)
 
-    def _enqueue(self, job: Job) -> None:
-        self._queue.add(job)
-        if job.demand.patience_s:
-            out_of_patience = job.submitted_at + job.demand.patience_s
-            self._turn.alarms.set(("patience", job.id), out_of_patience, self._turn.look_again)
-        self._turn.look_again()
 
-    def _close(self, job: Job, words: str) -> None:
-        job.ended_at = self._turn.now
-        del self.jobs[job.id]
-        self._turn.save(job, words)
-
-    def _stray(self, event: TaskUpdated) -> None:
-        job = self.jobs.get(job_of_task(event.task_id) or 0)
-        if job and job.has_task(event.task_id):
-            self._turn.do(KillTask(event.task_id, event.host_id))
-        else:
-            self._turn.do(InspectStray(event.task_id, event.host_id))
+def _all_running(attempt: Attempt) -> bool:
+    return all(task.phase == "running" for task in attempt.live_tasks)

@@ -115,7 +115,7 @@ class Holds:
     def _rooms(self, demand: Demand, least: int, within_reach: bool) -> Iterator[tuple[Host, int]]:
         """Open hosts, the nearest to free first, with the slots that each will have."""
         for host in self._cluster.by_expected.descending():
-            if self._open(host):
+            if self._open(host) and not host.runs_into_maintenance(demand, self._turn.now):
                 room = self._placer.sizer.capacity(host, demand)
                 if within_reach and demand.gpus_per_slot:
                     room = min(room, _reach(host).gpus // demand.gpus_per_slot)

@@ -27,6 +27,8 @@ class Offer:
     id: str
     host: HostInfo
     resources: Resources
+    maintenance: tuple[float, float] | None = None
+    """The start and the end of a window."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,7 @@ class Host:
     tasks: dict[str, tuple[Job, Task]] = field(default_factory=dict)
     failed_starts: int = 0
     avoid_until: float = 0
+    maintenance: tuple[float, float] | None = None
     unnamed_gpu_in_use: bool = False
     """Its offers have more gpu_ids than gpus, so any of those ids may be another framework's."""
 
@@ -94,6 +97,14 @@ class Host:
     @property
     def usable_devices(self) -> list[Device]:
         return [device for device in self.agents_devices if device.id not in self.cordons]
+
+    def runs_into_maintenance(self, demand: Demand, now: float) -> bool:
+        window = self.maintenance
+        return window is not None and now < window[1] and now + demand.longest_s > window[0]
+
+    def free_at(self, now: float) -> float:
+        """When our tasks here will all have ended, by their time limits."""
+        return max((job.ends_by for job, _ in self.tasks.values()), default=now)
 
     def classify(self) -> Hashable:
         """Take in a change of size, devices or cordons. Hosts of one kind hold the same gangs."""

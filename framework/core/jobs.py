@@ -35,6 +35,8 @@ class Attempt:
     tasks: list[Task]
     rendezvous: Rendezvous
     launched_at: float
+    released: bool = False
+    """Go has been said, so user code may have run."""
     started_at: float | None = None
     ended_at: float | None = None
     failure: Failure | None = None
@@ -55,6 +57,9 @@ class Job:
     name: str
     demand: Demand
     submitted_at: float
+    retries: int = 0
+    no_requeue: bool = False
+    retry_at: float = 0
     state: State = "pending"
     cancelling: bool = False
     ended_at: float | None = None
@@ -68,6 +73,14 @@ class Job:
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def stopping(self) -> bool:
+        return self.cancelling or self.attempt.failure is not None
+
+    @property
+    def ends_by(self) -> float:
+        return (self.attempt.started_at or self.attempt.launched_at) + self.demand.longest_s
 
     def has_task(self, task_id: str) -> bool:
         return any(task.id == task_id for attempt in self.attempts for task in attempt.tasks)

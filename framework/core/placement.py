@@ -20,6 +20,7 @@ class Refusal(Enum):
     UNFIT = auto()
     BEING_PROBED = auto()
     AVOIDED = auto()
+    MAINTENANCE = auto()
     NOT_OFFERED = auto()
     UNNAMED_GPU_IN_USE = auto()
     HELD = auto()
@@ -57,6 +58,8 @@ class Placer:
         """The slots that the job could start on a host now. `why` reports this same verdict."""
         if host.avoid_until > self._turn.now:
             return Refusal.AVOIDED
+        if host.maintenance and host.runs_into_maintenance(demand, self._turn.now):
+            return Refusal.MAINTENANCE
         offered, executor = host.offered, self._turn.settings.executor
         if demand.gpus_per_slot and host.awaits_probe:
             return Refusal.BEING_PROBED

@@ -24,14 +24,16 @@ class Queue:
     def add(self, job: Job) -> None:
         bisect.insort(self._lines.setdefault(job.demand, []), job, key=lambda job: job.id)
 
-    def remove(self, job: Job) -> None:
-        line = self._lines[job.demand]
-        del line[bisect.bisect_left(line, job.id, key=lambda job: job.id)]
-        if not line:
-            del self._lines[job.demand]
+    def discard(self, job: Job) -> None:
+        line = self._lines.get(job.demand, [])
+        place = bisect.bisect_left(line, job.id, key=lambda job: job.id)
+        if place < len(line) and line[place] is job:
+            del line[place]
+            if not line:
+                del self._lines[job.demand]
 
     def walk(self) -> Iterator[Job]:
-        """Each job in turn. The caller may `remove` it, or `skip` the rest of its line."""
+        """Each job in turn. The caller may `discard` it, or `skip` the rest of its line."""
         self._skipped = set()
         heads = [(line[0].id, line[0]) for line in self._lines.values()]
         heapq.heapify(heads)

@@ -1,10 +1,12 @@
 """The core's one door."""
 
+import math
 from random import Random
 from typing import assert_never
 
 from gangline.framework.core import events, probes
-from gangline.framework.core.actions import Action, Warn
+from gangline.framework.core.actions import Action, AnswerInverseOffer, Warn
+from gangline.framework.core.admission import Admission
 from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.gangs import Gangs
 from gangline.framework.core.hosts import Offer
@@ -22,11 +24,13 @@ class Scheduler:
         turn = self._turn = Turn(settings, random)
         self._queue = Queue()
         self.cluster = Cluster(settings.probe_hosts)
-        self._gangs = Gangs(turn, self.cluster, self._queue)
+        self._admission = Admission(turn, self._queue)
+        self._gangs = Gangs(turn, self.cluster, self._admission)
         self._probes = probes.Probes(turn, self.cluster)
         self._planner = Planner(turn, self.cluster, self._queue, self._gangs, self._probes)
         self._flow = OfferFlow(turn)
-        self.jobs = self._gangs.jobs
+        self.jobs = self._admission.jobs
+        self.strays = self._gangs.strays.hosts
         self.placer = self._planner.placer
         self.why = Explainer(turn, self.cluster, self._planner)
 
@@ -43,13 +47,13 @@ class Scheduler:
         if self.cluster.version != version:
             turn.look_again()
         if turn.connected_at is not None:
-            if turn.replan:
+            if turn.replan and not self._admission.restored:
                 turn.replan = False
                 self._planner.plan()
             self._flow.regulate(waiting=bool(self._queue or self.cluster.unprobed))
         return turn.finish()
 
-    def _apply(self, event: events.Event) -> None:
+    def _apply(self, event: events.Event) -> None:  # noqa: C901 (one flat case for each event)
         turn, cluster = self._turn, self.cluster
         match event:
             case events.TaskUpdated():
@@ -57,8 +61,14 @@ class Scheduler:
                 (self._probes if is_probe else self._gangs).update(event)
             case events.OffersReceived(offers):
                 self._take_offers(offers)
-            case events.JobSubmitted(job):
-                self._gangs.admit(job)
+            case events.JobSubmitted(job, restored):
+                self._gangs.admit(job, restored)
+            case events.Reconciled():
+                self._admission.restored.clear()
+            case events.MaintenanceProposed(offer_id, host_id, starts_at):
+                host = cluster.hosts.get(host_id)
+                clear = not (host and host.tasks) or host.free_at(turn.now) <= starts_at
+                turn.do(AnswerInverseOffer(offer_id, accept=clear))
             case events.UseSampled(task_id, use):
                 self._gangs.note_use(task_id, use)
             case events.CancelRequested(job_id):
@@ -99,4 +109,6 @@ class Scheduler:
             if unnamed and not host.unnamed_gpu_in_use:
                 self._turn.do(Warn(f"avoiding {host.name}: {UNNAMED_GPU}"))
             host.unnamed_gpu_in_use = unnamed
+            if host.maintenance and self._turn.now < (end := host.maintenance[1]) < math.inf:
+                self._turn.alarms.set(("maintenance", host.id), end, self._turn.look_again)
         self._turn.replan = True

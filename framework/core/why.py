@@ -15,6 +15,7 @@ from gangline.framework.core.turn import Turn
 from gangline.units import counted, format_seconds, listed
 
 UNNAMED_GPU = "another framework holds one of its GPUs without naming it in gpu_ids"
+_MAINTENANCE = "maintenance is scheduled, and the job has no --time-limit that ends before it"
 
 
 class Explainer:
@@ -49,6 +50,8 @@ class Explainer:
         return words
 
     def _obstacle(self, job: Job, demand: Demand) -> str:
+        if job.retry_at > self._turn.now:
+            return job.timeline[-1].what
         if self._turn.connected_at is None:
             return "the scheduler is not connected to the Mesos master"
         if hold := self._holds.by_job.get(job.id):
@@ -59,6 +62,11 @@ class Explainer:
             kinds = [next(iter(hosts.values())) for hosts in self._cluster.kinds.groups.values()]
             why = cluster_misfit(demand, kinds, self._placer.sizer, self._turn.settings.executor)
             return f"it cannot fit this cluster, {why}"
+        if any(
+            host.runs_into_maintenance(demand, self._turn.now)
+            for host in self._cluster.hosts.values()
+        ):
+            return _MAINTENANCE
         if self._holds.by_job:
             return f"waiting behind {_jobs(list(self._holds.by_job))}"
         return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
@@ -89,6 +97,8 @@ class Explainer:
         match refusal:
             case Refusal.UNFIT:
                 return host_misfit(demand, host)
+            case Refusal.MAINTENANCE:
+                return _MAINTENANCE
             case Refusal.BEING_PROBED:
                 return "its devices are being probed"
             case Refusal.AVOIDED:

@@ -1,8 +1,14 @@
 import http.client
 import json
+import re
+import select
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gangline.client import Api
+from gangline.framework.api import create_app
 from support.site import Site
 
 
@@ -22,13 +28,31 @@ def request(site, method, path, body=None, token=None):
 
 
 @pytest.mark.parametrize("token", [None, "wrong", "é"])
-@pytest.mark.parametrize(
-    "route",
-    ["POST /v1/jobs", "GET /v1/jobs", "GET /v1/jobs/1", "GET /v1/jobs/1/why", "GET /v1/jobs/1/logs",
-     "POST /v1/jobs/1/cancel"],
-)  # fmt: skip
-def test_every_route_needs_the_token(site, route, token):
-    assert request(site, *route.split(), token=token)[0] == 401
+def test_every_route_but_health_needs_a_token(site, token):
+    paths = create_app(None, None).openapi()["paths"]
+    assert len(paths) > 10
+    for path in paths.keys() - {"/health"}:
+        for method in paths[path]:
+            assert request(site, method.upper(), re.sub("{.*}", "1", path), token=token)[0] == 401
+
+
+def test_a_submit_that_is_retried_after_a_lost_reply_makes_one_job(site):
+    def relay(listener):
+        for deliver in (False, True):
+            client, _ = listener.accept()
+            with client, socket.create_connection(("127.0.0.1", site.port)) as server:
+                while True:
+                    source = select.select([client, server], [], [])[0][0]
+                    data = source.recv(1 << 16)
+                    if not data or (source is server and not deliver):
+                        break
+                    (client if source is server else server).sendall(data)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        pool.submit(relay, listener)
+        api = Api(f"127.0.0.1:{listener.getsockname()[1]}", site.token)
+        job = api.submit({"command": ["true"], "name": "once"})
+    assert [each.id for each in site.api.jobs().jobs if each.name == "once"] == [job.id]
 
 
 def test_health_needs_none(site):

@@ -1,5 +1,6 @@
 import contextlib
 import sqlite3
+from pathlib import Path
 
 import pytest
 
@@ -16,7 +17,7 @@ def test_a_job_comes_back_as_it_was_saved(tmp_path):
     job = bench.run(2)
     bench.update(job.attempt.tasks[0], "running", rank_failed(0))
     with contextlib.closing(Store(tmp_path / "db")) as store:
-        store.add_job(spec, lambda job_id: intake.new_job(job_id, spec, "ann", 0))
+        store.add_job(spec, lambda job_id: intake.new_job(job_id, spec, "u1", 0))
         store.save_jobs([job])
     with contextlib.closing(Store(tmp_path / "db")) as store:
         assert (store.unfinished_jobs(), store.finished_jobs(10)) == ([job], [])
@@ -30,3 +31,16 @@ def test_a_store_from_a_newer_release_is_refused_untouched(tmp_path):
     with pytest.raises(UnavailableError, match="schema version 999"):
         Store(tmp_path / "db")
     assert (tmp_path / "db").read_bytes() == before
+
+
+@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("stores").glob("*.sql")), ids=str)
+def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
+        db.executescript(dump.read_text())
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        (running,), (failed,) = store.unfinished_jobs(), store.finished_jobs(10)
+        assert (running.attempt.gpus, running.demand.require) == (2, ("memory>=1G",))
+        assert failed.attempt.failure.exit_code == 3
+        assert store.spec(running.id).env == {"A": "1"}
+        assert store.cordons()[0].reason == "fans"
+        assert store.inventories()[0][1].devices[0].id == "cpu-0"

@@ -58,7 +58,7 @@ class Bench:
         self.log += done
         return [action for action in done if not isinstance(action, actions.SaveJob)]
 
-    def submit(self, gpus=1, user="ann", **fields):
+    def submit(self, gpus=1, user="u1", **fields):
         spec = parse_spec({"command": ["true"], "gpus": gpus, **fields})
         job = intake.new_job(len(self.jobs) + 1, spec, user, self.now)
         self.jobs[job.id] = job

@@ -80,10 +80,11 @@ class Site:
         until(ready)
         self.token = (self.home / "token").read_text().strip()
         self.api = Api((self.home / "url").read_text(), self.token)
+        self.api.connection.ca_file = next(self.home.glob("ca.pem"), None)
         return self
 
     def serve_on(self, cluster, *flags):
-        master = cluster.master.address
+        master = cluster.address
         return self.serve("--master", master, "--credential", cluster.credential_file, *flags)
 
     def stop(self, kill=False):

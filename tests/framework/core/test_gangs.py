@@ -133,7 +133,7 @@ def test_tasks_are_reconciled_until_each_is_heard_of(bench, gang):
     one, other = bench.start(gang).attempt.tasks
     bench.disconnect()
     done = bench.send(events.Connected())
-    assert only(Reconcile, done) == [Reconcile((one, other)), Reconcile(())]
+    assert only(Reconcile, done) == [Reconcile(()), Reconcile((one, other))]
     bench.update(one, "running")
     assert only(Reconcile, bench.wait(5)) == [Reconcile((other,))]
 
@@ -166,3 +166,55 @@ def test_a_host_that_returns_within_the_grace_period_keeps_its_gang(bench, gang)
 def test_an_unknown_task_is_left_for_the_store_to_judge(bench):
     assert bench.send(events.TaskUpdated("x", "a", "running")) == [InspectStray("x", "a")]
     assert bench.send(events.TaskUpdated("x", "a", "finished")) == []
+
+
+def test_retries_cover_own_failures_with_backoff_and_the_clusters_cost_none(bench):
+    job = bench.run(1, retries=2)
+    pauses = []
+    for failure in (rank_failed(0), HOST_FAILED, rank_failed(0)):
+        bench.end(job, "failed", failure)
+        ended_at = bench.now
+        while bench.offer() is not None and job.state == "pending":
+            bench.wait(1)
+        pauses.append(bench.now - ended_at)
+        bench.start(job)
+    bench.end(job, "failed", rank_failed(0))
+    assert (pauses, job.state) == ([2, 0, 4], "failed")
+
+
+def test_the_clusters_faults_have_their_own_bound():
+    bench = Bench({"a": 1}, max_requeues=2)
+    job = bench.run(1, retries=100)
+    for _ in range(2):
+        bench.end(job, "failed", HOST_FAILED)
+        bench.offer()
+        bench.start(job)
+    bench.end(job, "failed", HOST_FAILED)
+    assert job.timeline[-1].what.startswith("gave up after 2 requeues")
+
+
+def test_a_job_can_be_cancelled_during_its_backoff(bench):
+    job = bench.run(1, retries=1)
+    bench.end(job, "failed", rank_failed(0))
+    bench.cancel(job)
+    bench.wait(60)
+    bench.offer()
+    assert (job.state, len(job.attempts)) == ("cancelled", 1)
+
+
+def test_no_requeue_still_allows_another_try_before_anything_has_run(bench):
+    job = bench.submit(1, no_requeue=True)
+    bench.offer()
+    bench.end(job, "dropped", HOST_FAILED)
+    bench.offer()
+    bench.end(bench.start(job), "failed", HOST_FAILED)
+    assert (job.state, len(job.attempts)) == ("failed", 2)
+
+
+def test_a_job_that_ended_within_its_limit_while_we_were_away_has_succeeded(bench):
+    job = bench.run(1, time_limit="1m")
+    bench.disconnect()
+    bench.wait(3600)
+    bench.send(events.Connected())
+    bench.end(job)
+    assert job.state == "succeeded"

@@ -1,0 +1,40 @@
+"""What the tests of faults share."""
+
+import contextlib
+import os
+import signal
+
+from gangline.localcluster.cluster import LocalCluster, cpu_agents
+from support.site import shell
+
+QUICK_PINGS = {"agent_ping_timeout": "1secs", "max_agent_ping_timeouts": "3"}
+
+
+def two_agents(tmp_path, **options):
+    return LocalCluster(tmp_path / "mesos", cpu_agents([1, 1]), **options)
+
+
+def recorded(folder, code=0):
+    """A rank that notes each start in `folder`/starts, and ends when `folder`/go exists."""
+    return shell(
+        f"echo $GANGLINE_JOB_ID.$RANK >> {folder}/starts; echo started $$; "
+        f"until [ -e {folder}/go ]; do sleep 0.05; done; exit {code}"
+    )
+
+
+def starts(folder):
+    return sorted((folder / "starts").read_text().split()) if (folder / "starts").exists() else []
+
+
+def agent_of(cluster, site, job):
+    name = site.api.status(job).attempts[-1].hosts[0].host
+    return next(agent for agent in cluster.agents if agent.folder.name == name)
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

@@ -1,0 +1,25 @@
+import contextlib
+import subprocess
+
+from gangline.localcluster.daemon import free_port
+
+
+@contextlib.contextmanager
+def zookeeper(folder):
+    """Debian's, on loopback, with short sessions so that a dead leader is soon replaced."""
+    folder.mkdir()
+    port = free_port()
+    (folder / "zoo.cfg").write_text(
+        f"dataDir={folder}\nclientPortAddress=127.0.0.1\nclientPort={port}\n"
+        "tickTime=500\nmaxSessionTimeout=4000\nadmin.enableServer=false\n"
+    )
+    main = "org.apache.zookeeper.server.ZooKeeperServerMain"
+    command = ["java", "-Xmx128m", "-cp", "/usr/share/java/zookeeper.jar", main, folder / "zoo.cfg"]
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as server,
+    ):
+        try:
+            yield f"zk://127.0.0.1:{port}/mesos"
+        finally:
+            server.kill()
