@@ -1,7 +1,9 @@
 """`python -m gangline.executor`, which a Mesos agent or the standalone backend starts."""
 
+import contextlib
 import logging
 import os
+import queue
 import signal
 import sys
 
@@ -20,15 +22,25 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: inbox.put(Shutdown("the executor was told to stop")))
     link = _connect(inbox)
-    while not isinstance(message := inbox.get(), Shutdown):
-        if isinstance(message, Launch):
-            Task(message, inbox, link).run()
-            break
-        if isinstance(message, Probe):
-            link.report(probe(message))
-            break
+    with contextlib.suppress(queue.Empty):
+        _serve(inbox, link)
     link.close()
     os._exit(0)  # Mesos frees our resources only once we are gone, so skip Python's teardown.
+
+
+def _serve(inbox: Inbox, link: Link) -> None:
+    """One task at a time. Raises queue.Empty when no other has come for a while."""
+    patience_s = None
+    while not isinstance(message := inbox.get(timeout=patience_s), Shutdown):
+        if isinstance(message, Probe):
+            link.report(probe(message))
+            return
+        if isinstance(message, Launch):
+            task = Task(message, inbox, link)
+            task.run()
+            if task.told_to_shut_down:
+                return
+            patience_s = link.idle_s
 
 
 def _connect(inbox: Inbox) -> Link:

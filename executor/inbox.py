@@ -41,6 +41,9 @@ Inbox = SimpleQueue[Message]
 class Link(Protocol):
     """The way to the scheduler. It posts what the scheduler says to the inbox."""
 
+    idle_s: float
+    """How long to wait for another task."""
+
     def report(self, report: Report) -> None:
         """Deliver in order and at least once, without blocking."""
 

@@ -32,6 +32,8 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
     absent agent, and on SHUTDOWN leaves the stopping of ranks to the task.
     """
 
+    idle_s = 90.0  # The scheduler retires us much sooner, unless it is away.
+
     def __init__(self, inbox: Inbox) -> None:
         super().__init__(_Callbacks(inbox))
         self._inbox = inbox

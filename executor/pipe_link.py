@@ -10,6 +10,8 @@ from gangline.messages import Go, Report, decode_task
 
 
 class PipeLink:
+    idle_s = 0.0
+
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
         self._reports = os.fdopen(os.dup(1), "wb")

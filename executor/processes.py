@@ -15,13 +15,18 @@ from gangline.executor.identity import Identity
 from gangline.executor.inbox import AllGone, Inbox, RankExited
 from gangline.messages import Launch
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_libc = ctypes.CDLL(None)
 
 
 def adopt_orphans() -> None:
     """Make every orphaned descendant our child, even one that left its session."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 @contextlib.contextmanager
@@ -62,6 +67,8 @@ class Ranks:
             stdout=output,
             stderr=output,
             pass_fds=locks,
+            # Left for Mesos to kill, a rank could finish unseen, and its job would run twice.
+            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             user=identity.uid if identity else None,
             group=identity.gid if identity else None,
             extra_groups=identity.groups if identity else None,

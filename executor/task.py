@@ -5,11 +5,11 @@ import os
 import queue
 import signal
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gangline import logfiles, messages
+from gangline import codec, logfiles, messages
 from gangline.discovery import DiscoveryError
 from gangline.executor.checks import check_command, open_output_files
 from gangline.executor.claims import Claim, claim
@@ -42,6 +42,7 @@ class Task:
 
     def __init__(self, launch: Launch, inbox: Inbox, link: Link) -> None:
         self._launch, self._inbox, self._link = launch, inbox, link
+        self._folder = Path(logfiles.task_folder(launch.task_id)).absolute()
         self._ranks = Ranks(inbox)
         self._outputs: dict[int, Output] = {}
         self._output_files: dict[int, int] = {}
@@ -50,6 +51,7 @@ class Task:
         self._monitor = Monitor(inbox, {})
         self._failure: Failure | None = None
         self._killed = False
+        self.told_to_shut_down = False
 
     def run(self) -> None:
         with ExitStack() as cleanup:
@@ -59,7 +61,10 @@ class Task:
                     self._run_ranks(environments)
             except TaskError as error:
                 self._failure = error.failure
-        self._report("failed" if self._failure else "killed" if self._killed else "finished")
+        phase: Phase = "failed" if self._failure else "killed" if self._killed else "finished"
+        with suppress(OSError):
+            (self._folder / logfiles.RESULT).write_bytes(codec.encode(self._state(phase)))
+        self._report(phase)
 
     def _prepare(self, cleanup: ExitStack) -> dict[int, dict[str, str]]:
         launch = self._launch
@@ -109,12 +114,13 @@ class Task:
 
     def _start_ranks(self, environments: dict[int, dict[str, str]]) -> None:
         launch = self._launch
-        folder = Path(logfiles.task_folder(launch.task_id)).absolute()
         devices = devices_by_rank(launch, self._claim.devices)
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for rank, env in environments.items():
-                output = self._outputs[rank] = Output(folder, rank, self._output_files.get(rank))
+                output = self._outputs[rank] = Output(
+                    self._folder, rank, self._output_files.get(rank)
+                )
                 try:
                     with bound_to(near_cpus(devices[rank], launch.cpus_per_rank or 1)):
                         self._ranks.start(
@@ -164,7 +170,9 @@ class Task:
         kill_at = time.monotonic() + self._launch.grace_s
         while True:
             try:
-                if self._inbox.get(timeout=max(0, kill_at - time.monotonic())) == AllGone():
+                message = self._inbox.get(timeout=max(0, kill_at - time.monotonic()))
+                self.told_to_shut_down |= isinstance(message, Shutdown)
+                if message == AllGone():
                     return
             except queue.Empty:
                 self._ranks.signal_all(signal.SIGKILL)
@@ -172,6 +180,7 @@ class Task:
 
     def _is_stop(self, message: object) -> bool:
         if isinstance(message, Shutdown):
+            self.told_to_shut_down = True
             self._failure = Failure(fault="cluster", message=message.reason)
             return True
         self._killed = message == Kill(self._launch.task_id)

@@ -81,7 +81,9 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     (settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
     logs = Logs(settings.home / "logs", backend, store, settings.keep_logs_s)
     stack.callback(logs.close)
-    scheduling = replace(settings.scheduling, probe_hosts=isinstance(backend, MesosBackend))
+    scheduling = settings.scheduling
+    if isinstance(backend, StandaloneBackend):
+        scheduling = replace(scheduling, probe_hosts=False, executor_idle_s=0)
     service = Service(scheduling, store, backend, logs)
     service.start()
     stack.callback(service.stop)

@@ -8,6 +8,8 @@ import re
 
 SEGMENT_BYTES = 8 << 20
 TAIL_SEGMENTS = 2
+RESULT = "result.json"
+"""Beside the output: the task's final report, in case its executor dies before delivering it."""
 
 
 def task_folder(task_id: str) -> str:

@@ -84,7 +84,7 @@ class Go:
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    fault: Literal["job", "cluster"]
+    fault: Literal["job", "cluster", "preemption"]
     message: str
     rank: int | None = None
     exit_code: int | None = None

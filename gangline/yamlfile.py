@@ -46,7 +46,7 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
     if len(raw) > MAX_BYTES:
         raise InvalidRequestError(f"{path} is larger than the limit of 1 MiB")
     try:
-        text = _with_plain_spaces(_decode(raw))
+        text = _with_plain_spaces(decode_text(raw))
         _check_size(text)
         root = yaml.compose(text, Loader=yaml.BaseLoader)
         if root is None and may_be_empty:
@@ -72,12 +72,15 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
     return YamlFile(path, fields, lines)
 
 
-def _decode(raw: bytes) -> str:
+def decode_text(raw: bytes, fallback: str = "utf-8") -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return raw.decode("utf-16")
     if 0 in raw[:2]:  # UTF-16 with no BOM
         return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le")
-    return raw.decode("utf-8-sig")
+    try:
+        return raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return raw.decode(fallback)
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -15,6 +15,7 @@ from gangline.messages import Launch, Probe, Report
 Call = (
     actions.StartRanks
     | actions.KillTask
+    | actions.RetireExecutor
     | actions.DeclineOffers
     | actions.AnswerInverseOffer
     | actions.Revive

@@ -5,15 +5,16 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import assert_never
+from typing import Any, assert_never
 
 from addict import Dict
 
-from gangline import codec
+from gangline import codec, logfiles
 from gangline.errors import UnavailableError
 from gangline.framework.backends import mesos_messages as translate
-from gangline.framework.backends.base import Call, Order, Post
+from gangline.framework.backends.base import Call, Order, Post, update_from
 from gangline.framework.backends.mesos_driver import CallError, SchedulerDriver
 from gangline.framework.backends.mesos_operator import operator_call
 from gangline.framework.backends.mesos_resources import Pool, usable
@@ -35,6 +36,7 @@ _FRAMEWORK_ID = "framework_id"
 # for all that do.
 _END_OF_TASKS = "end-of-reconciliation"
 _ASK_AGAIN_S = 60
+_EXECUTOR_GONE = ("REASON_EXECUTOR_TERMINATED", "REASON_EXECUTOR_REREGISTRATION_TIMEOUT")
 
 
 class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
@@ -50,6 +52,8 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         info = translate.framework_info(settings, store.get(_FRAMEWORK_ID))
         self._driver = SchedulerDriver(self, info, settings)
         self._offers: dict[str, Dict] = {}
+        self._executors: dict[str, dict[str, Any]] = {}
+        self._agents: dict[str, str] = {}
         self._surveyed: set[str] = set()
         self._survey_failed = False
         self._subscribed = threading.Event()
@@ -84,14 +88,16 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._send(partial(self._call, call))
 
     def list_files(self, task: Task, folder: str) -> dict[str, int]:
-        files = self._ask_sandbox(task, "LIST_FILES", folder).file_infos
+        files = self._ask_sandbox(task.agent, task.executor_id, "LIST_FILES", folder).file_infos
         return {file.path.rpartition("/")[2]: int(file.size) for file in files}
 
     def discard_files(self, task: Task, folder: str) -> None:
         """The agent collects sandboxes itself."""
 
     def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
-        reply = self._ask_sandbox(task, "READ_FILE", path, offset=offset, length=length)
+        reply = self._ask_sandbox(
+            task.agent, task.executor_id, "READ_FILE", path, offset=offset, length=length
+        )
         return base64.b64decode(reply.data or "")
 
     # pymesos's callbacks, on the driver's thread
@@ -135,6 +141,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._inbound.submit(partial(self._on_message, data))
 
     def executorLost(self, driver: SchedulerDriver, executor: Dict, agent: Dict, _: int) -> None:
+        self._executors.pop(executor.value, None)
         event = events.ExecutorExited(agent.value, executor.value)
         self._inbound.submit(partial(self._post, event))
 
@@ -183,8 +190,23 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         if update.task_id.value == _END_OF_TASKS:
             self._post(events.Reconciled())
         elif event := translate.parse_update(update):
+            if update.reason in _EXECUTOR_GONE:
+                event = self._undelivered_result(event, update.executor_id.value) or event
+                event = replace(event, executor_gone=True)
             acknowledge = partial(self._driver.acknowledgeStatusUpdate, update)
             self._post(event, partial(self._send, acknowledge))
+
+    def _undelivered_result(
+        self, event: events.TaskUpdated, executor_id: str
+    ) -> events.TaskUpdated | None:
+        """A task that had ended before its executor died must not run again."""
+        path = f"{logfiles.task_folder(event.task_id)}/{logfiles.RESULT}"
+        with contextlib.suppress(KeyError, OSError, ValueError):
+            agent = self._agents[event.host_id]
+            reply = self._ask_sandbox(agent, executor_id, "READ_FILE", path, offset=0)
+            report = codec.decode(base64.b64decode(reply.data or ""), Report)
+            return update_from(replace(report, task_id=event.task_id), event.host_id)
+        return None
 
     def _on_message(self, data: str) -> None:
         with contextlib.suppress(ValueError):
@@ -208,6 +230,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         role = self._settings.role
         hosts = tuple(translate.parse_agent(agent, role) for agent in agents if agent.active)
         self._surveyed, self._survey_failed = {host.id for host in hosts}, False
+        self._agents |= {host.id: f"{host.address}:{host.port}" for host in hosts}
         self._post(events.HostsSurveyed(hosts))
 
     # On the outbound thread
@@ -232,8 +255,16 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                 self._driver.declineOffer([offer.id for offer in offers], {"refuse_seconds": 0})
             return
         pool = Pool(usable((r for offer in offers for r in offer.resources), self._settings.role))
-        tasks = [translate.task_info(o, pool, self._settings, self._executor_share) for o in orders]
+        tasks = [translate.task_info(order, pool, self._executor(order, pool)) for order in orders]
         self._driver.launchTasks([offer.id for offer in offers], tasks, {"refuse_seconds": 0})
+
+    def _executor(self, order: Order, pool: Pool) -> dict[str, Any]:
+        """Mesos refuses a task for a live executor unless its ExecutorInfo is repeated verbatim."""
+        key = order.task.executor_id
+        if key not in self._executors:
+            resources = pool.take(self._executor_share)
+            self._executors[key] = translate.executor_info(order, resources, self._settings)
+        return self._executors[key]
 
     def _call(self, call: Call) -> None:
         driver = self._driver
@@ -243,6 +274,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                 driver.sendFrameworkMessage(_id(task.executor_id), _id(task.host_id), go)
             case actions.KillTask(task_id, host_id):
                 driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id))
+            case actions.RetireExecutor(executor_id, host_id):
+                self._executors.pop(executor_id, None)
+                driver.send("SHUTDOWN", executor_id=_id(executor_id), agent_id=_id(host_id))
             case actions.DeclineOffers(offer_ids, refuse_s):
                 for offer_id in offer_ids:
                     self._offers.pop(offer_id, None)
@@ -263,10 +297,11 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             case _:
                 assert_never(call)
 
-    def _ask_sandbox(self, task: Task, kind: str, path: str, **arguments: int) -> Dict:
+    def _ask_sandbox(
+        self, agent: str, executor_id: str, kind: str, path: str, **arguments: int
+    ) -> Dict:
         framework = self._driver.framework_id
-        path = f"/frameworks/{framework}/executors/{task.executor_id}/runs/latest/{path}"
-        agent = f"{task.address}:{task.agent_port}"
+        path = f"/frameworks/{framework}/executors/{executor_id}/runs/latest/{path}"
         try:
             return operator_call(agent, self._settings.credential, kind, path=path, **arguments)
         except FileNotFoundError:

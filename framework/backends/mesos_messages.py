@@ -16,7 +16,6 @@ from gangline.framework.backends.mesos_resources import Pool, amounts, usable
 from gangline.framework.backends.mesos_settings import MesosSettings
 from gangline.framework.core.events import Status, TaskUpdated
 from gangline.framework.core.hosts import HostInfo, Offer
-from gangline.framework.core.resources import Resources
 from gangline.messages import Failure, Report
 
 _CAPABILITIES = ("GPU_RESOURCES", "MULTI_ROLE", "PARTITION_AWARE", "RESERVATION_REFINEMENT")
@@ -118,28 +117,34 @@ def _failure(update: Dict) -> Failure:
     return Failure(fault="cluster", message=detail)
 
 
-def task_info(
-    order: Order, pool: Pool, settings: MesosSettings, executor_share: Resources
-) -> dict[str, Any]:
+def task_info(order: Order, pool: Pool, executor: dict[str, Any]) -> dict[str, Any]:
     """The job's command and environment travel only in `data`, which the master never shows."""
-    task, info = order.task, Dict()
-    info.name = f"gangline {task.id.rpartition('.')[0]}"
-    info.task_id.value = task.id
-    info.agent_id.value = task.host_id
-    info.resources = pool.take(task.resources)
-    info.data = base64.b64encode(codec.encode(order.message)).decode()
-    executor = info.executor = Dict(type="CUSTOM", name="gangline executor")
-    executor.executor_id.value = task.executor_id
-    executor.resources = pool.take(executor_share)
-    grace_s = order.grace_s + _SHUTDOWN_MARGIN_S
-    executor.shutdown_grace_period.nanoseconds = int(grace_s * 1e9)
-    executor.command = {
-        "shell": False,
-        "value": settings.executor_command[0],
-        "arguments": list(settings.executor_command),
-        **({"user": order.user} if order.user else {}),
-        "environment": {
-            "variables": [{"name": k, "value": v} for k, v in settings.executor_env.items()]
+    task = order.task
+    return {
+        "name": f"gangline {task.id.rpartition('.')[0]}",
+        "task_id": {"value": task.id},
+        "agent_id": {"value": task.host_id},
+        "resources": pool.take(task.resources),
+        "data": base64.b64encode(codec.encode(order.message)).decode(),
+        "executor": executor,
+    }
+
+
+def executor_info(
+    order: Order, resources: list[dict[str, Any]], settings: MesosSettings
+) -> dict[str, Any]:
+    variables = [{"name": name, "value": value} for name, value in settings.executor_env.items()]
+    return {
+        "type": "CUSTOM",
+        "name": "gangline executor",
+        "executor_id": {"value": order.task.executor_id},
+        "resources": resources,
+        "shutdown_grace_period": {"nanoseconds": int((order.grace_s + _SHUTDOWN_MARGIN_S) * 1e9)},
+        "command": {
+            "shell": False,
+            "value": settings.executor_command[0],
+            "arguments": list(settings.executor_command),
+            "environment": {"variables": variables},
+            **({"user": order.user} if order.user else {}),
         },
     }
-    return dict(info.to_dict())

@@ -67,6 +67,12 @@ class KillTask:
 
 
 @dataclass(frozen=True, slots=True)
+class RetireExecutor:
+    executor_id: str
+    host_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class DeclineOffers:
     offer_ids: tuple[str, ...]
     refuse_s: float
@@ -111,6 +117,7 @@ Action = (
     | LaunchTasks
     | StartRanks
     | KillTask
+    | RetireExecutor
     | DeclineOffers
     | AnswerInverseOffer
     | Revive

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from gangline.framework.core.accounts import Accounts
 from gangline.framework.core.jobs import Job
 from gangline.framework.core.queue import Queue
 from gangline.framework.core.turn import Turn
@@ -14,8 +15,8 @@ _TWIN = (
 
 
 class Admission:
-    def __init__(self, turn: Turn, queue: Queue) -> None:
-        self._turn, self._queue = turn, queue
+    def __init__(self, turn: Turn, queue: Queue, accounts: Accounts) -> None:
+        self._turn, self._queue, self.accounts = turn, queue, accounts
         self.jobs: dict[int, Job] = {}
         """The unfinished ones."""
         self.restored: set[int] = set()
@@ -29,8 +30,8 @@ class Admission:
         elif job.retry_at > turn.now:
             turn.alarms.set(("queue", job.id), job.retry_at, partial(self.enqueue, job))
         else:
-            self._queue.add(job)
-            turn.look_again()
+            if self._queue.add(job):  # Behind one like it, it could not start either.
+                turn.look_again()
             if job.demand.patience_s:
                 out_of_patience = job.submitted_at + job.demand.patience_s
                 turn.alarms.set(("queue", job.id), out_of_patience, turn.look_again)
@@ -45,6 +46,7 @@ class Admission:
             self._turn.look_again()
         job.state, job.ended_at = state, self._turn.now
         del self.jobs[job.id]
+        self.accounts.learn(job)
         self._turn.save(job, words)
 
     def found_twin(self, job: Job) -> None:

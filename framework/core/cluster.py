@@ -36,9 +36,11 @@ class Index(Generic[_Key]):
 
 
 class GpuIndex(Index[int]):
-    @property
-    def gpus(self) -> int:
-        return sum(gpus * len(hosts) for gpus, hosts in self.groups.items())
+    gpus = 0
+
+    def put(self, host: Host, key: int | None) -> bool:
+        self.gpus += (key or 0) - self._keys.get(host.info.id, 0)
+        return super().put(host, key)
 
     def ascending(self, least: int) -> Iterator[Host]:
         for gpus in sorted(self.groups):
@@ -60,7 +62,11 @@ class Cluster:
         self.surveyed = False
         self.kinds: Index[Hashable] = Index()
         self.by_offered = GpuIndex()
+        self.racks: dict[str, GpuIndex] = {}
+        """As `by_offered`, for each value of the `rack` attribute that has offers."""
         self.by_expected = GpuIndex()
+        self.limited_tasks = 0
+        """How many have a time limit."""
         self.version = 0
         """Rises when the answer to "what could this cluster hold?" may have changed."""
         self._offer_hosts: dict[str, Host] = {}
@@ -168,18 +174,24 @@ class Cluster:
     def add_task(self, job: Job, task: Task) -> None:
         host = self.host(HostInfo(task.host_id, task.hostname, task.address, task.agent_port))
         host.tasks[task.id] = (job, task)
+        self.limited_tasks += job.demand.time_limit_s is not None
         host.expected_gpus = max(0, host.expected_gpus - task.resources.gpus)
         self.reindex(host)
 
     def remove_task(self, task: Task) -> Host:
         host = self.hosts[task.host_id]
-        del host.tasks[task.id]
+        self.limited_tasks -= host.tasks.pop(task.id)[0].demand.time_limit_s is not None
         host.expected_gpus = min(host.size.gpus, host.expected_gpus + task.resources.gpus)
         self.reindex(host)
         return host
 
     def reindex(self, host: Host) -> None:
-        self.by_offered.put(host, host.offered.gpus if host.offers else None)
+        offered = host.offered.gpus if host.offers else None
+        if self.by_offered.put(host, offered) and (name := host.info.attributes.get("rack")):
+            rack = self.racks.get(name) or self.racks.setdefault(name, GpuIndex())
+            rack.put(host, offered)
+            if not rack.groups:
+                del self.racks[name]
         self.by_expected.put(host, host.expected_gpus if host.active else None)
 
     def reclassify(self, host: Host) -> None:

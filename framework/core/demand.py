@@ -22,6 +22,7 @@ class Demand:
     patience_s: float = 0
     time_limit_s: float | None = None
     grace_s: float = 10
+    preemptible: bool = False
     gpus_per_slot: int = 1
     hosts: int | None = None
     per_host: bool = False

@@ -6,6 +6,7 @@ from typing import Literal
 from gangline.discovery import Inventory
 from gangline.framework.core.hosts import HostInfo, Offer
 from gangline.framework.core.jobs import Job
+from gangline.framework.core.settings import Limits
 from gangline.messages import DeviceUse, Failure, Phase
 from gangline.views import Cordon
 
@@ -16,6 +17,25 @@ class JobSubmitted:
 
     job: Job
     restored: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class JobRecalled:
+    """At start-up, a finished job from the store, for its usage and its run time."""
+
+    job: Job
+
+
+@dataclass(frozen=True, slots=True)
+class JobChanged:
+    job_id: int
+    priority: int | None = None
+    time_limit_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LimitsChanged:
+    limits: Limits
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +105,7 @@ class TaskUpdated:
     device_ids: tuple[str, ...] = ()
     use: tuple[DeviceUse, ...] = ()
     inventory: Inventory | None = None
+    executor_gone: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +142,9 @@ class TimePassed:
 
 Event = (
     JobSubmitted
+    | JobRecalled
+    | JobChanged
+    | LimitsChanged
     | CancelRequested
     | Connected
     | Reconciled

@@ -12,6 +12,7 @@ from gangline.framework.core.actions import (
 from gangline.framework.core.admission import Admission
 from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.events import ALIVE, TaskUpdated
+from gangline.framework.core.executors import Executors
 from gangline.framework.core.jobs import Attempt, Job, Task
 from gangline.framework.core.outcomes import blame, outcome
 from gangline.framework.core.strays import Strays
@@ -30,6 +31,9 @@ class Gangs:
     def __init__(self, turn: Turn, cluster: Cluster, admission: Admission) -> None:
         self._turn, self._cluster, self._admission = turn, cluster, admission
         self.strays = Strays(turn, admission.jobs)
+        self.executors = Executors(turn, cluster)
+        self.preemptible: dict[int, Job] = {}
+        """The running ones, the longest running first."""
         self._tasks: dict[str, tuple[Job, Task]] = {}
         self._unconfirmed: dict[str, Task] = {}
 
@@ -37,6 +41,7 @@ class Gangs:
         self._admission.jobs[job.id] = job
         if restored:
             self._admission.restored.add(job.id)
+            self._admission.accounts.recall(job, self._turn.now)
         if job.state == "pending":
             self._admission.enqueue(job)
         else:
@@ -61,6 +66,26 @@ class Gangs:
         else:
             self._turn.save(job, "cancel requested")
             self.drive(job)
+
+    def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
+        if (job := self._admission.jobs.get(job_id)) is None:
+            return
+        self._admission.withdraw(job)
+        if priority is not None:
+            job.priority = priority
+            self._turn.save(job, f"priority set to {priority}")
+        if time_limit_s is not None:
+            if job.state != "pending" and job.demand.time_limit_s is None:
+                self._cluster.limited_tasks += len(job.attempt.live_tasks)
+            job.demand = replace(job.demand, time_limit_s=time_limit_s)
+            self._turn.save(job, f"time limit set to {format_seconds(time_limit_s)}")
+        self._admission.enqueue(job) if job.state == "pending" else self.drive(job)
+        self._turn.look_again()
+
+    def preempt(self, job: Job, by: Job) -> None:
+        job.attempt.failure = Failure(fault="preemption", message=f"preempted for job {by.id}")
+        self._turn.save(job)
+        self.drive(job)
 
     def reconnect(self) -> None:
         """Whatever was said while we were apart may be lost, in either direction."""
@@ -101,7 +126,9 @@ class Gangs:
         if failure := self._failure(job, event):
             self._fail(job, task, failure, hosts_fault=event.status != "dropped")
         if event.status in (*FINAL_PHASES, "dropped"):
-            self._end(task)
+            task.succeeded = event.status == "finished"
+            faulty = event.failure and event.failure.fault == "cluster"
+            self._end(job, task, healthy=not (faulty or event.executor_gone))
         if before != (task.phase, task.unreachable_at, job.attempt.failure):
             self._turn.save(job)
             self.drive(job)
@@ -113,6 +140,7 @@ class Gangs:
         if attempt.started_at is None and not job.stopping and _all_running(attempt):
             attempt.started_at, job.state = turn.now, "running"
             turn.save(job, "running")
+            self._note_preemptible(job)
         deadlines = [*self._enforce_time_limit(job), *self._enforce_deadlines(job)]
         live = attempt.live_tasks
         waiting = [task for task in live if task.phase != "running"]
@@ -170,7 +198,7 @@ class Gangs:
             message = f"{problem} {format_seconds(limit_s)}"
             self._fail(job, task, Failure(fault="cluster", message=message), hosts_fault=True)
             if task.unreachable_at is not None:
-                self._end(task)
+                self._end(job, task, healthy=False)
         return deadlines
 
     def _failure(self, job: Job, event: TaskUpdated) -> Failure | None:
@@ -198,21 +226,35 @@ class Gangs:
             host.avoid_until = self._turn.now + pause_s
             self._turn.alarms.set(host, host.avoid_until, self._turn.look_again)
 
+    def _note_preemptible(self, job: Job) -> None:
+        if job.demand.preemptible and job.attempt.started_at is not None:
+            self.preemptible[job.id] = job
+            ripe_at = job.attempt.started_at + self._turn.limits.min_run_s
+            self._turn.replan_at(("ripe", job.id), ripe_at)
+
     def _track(self, job: Job) -> None:
+        self._admission.accounts.start(job, self._turn.now)
+        self._note_preemptible(job)
         for task in job.attempt.live_tasks:
             self._tasks[task.id] = (job, task)
             self._cluster.add_task(job, task)
 
-    def _end(self, task: Task) -> None:
+    def _end(self, job: Job, task: Task, healthy: bool) -> None:
         task.phase = "ended"
         del self._tasks[task.id]
         self._unconfirmed.pop(task.id, None)
         self._turn.want_offers = True
         # Its resources may have been offered before its devices counted as free.
-        self._turn.replan |= bool(self._cluster.remove_task(task).offers)
+        host = self._cluster.remove_task(task)
+        self._turn.replan |= bool(host.offers)
+        self.executors.release(host, job, task, healthy)
 
     def _conclude(self, job: Job) -> None:
         job.attempt.ended_at = self._turn.now
+        if all(task.succeeded for task in job.attempt.tasks):
+            job.attempt.failure = None  # It finished before our kill reached it.
+        self._admission.accounts.stop(job, self._turn.now)
+        self.preemptible.pop(job.id, None)
         result = outcome(job, self._turn.settings)
         if result.state != "pending":
             self._admission.close(job, result.state, result.words)

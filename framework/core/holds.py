@@ -1,6 +1,7 @@
 """Which hosts a waiting gang holds, and for how long."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -8,8 +9,7 @@ from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.demand import Demand
 from gangline.framework.core.hosts import Host
 from gangline.framework.core.jobs import Job
-from gangline.framework.core.placement import Placer, Reservation, Shares, pack, spread
-from gangline.framework.core.resources import Resources
+from gangline.framework.core.placement import Loan, Placer, Refusal, Reservation, Shares, divide
 from gangline.framework.core.sizing import Size
 from gangline.framework.core.turn import Turn
 
@@ -22,6 +22,7 @@ class Hold:
     progress_at: float
     shares: Shares = field(default_factory=list)
     reservations: dict[str, Reservation] = field(default_factory=dict)
+    starts_by: float = math.inf
     most_gpus: int = 0
     backoff_until: float = 0
 
@@ -42,21 +43,45 @@ class Holds:
         self._previous, self.by_job = self.by_job, {}
         self._placer.reservations = {}
 
-    def hold(self, job: Job, demand: Demand, size: Size | None) -> bool:
+    def hold(self, job: Job, demand: Demand, size: Size | None, only_if_start_known: bool) -> bool:
         """Reserve hosts for a gang that cannot start yet, if there are any that it could use."""
+        if only_if_start_known and not self._cluster.limited_tasks:
+            return False
         hold = self._previous.get(job.id) or Hold(demand, self._turn.now)
         shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
         if not shares:
             return False
-        if {host for host, _ in shares} - {host for host, _ in hold.shares}:
-            self._turn.want_offers |= any(h.expected_gpus > h.offered.gpus for h, _ in shares)
-        hold.shares = shares
-        hold.reservations = {h.id: self._placer.reservation(h, job, demand, n) for h, n in shares}
-        self.by_job[job.id] = hold
-        self._check_progress(hold)
-        if size or not self.backing_off(hold):  # A guess must not block later jobs for ever.
+        hold.starts_by = max(
+            _ready_at(host, n * demand.gpus_per_slot, self._turn.now) for host, n in shares
+        )
+        if only_if_start_known and hold.starts_by == math.inf:
+            return False
+        self._reserve(job, hold, shares)
+        # A guess must not block later jobs for ever.
+        if size or not self.backing_off(hold):
             self._placer.reservations |= hold.reservations
         return True
+
+    def pin(self, job: Job, demand: Demand, shares: Shares) -> None:
+        """Reserve the room that preemption is making. None of it is lent."""
+        hold = Hold(demand, self._turn.now)
+        self._reserve(job, hold, shares, lend=False)
+        self._placer.reservations |= hold.reservations
+
+    def is_open(self, host: Host, demand: Demand) -> bool:
+        now = self._turn.now
+        free = host.active and host.info.id not in self._placer.reservations
+        return free and host.avoid_until <= now and not host.runs_into_maintenance(demand, now)
+
+    def lacks_only_cpus_or_memory(self, host: Host) -> bool:
+        reservation = self._placer.reservations[host.id]
+        hold = self.by_job[reservation.job.id]
+        slots = dict(hold.shares)[host]
+        has_gpus = reservation.resources.gpus == slots * hold.demand.gpus_per_slot
+        return (
+            has_gpus
+            and self._placer.room(host, reservation.job, hold.demand, slots) == Refusal.BUSY
+        )
 
     def keeps(self, host: Host) -> bool:
         """Whether a gang has a use for the host's offers just now."""
@@ -68,12 +93,28 @@ class Holds:
     def backing_off(self, hold: Hold) -> bool:
         return hold.backoff_until > self._turn.now
 
-    def wake_at(self) -> float | None:
+    def wake_at(self) -> float:
         timeout_s = self._turn.settings.hold_timeout_s
-        return min(
-            (h.backoff_until or h.progress_at + timeout_s for h in self.by_job.values()),
-            default=None,
+        times = (h.backoff_until or h.progress_at + timeout_s for h in self.by_job.values())
+        return min(times, default=math.inf)
+
+    def _reserve(self, job: Job, hold: Hold, shares: Shares, lend: bool = True) -> None:
+        if {host for host, _ in shares} - {host for host, _ in hold.shares}:
+            self._turn.want_offers |= any(h.expected_gpus > h.offered.gpus for h, _ in shares)
+        # A preemptible job is no delay while the gang must wait for one that is not.
+        lend_to_preemptible = lend and any(
+            sum(t.resources.gpus for j, t in host.tasks.values() if not j.demand.preemptible)
+            > host.size.gpus - slots * hold.demand.gpus_per_slot
+            for host, slots in shares
         )
+        loan = Loan(hold.starts_by if hold.starts_by < math.inf else 0, lend_to_preemptible)
+        hold.shares = shares
+        hold.reservations = {
+            host.id: self._placer.reservation(host, job, hold.demand, slots, loan)
+            for host, slots in shares
+        }
+        self.by_job[job.id] = hold
+        self._check_progress(hold)
 
     def _check_progress(self, hold: Hold) -> None:
         turn = self._turn
@@ -93,39 +134,50 @@ class Holds:
 
     def _choose(self, hold: Hold, demand: Demand, size: Size) -> Shares | None:
         """Hosts that free up when our own jobs end, or failing that, any that are large enough."""
-        if self.backing_off(hold) and all(self._open(host) for host, _ in hold.shares):
+        if self.backing_off(hold) and all(self.is_open(host, demand) for host, _ in hold.shares):
             return hold.shares
         for within_reach in (True, False):
-            rooms = self._rooms(demand, size.least_slots, within_reach)
+            rooms = self._rooms(demand, size, within_reach)
             chosen = list(itertools.islice(rooms, size.hosts))
             if sum(room for _, room in chosen) < demand.slots:  # Hosts differ in size.
                 chosen = sorted([*chosen, *rooms], key=lambda entry: -entry[1])[: size.hosts]
             if len(chosen) == size.hosts and sum(room for _, room in chosen) >= demand.slots:
-                return (spread if demand.hosts or demand.per_host else pack)(chosen, demand.slots)
+                return divide(demand, chosen)
         return None
 
     def _guess(self, hold: Hold, demand: Demand) -> Shares | None:
         """With totals unknown, a gang that seems too large may yet fit once more is offered."""
         if self._cluster.surveyed:
             return None
-        hosts = [host for host in self._cluster.by_expected.descending() if self._open(host)]
+        hosts = [
+            host for host in self._cluster.by_expected.descending() if self.is_open(host, demand)
+        ]
         hosts = [host for host in hosts if host.match(demand).admitted]
         return [(host, demand.slots) for host in hosts[: demand.hosts or demand.slots]]
 
-    def _rooms(self, demand: Demand, least: int, within_reach: bool) -> Iterator[tuple[Host, int]]:
+    def _rooms(self, demand: Demand, size: Size, within_reach: bool) -> Iterator[tuple[Host, int]]:
         """Open hosts, the nearest to free first, with the slots that each will have."""
-        for host in self._cluster.by_expected.descending():
-            if self._open(host) and not host.runs_into_maintenance(demand, self._turn.now):
+        hosts = self._cluster.by_expected.descending()
+        if within_reach:  # Only a short search. The next has no such condition.
+            hosts = itertools.islice(hosts, 4 * size.hosts + 64)
+        for host in hosts:
+            if self.is_open(host, demand):
                 room = self._placer.sizer.capacity(host, demand)
                 if within_reach and demand.gpus_per_slot:
-                    room = min(room, _reach(host).gpus // demand.gpus_per_slot)
-                if room >= least:
+                    room = min(room, _reach(host) // demand.gpus_per_slot)
+                if room >= size.least_slots:
                     yield host, room
 
-    def _open(self, host: Host) -> bool:
-        unreserved = host.id not in self._placer.reservations
-        return host.active and unreserved and host.avoid_until <= self._turn.now
+
+def _reach(host: Host) -> int:
+    return host.expected_gpus + sum(task.resources.gpus for _, task in host.tasks.values())
 
 
-def _reach(host: Host) -> Resources:
-    return Resources(host.expected_gpus) + host.ours
+def _ready_at(host: Host, gpus: int, now: float) -> float:
+    """When the host will have this many GPUs free, by time limits. Infinite if that is unknown."""
+    free, at = host.expected_gpus, now
+    for ends_by, held in sorted((j.ends_by, t.resources.gpus) for j, t in host.tasks.values()):
+        if free >= gpus:
+            break
+        free, at = free + held, max(now, ends_by)
+    return at if free >= gpus else math.inf

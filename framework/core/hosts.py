@@ -55,6 +55,8 @@ class Host:
     expected_gpus: int = 0
     """Free GPUs as last seen. Unlike `offered`, it outlasts a declined or accepted offer."""
     tasks: dict[str, tuple[Job, Task]] = field(default_factory=dict)
+    idle_executors: dict[str, Hashable] = field(default_factory=dict)
+    """Each with the `executor_kind` of the jobs that it can run."""
     failed_starts: int = 0
     avoid_until: float = 0
     maintenance: tuple[float, float] | None = None
@@ -97,6 +99,10 @@ class Host:
     @property
     def usable_devices(self) -> list[Device]:
         return [device for device in self.agents_devices if device.id not in self.cordons]
+
+    def idle_executor_for(self, job: Job) -> str | None:
+        kind = job.executor_kind
+        return next((key for key, each in self.idle_executors.items() if each == kind), None)
 
     def runs_into_maintenance(self, demand: Demand, now: float) -> bool:
         window = self.maintenance

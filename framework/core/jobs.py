@@ -26,7 +26,12 @@ class Task:
     device_ids: tuple[str, ...] = ()
     use: tuple[DeviceUse, ...] = ()
     phase: TaskPhase = "launched"
+    succeeded: bool = False
     unreachable_at: float | None = None
+
+    @property
+    def agent(self) -> str:
+        return f"{self.address}:{self.agent_port}"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -35,6 +40,8 @@ class Attempt:
     tasks: list[Task]
     rendezvous: Rendezvous
     launched_at: float
+    borrowed_from: int | None = None
+    """The job for which one of its hosts was being held."""
     released: bool = False
     """Go has been said, so user code may have run."""
     started_at: float | None = None
@@ -57,6 +64,7 @@ class Job:
     name: str
     demand: Demand
     submitted_at: float
+    priority: int = 0
     retries: int = 0
     no_requeue: bool = False
     retry_at: float = 0
@@ -73,6 +81,22 @@ class Job:
     @property
     def attempt(self) -> Attempt:
         return self.attempts[-1]
+
+    @property
+    def ran_s(self) -> float:
+        """Over the attempts that have ended."""
+        return sum(a.ended_at - a.launched_at for a in self.attempts if a.ended_at is not None)
+
+    def waited_s(self, now: float) -> float:
+        if not self.attempts:
+            return now - self.submitted_at
+        until = now if self.state == "pending" else self.attempt.launched_at
+        return until - self.submitted_at - self.ran_s
+
+    @property
+    def executor_kind(self) -> tuple[str, float]:
+        """What an ExecutorInfo says of a job, and so must match for the executor to be reused."""
+        return self.user, self.demand.grace_s
 
     @property
     def stopping(self) -> bool:

@@ -8,13 +8,14 @@ from gangline.framework.core.jobs import Job
 from gangline.framework.core.matching import is_about_agent
 
 
-def options(job: Job, now: float, offered_gpus: int) -> Iterator[Demand]:
+def options(job: Job, now: float, most_gpus: int) -> Iterator[Demand]:
     """A range counts down from what is on offer, and ends with no GPUs once patience runs out."""
     demand = job.demand
     if demand.least_slots is None:
-        yield demand
+        if demand.gpus <= most_gpus:
+            yield demand
         return
-    most = min(demand.slots, offered_gpus // demand.gpus_per_slot)
+    most = min(demand.slots, most_gpus // demand.gpus_per_slot)
     for slots in range(most, smallest(demand).slots - 1, -1):
         yield replace(demand, slots=slots, least_slots=None)
     if demand.least_slots == 0 and now >= job.submitted_at + demand.patience_s:

@@ -42,6 +42,8 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         return Outcome("cancelled", "cancelled")
     if failure is None:
         return Outcome("succeeded", "every rank exited with code 0")
+    if failure.fault == "preemption":
+        return Outcome("pending", failure.message)
     alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in job.attempts)
     if failure.fault == "job":
         if alike > job.retries:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from gangline.discovery import Device
 from gangline.discovery.topology import best_connected
-from gangline.framework.core.cluster import Cluster
+from gangline.framework.core.cluster import Cluster, GpuIndex
 from gangline.framework.core.demand import RENDEZVOUS_PORTS, Demand
 from gangline.framework.core.hosts import Host
 from gangline.framework.core.jobs import Job
@@ -28,12 +28,21 @@ class Refusal(Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class Loan:
+    """The terms on which later jobs may run on what a gang holds."""
+
+    until: float
+    to_preemptible: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Reservation:
     """What an earlier gang holds on a host. Later jobs may use only the rest."""
 
     job: Job
     resources: Resources
-    device_ids: frozenset[str] = frozenset()
+    device_ids: frozenset[str]
+    loan: Loan
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +69,9 @@ class Placer:
             return Refusal.AVOIDED
         if host.maintenance and host.runs_into_maintenance(demand, self._turn.now):
             return Refusal.MAINTENANCE
-        offered, executor = host.offered, self._turn.settings.executor
+        offered = host.offered
+        warm = host.idle_executors and host.idle_executor_for(job)
+        executor = NOTHING if warm else self._turn.settings.executor
         if demand.gpus_per_slot and host.awaits_probe:
             return Refusal.BEING_PROBED
         if demand.gpus_per_slot and len(offered.gpu_ids) > offered.gpus:
@@ -77,34 +88,29 @@ class Placer:
             return Refusal.HELD
         return Refusal.BUSY
 
-    def reservation(self, host: Host, job: Job, demand: Demand, slots: int) -> Reservation:
+    def reservation(
+        self, host: Host, job: Job, demand: Demand, slots: int, loan: Loan
+    ) -> Reservation:
         """The gang's share, but of GPUs only those that are free and suit it."""
         needed = demand.least(slots) + self._turn.settings.executor
         free, devices = _available(host, demand, None)
         gpus = min(needed.gpus, free.gpus)
         ids = frozenset(device.id for device in (devices or ())[:gpus])
-        return Reservation(job, replace(needed, gpus=gpus), ids)
+        return Reservation(job, replace(needed, gpus=gpus), ids, loan)
 
     def fit(self, job: Job, demand: Demand, size: Size) -> Shares | None:
-        """The roomiest hosts for all but the last share, which takes the tightest that will do."""
-        roomiest = self._roomiest(job, demand, size) if size.hosts > 1 else []
-        if roomiest is None:
-            return None
-        if roomiest and (demand.hosts or demand.per_host):
-            return spread(roomiest, demand.slots)
-        shares = roomiest[:-1]
-        rest = demand.slots - sum(slots for _, slots in shares)
-        taken = {host for host, _ in shares}
-        for host in self._cluster.by_offered.ascending(rest * demand.gpus_per_slot):
-            if host not in taken and isinstance(self.room(host, job, demand, rest), int):
-                return [*shares, (host, rest)]
-        return None
+        """Within one rack where that is possible."""
+        if size.hosts > 1:
+            for rack in self._cluster.racks.values():
+                if rack.gpus >= demand.gpus and (shares := self._fit(rack, job, demand, size)):
+                    return shares
+        return self._fit(self._cluster.by_offered, job, demand, size)
 
     def grant(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Grant:
         """What the task takes. Left to us, cpus and memory go by its share of the GPUs."""
         free, devices = _available(host, demand, self._held_against(host, job))
         share = least = demand.least(slots)
-        if gpus := least.gpus:
+        if (gpus := least.gpus) and not (demand.millicpus_per_rank and demand.memory_per_rank_mib):
             executor = self._turn.settings.executor
             # So that a host whose GPUs are all busy can still take a probe or a job with none.
             spare = Demand(slots=1, gpus_per_slot=0).least(1) + executor
@@ -132,14 +138,34 @@ class Placer:
         return Grant(share, ids, eligible or None)
 
     def _held_against(self, host: Host, job: Job) -> Reservation | None:
+        """Backfill: a hold does not bind a job that cannot delay its gang."""
         held = self.reservations.get(host.info.id)
-        return held if held and held.job is not job else None
+        if held is None or held.job is job:
+            return None
+        in_time = self._turn.now + job.demand.longest_s <= held.loan.until
+        evictable = job.demand.preemptible and job.priority <= held.job.priority
+        return None if in_time or (evictable and held.loan.to_preemptible) else held
 
-    def _roomiest(self, job: Job, demand: Demand, size: Size) -> Shares | None:
+    def _fit(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Shares | None:
+        """The roomiest hosts for all but the last share, which takes the tightest that will do."""
+        roomiest = self._roomiest(offered, job, demand, size) if size.hosts > 1 else []
+        if roomiest is None:
+            return None
+        if roomiest and (demand.hosts or demand.per_host):
+            return divide(demand, roomiest)
+        shares = roomiest[:-1]
+        rest = demand.slots - sum(slots for _, slots in shares)
+        taken = {host for host, _ in shares}
+        for host in offered.ascending(rest * demand.gpus_per_slot):
+            if host not in taken and isinstance(self.room(host, job, demand, rest), int):
+                return [*shares, (host, rest)]
+        return None
+
+    def _roomiest(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Shares | None:
         """`size.hosts` hosts with room for the gang between them, the roomiest first."""
         best: list[tuple[int, int, Host]] = []
         total = 0
-        hosts = self._cluster.by_offered.descending(size.least_slots * demand.gpus_per_slot)
+        hosts = offered.descending(size.least_slots * demand.gpus_per_slot)
         for order, host in enumerate(hosts):
             full = len(best) == size.hosts
             if full and host.offered.gpus <= best[0][0] * demand.gpus_per_slot:
@@ -184,7 +210,11 @@ def _available(
     return (replace(free, gpus=gpus) if gpus < free.gpus else free), devices
 
 
-def spread(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:
+def divide(demand: Demand, rooms: Sequence[tuple[Host, int]]) -> Shares:
+    return (_spread if demand.hosts or demand.per_host else _pack)(rooms, demand.slots)
+
+
+def _spread(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:
     """Share slots out as evenly as the room allows, the largest share first."""
     shares = []
     for left, (host, room) in zip(range(len(rooms), 0, -1), _by_room(rooms), strict=True):
@@ -193,7 +223,7 @@ def spread(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:
     return shares[::-1]
 
 
-def pack(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:
+def _pack(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:
     """Fill the roomiest hosts, and leave the remainder to the last."""
     shares = []
     for host, room in reversed(_by_room(rooms)):

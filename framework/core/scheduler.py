@@ -5,6 +5,7 @@ from random import Random
 from typing import assert_never
 
 from gangline.framework.core import events, probes
+from gangline.framework.core.accounts import Accounts
 from gangline.framework.core.actions import Action, AnswerInverseOffer, Warn
 from gangline.framework.core.admission import Admission
 from gangline.framework.core.cluster import Cluster
@@ -12,6 +13,7 @@ from gangline.framework.core.gangs import Gangs
 from gangline.framework.core.hosts import Offer
 from gangline.framework.core.offer_flow import OfferFlow
 from gangline.framework.core.planner import Planner
+from gangline.framework.core.policy import Policy
 from gangline.framework.core.queue import Queue
 from gangline.framework.core.settings import Settings
 from gangline.framework.core.turn import Turn
@@ -22,12 +24,14 @@ class Scheduler:
     def __init__(self, settings: Settings, random: Random) -> None:
         """`random` gives jitter, ports and secrets, so outside tests it is a SystemRandom."""
         turn = self._turn = Turn(settings, random)
-        self._queue = Queue()
+        self.accounts = Accounts()
+        policy = Policy(turn, self.accounts)
+        self._queue = Queue(turn, policy)
         self.cluster = Cluster(settings.probe_hosts)
-        self._admission = Admission(turn, self._queue)
+        self._admission = Admission(turn, self._queue, self.accounts)
         self._gangs = Gangs(turn, self.cluster, self._admission)
         self._probes = probes.Probes(turn, self.cluster)
-        self._planner = Planner(turn, self.cluster, self._queue, self._gangs, self._probes)
+        self._planner = Planner(turn, self.cluster, self._queue, policy, self._gangs, self._probes)
         self._flow = OfferFlow(turn)
         self.jobs = self._admission.jobs
         self.strays = self._gangs.strays.hosts
@@ -76,7 +80,15 @@ class Scheduler:
             case events.OfferRescinded(offer_id):
                 cluster.rescind(offer_id)
                 turn.replan = True
-            case events.ExecutorExited():
+            case events.JobRecalled(job):
+                self.accounts.recall(job, turn.now)
+            case events.JobChanged(job_id, priority, time_limit_s):
+                self._gangs.change(job_id, priority, time_limit_s)
+            case events.LimitsChanged(limits):
+                turn.limits = limits
+                turn.look_again()
+            case events.ExecutorExited(host_id, executor_id):
+                self._gangs.executors.forget(host_id, executor_id)
                 turn.want_offers = True
             case events.HostsSurveyed(hosts):
                 cluster.survey(hosts)

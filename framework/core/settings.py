@@ -1,4 +1,6 @@
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from gangline.framework.core.resources import Resources
 
@@ -9,6 +11,8 @@ _EXECUTOR = Resources(millicpus=100, memory_mib=128)
 class Settings:
     executor: Resources = _EXECUTOR
     """What each executor costs, on top of its task."""
+    executor_idle_s: float = 30
+    """How long an executor waits for its user's next task. With 0, none is reused."""
     probe_hosts: bool = True
     """Whether to learn hosts' devices with a task. Without it they are a bare count."""
     hold_timeout_s: float = 300
@@ -21,3 +25,20 @@ class Settings:
     """Attempts in a row that the cluster may fail to start."""
     max_requeues: int = 20
     """Attempts in all that the cluster's faults may cost a job."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What an admin can change without a restart."""
+
+    gpus_per_user: int | None = None
+    users: Mapping[str, int] = field(default_factory=dict)
+    """GPU limits that differ from `gpus_per_user`."""
+    default_time_limit_s: float | None = None
+    max_time_limit_s: float | None = None
+    min_run_s: float = 300
+    """How long a preemptible job runs before it can be preempted."""
+
+    def gpus_for(self, user: str) -> int:
+        limit = self.users.get(user, self.gpus_per_user)
+        return sys.maxsize if limit is None else limit

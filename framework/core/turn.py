@@ -7,7 +7,7 @@ from random import Random
 
 from gangline.framework.core.actions import Action, SaveJob
 from gangline.framework.core.jobs import Job
-from gangline.framework.core.settings import Settings
+from gangline.framework.core.settings import Limits, Settings
 from gangline.views import Moment
 
 
@@ -47,6 +47,7 @@ class Turn:
 
     def __init__(self, settings: Settings, random: Random) -> None:
         self.settings = settings
+        self.limits = Limits()
         self.random = random
         self.alarms = Alarms()
         self.now = 0.0

@@ -1,5 +1,6 @@
 """Put the planner's verdicts on a pending job into words."""
 
+import math
 from collections.abc import Sequence
 
 from gangline.framework.core.cluster import Cluster
@@ -21,6 +22,7 @@ _MAINTENANCE = "maintenance is scheduled, and the job has no --time-limit that e
 class Explainer:
     def __init__(self, turn: Turn, cluster: Cluster, planner: Planner) -> None:
         self._turn, self._cluster = turn, cluster
+        self._planner = planner
         self._placer, self._holds = planner.placer, planner.holds
 
     def sentence(self, job: Job) -> str:
@@ -54,6 +56,10 @@ class Explainer:
             return job.timeline[-1].what
         if self._turn.connected_at is None:
             return "the scheduler is not connected to the Mesos master"
+        if demand.gpus > self._planner.allowance(job):
+            return f"{job.user} may use only {self._turn.limits.gpus_for(job.user)} at a time"
+        if eviction := self._planner.preemption.under_way.get(job.id):
+            return f"preempting {_jobs([victim.id for victim in eviction.victims])}"
         if hold := self._holds.by_job.get(job.id):
             return self._holding(job, hold)
         if not self._cluster.kinds.groups:
@@ -69,6 +75,9 @@ class Explainer:
             return _MAINTENANCE
         if self._holds.by_job:
             return f"waiting behind {_jobs(list(self._holds.by_job))}"
+        if self._planner.policy.accounts.typical_age_s(self._turn.now):
+            patience = format_seconds(self._planner.policy.patience_s())
+            return f"waiting for room, for which it will hold hosts once passed over for {patience}"
         return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
 
     def _holding(self, job: Job, hold: Hold) -> str:
@@ -89,7 +98,12 @@ class Explainer:
                 jobs = [other.id for other, _ in host.tasks.values()]
                 awaited.append(f"{_jobs(jobs) if jobs else 'an offer'} on {host.name}")
         parts = [f"holding {listed(held)}"] if held else []
-        return ", ".join([*parts, f"waiting for {listed(awaited or ['offers'])}"])
+        sentence = ", ".join([*parts, f"waiting for {listed(awaited or ['offers'])}"])
+        if self._turn.now < hold.starts_by < math.inf:
+            sentence += (
+                f"; expected to start within {format_seconds(hold.starts_by - self._turn.now)}"
+            )
+        return sentence
 
     def _refusal(self, host: Host, demand: Demand, refusal: Refusal) -> str:
         jobs = [job.id for job, _ in host.tasks.values()]

@@ -59,13 +59,13 @@ def test_a_rank_has_its_own_process_group_in_the_executors_session(tmp_path):
         assert (os.getpgid(pid), os.getsid(pid)) == (pid, os.getsid(executor.pid))
 
 
-def test_a_device_stays_locked_while_a_rank_outlives_its_executor(tmp_path):
+def test_a_device_stays_locked_while_a_ranks_child_outlives_the_executor(tmp_path):
     def second_job():
         with Executor(tmp_path / "second", ["true"], ONE_DEVICE, gpus=1) as second:
             return second.result()
 
     with Executor(
-        tmp_path / "first", shell("echo $$; exec sleep 600"), ONE_DEVICE, gpus=1
+        tmp_path / "first", shell("sleep 600 & echo $!; wait"), ONE_DEVICE, gpus=1
     ) as first:
         pid = int(first.output())
         first.kill()
@@ -107,5 +107,5 @@ def test_a_flood_of_output_keeps_only_its_head_and_tail(tmp_path):
     size = 10 * logfiles.SEGMENT_BYTES
     with Executor(tmp_path, shell(f"echo head; head -c {size} /dev/zero; echo tail")) as executor:
         assert executor.result().phase == "finished"
-    names = {path.name for path in executor.logs.iterdir()}
+    names = {path.name for path in executor.logs.glob("*.log")}
     assert names == {logfiles.segment_name(0, segment) for segment in (0, 9, 10)}

@@ -30,7 +30,7 @@ class Bench:
 
     def __init__(self, hosts, surveyed=True, attributes=None, **settings):
         self.attributes = attributes or {}
-        self.settings = Settings(**{"probe_hosts": False, **settings})
+        self.settings = Settings(**{"probe_hosts": False, "executor_idle_s": 0, **settings})
         self.core = Scheduler(self.settings, Random(0))
         self.now = 1000.0
         self.totals = {k: host(v) if isinstance(v, int) else v for k, v in hosts.items()}

@@ -15,13 +15,17 @@ from support.site import shell
 from support.waiting import alive, until
 
 
-def test_an_exit_while_the_agent_is_down_is_not_lost(site, tmp_path):
+@pytest.mark.parametrize("executor_dies_too", [False, True])
+def test_an_exit_while_the_agent_is_down_is_not_lost(site, tmp_path, executor_dies_too):
     with two_agents(tmp_path) as cluster:
         job = site.serve_on(cluster).submit(recorded(tmp_path, code=4))
         (pid,) = site.pids(job, 1)
         (agent := agent_of(cluster, site, job)).kill()
+        executor = psutil.Process(pid).parent()
         (tmp_path / "go").touch()
-        until(lambda: not alive(pid))
+        until(lambda: any(path.stat().st_size for path in agent.folder.rglob("result.json")))
+        if executor_dies_too:
+            executor.kill()
         agent.start()
         assert (site.reach(job, "failed").exit_code, starts(tmp_path)) == (4, ["1.0"])
 

@@ -1,0 +1,121 @@
+"""Make room for a gang by stopping preemptible jobs, and only if the whole gang then fits."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+from gangline.framework.core.cluster import Cluster
+from gangline.framework.core.demand import Demand
+from gangline.framework.core.gangs import Gangs
+from gangline.framework.core.holds import Holds
+from gangline.framework.core.hosts import Host
+from gangline.framework.core.jobs import Job
+from gangline.framework.core.placement import Shares, divide
+from gangline.framework.core.policy import Policy
+from gangline.framework.core.sizing import Size
+from gangline.framework.core.turn import Turn
+
+_MOST_CANDIDATES = 256  # the longest running
+_OFFERS_DUE_S = 10
+
+
+@dataclass(slots=True)
+class Eviction:
+    job: Job
+    shares: Shares
+    victims: list[Job]
+    expires_at: float | None = None
+
+
+class Preemption:
+    def __init__(
+        self, turn: Turn, cluster: Cluster, policy: Policy, gangs: Gangs, holds: Holds
+    ) -> None:
+        self._turn, self._cluster, self._policy = turn, cluster, policy
+        self._gangs, self._holds = gangs, holds
+        self.under_way: dict[int, Eviction] = {}
+        """By the job that they are for. It preempts nothing more until its own has expired."""
+        self._ripe: list[Job] | None = None
+
+    def begin_pass(self) -> list[Eviction]:
+        now, self._ripe = self._turn.now, None
+        for key, eviction in list(self.under_way.items()):
+            stopping = any(
+                v.state in ("starting", "running") and v.stopping for v in eviction.victims
+            )
+            if eviction.expires_at is None and not stopping:
+                eviction.expires_at = now + _OFFERS_DUE_S
+                self._turn.replan_at(("eviction", key), eviction.expires_at)
+            if eviction.job.state != "pending" or (eviction.expires_at or now + 1) <= now:
+                del self.under_way[key]
+        return list(self.under_way.values())
+
+    def make_room(self, job: Job, demand: Demand, size: Size) -> Shares | None:
+        by_host: defaultdict[Host, list[Job]] = defaultdict(list)
+        if not self._gangs.preemptible:
+            return None
+        for victim in self._policy.victims(job, self._candidates()):
+            for task in () if victim.stopping else victim.attempt.live_tasks:
+                by_host[self._cluster.hosts[task.host_id]].append(victim)
+        if not by_host:
+            return None
+        free = itertools.islice(self._cluster.by_expected.descending(1), 2 * size.hosts)
+        hosts = [h for h in dict.fromkeys([*free, *by_host]) if self._holds.is_open(h, demand)]
+        rooms = {host: self._room(host, demand, by_host[host]) for host in hosts}
+        share = -(-demand.slots // size.hosts)
+
+        def price(host: Host) -> tuple[int, int]:
+            victims = self._fewest(host, demand, min(share, rooms[host]), by_host[host])
+            return -min(share, rooms[host]), sum(victim.attempt.gpus for victim in victims)
+
+        usable = [host for host in hosts if rooms[host] >= size.least_slots]
+        roomiest = sorted(usable, key=lambda host: -rooms[host])[: size.hosts]
+        if len(roomiest) < size.hosts or sum(rooms[host] for host in roomiest) < demand.slots:
+            return None
+        chosen = sorted(usable, key=price)[: size.hosts]
+        if sum(rooms[host] for host in chosen) < demand.slots:  # Hosts differ in size.
+            chosen = roomiest
+        shares = divide(demand, [(host, rooms[host]) for host in chosen])
+        victims = {v.id: v for h, n in shares for v in self._fewest(h, demand, n, by_host[h])}
+        if not victims:
+            return None  # There is room already, and its offers are on their way.
+        for victim in victims.values():
+            self._gangs.preempt(victim, job)
+        self.under_way[job.id] = Eviction(job, shares, list(victims.values()))
+        return shares
+
+    def _candidates(self) -> list[Job]:
+        if self._ripe is None:
+            ripe_by = self._turn.now - self._turn.limits.min_run_s
+            oldest = itertools.islice(self._gangs.preemptible.values(), _MOST_CANDIDATES)
+            self._ripe = [job for job in oldest if (job.attempt.started_at or 0) <= ripe_by]
+        return self._ripe
+
+    def _fewest(self, host: Host, demand: Demand, slots: int, victims: list[Job]) -> list[Job]:
+        """Spare whoever can be spared: the largest gangs first, then those that have run least."""
+        needed = list(victims)
+        for victim in sorted(victims, key=lambda v: (-v.attempt.gpus, -v.attempt.launched_at)):
+            rest = [other for other in needed if other is not victim]
+            if self._room(host, demand, rest) >= slots:
+                needed = rest
+        return needed
+
+    def _room(self, host: Host, demand: Demand, victims: list[Job]) -> int:
+        """The slots that the host would have without these jobs."""
+        match, executor = host.match(demand), self._turn.settings.executor
+        if not match.admitted:
+            return 0
+        gone = {victim.id for victim in victims}
+        gpus, millicpus, memory_mib = host.expected_gpus, host.size.millicpus, host.size.memory_mib
+        busy: list[str] = []
+        for job, task in host.tasks.values():
+            if job.id in gone:
+                gpus += task.resources.gpus
+            else:
+                millicpus -= task.resources.millicpus + executor.millicpus
+                memory_mib -= task.resources.memory_mib + executor.memory_mib
+                busy += task.device_ids
+        if match.devices is not None:
+            gpus = min(gpus, sum(device.id not in busy for device in match.devices))
+        free = replace(host.size, gpus=gpus, millicpus=millicpus, memory_mib=memory_mib)
+        return demand.slots_in(free, executor)

@@ -1,0 +1,76 @@
+"""Read a trace: a CSV file with the columns job, user, submit_s, duration_s and gpus."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from gangline.errors import InvalidRequestError
+from gangline.yamlfile import decode_text
+
+_COLUMNS = ("job", "user", "submit_s", "duration_s", "gpus")
+
+
+@dataclass(frozen=True, eq=False)
+class TracedJob:
+    name: str
+    user: str
+    submit_s: float
+    duration_s: float
+    gpus: int
+
+
+def read_trace(path: Path) -> list[TracedJob]:
+    try:
+        text = decode_text(path.read_bytes(), fallback="cp1252")
+    except (OSError, UnicodeError) as error:
+        raise InvalidRequestError(
+            f"cannot read {path}: {getattr(error, 'strerror', error)}"
+        ) from None
+    try:
+        jobs = next(filter(None, (_read(path, text, delimiter) for delimiter in ",;\t|")), None)
+    except csv.Error as error:
+        raise InvalidRequestError(f"{path} is not CSV: {error}") from None
+    if not jobs:
+        raise InvalidRequestError(
+            f"{path} needs a header of {', '.join(_COLUMNS)}, and rows below it"
+        )
+    return jobs
+
+
+def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
+    """Whatever stands above the header is passed over."""
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    header: list[str] = []
+    jobs = []
+    for row in rows:
+        cells = [cell.strip() for cell in row]
+        names = [re.sub(r"[\s-]", "_", cell.lstrip("\ufeff").lower()) for cell in cells]
+        if set(_COLUMNS) <= set(names):
+            header = names
+        elif header and any(cells) and not cells[0].startswith("#"):
+            try:
+                if any(cells[len(header) :]):
+                    raise ValueError("it has more values than the header has columns")
+                jobs.append(_job(dict(zip(header, cells, strict=False))))
+            except ValueError as error:
+                raise InvalidRequestError(f"{path}, line {rows.line_num}: {error}") from None
+    return jobs
+
+
+def _job(row: dict[str, str]) -> TracedJob:
+    def number(column: str) -> float:
+        text = row.get(column, "")
+        if not re.fullmatch(r"\+?\d{1,12}(\.\d*)?([eE]\+?0?\d)?", text):
+            raise ValueError(f"{column} is {text!r}; write a plain number, like 1234 or 12.5")
+        return float(text)
+
+    gpus = number("gpus")
+    if gpus < 1 or gpus % 1:
+        raise ValueError(f"gpus is {gpus:g}, and must be a whole number from 1")
+    if not row.get("job"):
+        raise ValueError("job is empty")
+    return TracedJob(
+        row["job"], row.get("user", ""), number("submit_s"), number("duration_s"), int(gpus)
+    )
