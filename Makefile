@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 
-.PHONY: demo test test-training test-packaging chaos lint
+.PHONY: demo test test-training test-packaging chaos bench lint
 
 demo: .venv/demo
 	$(BIN)/gangline demo
@@ -18,6 +18,12 @@ test-packaging: .venv/dev
 
 chaos: .venv/dev
 	$(PYTEST) -m chaos -s
+
+# TRACES names a folder of traces. Slurm is measured too where it is installed, as root.
+bench: .venv/dev
+	$(if $(TRACES),$(BIN)/python benchmarks/waits.py $(TRACES))
+	$(BIN)/python benchmarks/scale.py
+	scripts/with-mesos.sh $(BIN)/python benchmarks/launch.py
 
 lint: .venv/dev
 	$(BIN)/ruff check

@@ -8,6 +8,7 @@ import typer
 from gangline.cli.output import print_output
 from gangline.cli.terminal import AsJson, plain, print_json, print_table, say
 from gangline.client import Api
+from gangline.errors import InvalidRequestError
 from gangline.messages import DeviceUse
 from gangline.units import counted, format_mib, format_seconds
 from gangline.views import AttemptView, JobView
@@ -15,6 +16,8 @@ from gangline.views import AttemptView, JobView
 app = typer.Typer()
 
 JobId = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job's id.")]
+_User = Annotated[str | None, typer.Option("--user", help="Only this user's.")]
+_State = Annotated[str | None, typer.Option("--state", help="Only those in this state.")]
 
 
 def connect(url: str | None = None, token: str | None = None) -> Api:
@@ -35,10 +38,12 @@ def list_jobs(
     limit: Annotated[
         int, typer.Option(min=1, help="At most this many unfinished jobs, and as many finished.")
     ] = 1000,
+    user: _User = None,
+    state: _State = None,
     as_json: AsJson = False,
 ) -> None:
     """List jobs."""
-    listing = connect().jobs(limit)
+    listing = connect().jobs(limit, user, state)
     if as_json:
         print_json(listing)
         return
@@ -92,11 +97,20 @@ def wait(job_id: JobId) -> None:
 
 
 @app.command()
-def cancel(job_id: JobId) -> None:
-    """Stop a job, or take it out of the queue."""
-    job = connect().cancel(job_id)
-    if job.state in ("succeeded", "failed"):
-        say(f"job {job.id} had already {job.state}")
+def cancel(
+    job_ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]…", min=1)] = None,
+    user: _User = None,
+    state: _State = None,
+) -> None:
+    """Stop jobs, or take them out of the queue. Without ids, your own or --user's that match."""
+    api = connect()
+    if bool(job_ids) == bool(user or state):
+        raise InvalidRequestError("give either ids, or --user or --state")
+    if not job_ids:
+        say(f"cancelled {counted(len(api.cancel_matching(user, state)), 'job')}")
+    for job in map(api.cancel, job_ids or ()):
+        if job.state in ("succeeded", "failed"):
+            say(f"job {job.id} had already {job.state}")
 
 
 def _run_time(job: JobView) -> str | None:
@@ -115,7 +129,7 @@ def _print_attempt(attempt: AttemptView) -> None:
         for use in share.use:
             print(plain(f"    rank {use.rank}, {use.device_id}: {_figures(use)}"))
     if attempt.failure:
-        print(f"  ended by the {attempt.failure.fault}'s fault, {plain(attempt.failure.message)}")
+        print(f"  cause ({attempt.failure.fault}): {plain(attempt.failure.message)}")
         for line in attempt.failure.last_lines:
             print(f"    | {plain(line)}")
 

@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
-from gangline.cli import access, devices, jobs, servers, submitting
+from gangline.cli import access, devices, jobs, planning, servers, submitting
 from gangline.cli.terminal import say
 from gangline.errors import GanglineError, InvalidRequestError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for commands in (submitting.app, jobs.app, devices.app, servers.app, access.app):
+for commands in (submitting.app, jobs.app, planning.app, devices.app, servers.app, access.app):
     app.add_typer(commands)
 
 

@@ -10,10 +10,9 @@ import typer
 from typer import Option
 
 from gangline.cli.devices import NO_DEVICES, CpuDevices, cpu_device_env, this_machine
-from gangline.cli.terminal import say
+from gangline.cli.terminal import duration, say
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.home import home, read_line
-from gangline.units import parse_seconds
 
 app = typer.Typer()
 
@@ -53,6 +52,10 @@ def serve(
     ] = "7d",
     max_requeues: Annotated[int, Option(min=0, help="For a job, after the cluster's faults.")] = 20,
     keep_logs: Annotated[str, Option(metavar="TIME", help="After a job ends.")] = "30d",
+    limits: Annotated[
+        Path | None,
+        Option(metavar="FILE", exists=True, help="[default: limits.yaml in GANGLINE_HOME]"),
+    ] = None,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE")] = None,
     url: Annotated[
@@ -67,9 +70,9 @@ def serve(
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     scheduling = Settings(
-        hold_timeout_s=_seconds("--hold-timeout", hold_timeout),
-        unreachable_grace_s=_seconds("--unreachable-grace", unreachable_grace),
-        start_timeout_s=_seconds("--start-timeout", start_timeout),
+        hold_timeout_s=duration("--hold-timeout", hold_timeout),
+        unreachable_grace_s=duration("--unreachable-grace", unreachable_grace),
+        start_timeout_s=duration("--start-timeout", start_timeout),
         max_requeues=max_requeues,
     )
     cluster: mesos_settings.MesosSettings | Standalone
@@ -83,7 +86,7 @@ def serve(
         cluster = mesos_settings.MesosSettings(
             master=master,
             role=role,
-            failover_timeout_s=_seconds("--failover-timeout", failover_timeout),
+            failover_timeout_s=duration("--failover-timeout", failover_timeout),
             credential=mesos_settings.read_credential(credential) if credential else None,
             executor_command=_words(executor_command) or mesos_settings.EXECUTOR_COMMAND,
             executor_env=cpu_device_env(cpu_devices),
@@ -96,9 +99,10 @@ def serve(
         port=port,
         scheduling=scheduling,
         url=url,
+        limits=limits,
         tls_cert=tls_cert,
         tls_key=tls_key,
-        keep_logs_s=_seconds("--keep-logs", keep_logs),
+        keep_logs_s=duration("--keep-logs", keep_logs),
     )
     try:
         with serving(settings) as server:
@@ -137,16 +141,6 @@ def _local_cluster_credential(master: str) -> Path | None:
     return (
         home() / "cluster-credential" if local == master.replace("localhost", "127.0.0.1") else None
     )
-
-
-def _seconds(flag: str, text: str) -> float:
-    try:
-        seconds = parse_seconds(text)
-    except ValueError as error:
-        raise InvalidRequestError(f"{flag}: {error}") from None
-    if not seconds:
-        raise InvalidRequestError(f"{flag} must be more than 0")
-    return seconds
 
 
 def _words(command: str | None) -> tuple[str, ...]:

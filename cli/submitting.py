@@ -80,6 +80,10 @@ def submit_or_run(
     output: Annotated[
         str | None, Option(metavar="PATTERN", help="Also write to files, like '{job}.{rank}.log'.")
     ] = None,
+    priority: Annotated[int | None, Option(metavar="N", help="Above 0 is for admins.")] = None,
+    preemptible: Annotated[
+        bool, Option("--preemptible", help="May be stopped and requeued to make room.")
+    ] = False,
     env: Annotated[list[str] | None, Option(metavar="K=V", help="Set a variable.")] = None,
     clean_env: Annotated[
         bool, Option("--clean-env", help="Do not pass on your environment.")
@@ -107,6 +111,8 @@ def submit_or_run(
         "time_limit": time_limit,
         "grace": grace,
         "output": output,
+        "priority": priority,
+        "preemptible": preemptible or None,
         "env": dict(map(_variable, env)) if env else None,
         "clean_env": clean_env or None,
         "directory": directory and os.path.abspath(directory),

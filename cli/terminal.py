@@ -8,7 +8,20 @@ from typing import Annotated
 import msgspec
 import typer
 
+from gangline.errors import InvalidRequestError
+from gangline.units import parse_seconds
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def duration(flag: str, text: str, may_be_zero: bool = False) -> float:
+    try:
+        seconds = parse_seconds(text)
+    except ValueError as error:
+        raise InvalidRequestError(f"{flag}: {error}") from None
+    if not (seconds or may_be_zero):
+        raise InvalidRequestError(f"{flag} must be more than 0")
+    return seconds
 
 
 def plain(text: str) -> str:

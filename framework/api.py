@@ -18,7 +18,7 @@ from gangline.errors import HTTP_STATUS, AuthenticationError, GanglineError, Inv
 from gangline.framework.desk import Desk
 from gangline.framework.logs import Cursor
 from gangline.framework.tokens import Caller, Tokens
-from gangline.spec import JobSpec, parse_spec
+from gangline.spec import JobSpec, Priority, TimeLimit, parse_spec
 
 MAX_REQUEST_BYTES = 4 << 20
 _FOLLOW_EVERY_S = (0.05, 0.5)  # while output flows, and when it has dried up
@@ -92,8 +92,41 @@ async def submit(
 
 
 @_router.get("/jobs", response_model=views.JobList)
-def list_jobs(asker: _Asker, limit: Annotated[int, Query(ge=1, le=100_000)] = 1000) -> Response:
-    return _json(asker.desk.jobs(asker.caller, limit))
+def list_jobs(
+    asker: _Asker,
+    limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+    user: str | None = None,
+    state: views.State | None = None,
+) -> Response:
+    return _json(asker.desk.jobs(asker.caller, limit, user, state))
+
+
+class JobChange(BaseModel, extra="forbid"):
+    priority: Priority | None = None
+    time_limit: TimeLimit | None = None
+
+
+@_router.patch("/jobs/{job_id}", response_model=views.JobView, openapi_extra=_body(JobChange))
+async def update(asker: _Asker, job_id: int) -> Response:
+    asked = JobChange.model_validate(await asker.body())
+    return _json(
+        await run_in_threadpool(
+            asker.desk.update, asker.caller, job_id, asked.priority, asked.time_limit
+        )
+    )
+
+
+@_router.post("/cancel", response_model=list[int])
+def cancel_matching(
+    asker: _Asker, user: str | None = None, state: views.State | None = None
+) -> Response:
+    """Cancel the unfinished jobs of a user, who is the caller unless named."""
+    return _json(asker.desk.cancel_matching(asker.caller, user, state))
+
+
+@_router.get("/usage", response_model=list[views.Usage])
+def usage(asker: _Asker) -> Response:
+    return _json(asker.desk.usage())
 
 
 @_router.get("/jobs/{job_id}", response_model=views.JobView)
@@ -221,6 +254,7 @@ def _json(value: object, status: int = 200) -> Response:
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError | ValidationError):
         problem = error.errors()[0]
-        error = InvalidRequestError(f"{('the request', *problem['loc'])[-1]}: {problem['msg']}")
+        message = problem["msg"].removeprefix("Value error, ")
+        error = InvalidRequestError(f"{('the request', *problem['loc'])[-1]}: {message}")
     assert isinstance(error, GanglineError)
     return _json({"error": str(error)}, HTTP_STATUS.get(type(error), 500))

@@ -2,14 +2,35 @@
 
 import os
 
+from gangline.errors import InvalidRequestError
 from gangline.framework.backends.base import Order
 from gangline.framework.core.actions import Assignment
 from gangline.framework.core.demand import Demand
 from gangline.framework.core.jobs import Job
+from gangline.framework.core.settings import Limits
 from gangline.messages import Launch
 from gangline.spec import JobSpec
-from gangline.units import parse_seconds
+from gangline.units import format_seconds, parse_seconds
 from gangline.views import Moment
+
+
+def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
+    """The job with the default time limit, unless it asks for what it could never have."""
+    if spec.gpu_range[0] > limits.gpus_for(user):
+        raise InvalidRequestError(
+            f"the job needs {spec.gpu_range[0]} GPUs, and {user} may use {limits.gpus_for(user)}"
+        )
+    if spec.time_limit:
+        check_time_limit(parse_seconds(spec.time_limit), limits)
+    elif default_s := limits.default_time_limit_s or limits.max_time_limit_s:
+        return spec.model_copy(update={"time_limit": f"{default_s:.0f}s"})
+    return spec
+
+
+def check_time_limit(limit_s: float, limits: Limits) -> None:
+    if limits.max_time_limit_s and limit_s > limits.max_time_limit_s:
+        most = format_seconds(limits.max_time_limit_s)
+        raise InvalidRequestError(f"time_limit: this cluster allows at most {most}")
 
 
 def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
@@ -19,6 +40,7 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
         name=spec.name or _default_name(spec.command),
         demand=_demand(spec),
         submitted_at=now,
+        priority=spec.priority,
         retries=spec.retries,
         no_requeue=spec.no_requeue,
         timeline=[Moment(now, "submitted")],
@@ -65,6 +87,7 @@ def _demand(spec: JobSpec) -> Demand:
         patience_s=parse_seconds(spec.patience or "0"),
         time_limit_s=parse_seconds(spec.time_limit) if spec.time_limit else None,
         grace_s=parse_seconds(spec.grace),
+        preemptible=spec.preemptible,
         hosts=spec.hosts,
         per_host=spec.per_host,
         slot_per_host=spec.per_host and spec.gpus_per_rank is not None,

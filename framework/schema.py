@@ -37,6 +37,7 @@ MIGRATIONS = (
     CREATE UNIQUE INDEX jobs_by_submit_key ON jobs (submit_key);
     CREATE INDEX jobs_by_end ON jobs (ended_at);
     """,
+    "CREATE INDEX jobs_by_user ON jobs (user, id);",
 )
 
 

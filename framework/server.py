@@ -22,14 +22,19 @@ from gangline.framework.backends.base import Backend
 from gangline.framework.backends.mesos import MesosBackend
 from gangline.framework.backends.mesos_settings import MesosSettings
 from gangline.framework.backends.standalone import StandaloneBackend
+from gangline.framework.core.events import LimitsChanged
 from gangline.framework.core.settings import Settings
 from gangline.framework.desk import Desk
+from gangline.framework.limits_file import LimitsFile
 from gangline.framework.logs import Logs
 from gangline.framework.service import Service
 from gangline.framework.store import Store
 from gangline.framework.tokens import Tokens
+from gangline.framework.worker import Worker
 
 log = logging.getLogger(__name__)
+
+_RELOAD_EVERY_S = 1
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class ServerSettings:
     """Where clients reach it, if that is not the address that it listens on."""
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    limits: Path | None = None
     keep_logs_s: float = 30 * 86400
     max_queue: int = 200_000
     scheduling: Settings = field(default_factory=Settings)
@@ -85,6 +91,9 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     if isinstance(backend, StandaloneBackend):
         scheduling = replace(scheduling, probe_hosts=False, executor_idle_s=0)
     service = Service(scheduling, store, backend, logs)
+    limits_path = settings.limits or settings.home / "limits.yaml"
+    limits = LimitsFile(limits_path, lambda new: service.post(LimitsChanged(new)))
+    stack.callback(Worker("limits", limits.current, _RELOAD_EVERY_S).stop)
     service.start()
     stack.callback(service.stop)
     backend.start(service.post)
@@ -93,7 +102,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
 
     tokens = Tokens(store)
     token = tokens.owners_token(home.read_line(settings.home / "token"))
-    desk = Desk(service, store, logs, settings.max_queue)
+    desk = Desk(service, store, logs, limits, settings.max_queue)
     _serve_http(create_app(desk, tokens), listener, settings, stack)
     url = settings.url or _url(listener, secure=settings.tls_cert is not None)
     home.save_login(settings.home, url, token, settings.tls_cert)

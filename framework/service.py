@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _BATCH_S = 0.02  # Events that are already waiting share one commit, for this long.
 _RETRY_STORE_S = 1.0
+_RECALLED_JOBS = 10_000
 
 
 class Service:
@@ -49,6 +50,8 @@ class Service:
             self._handle(events.InventoryKnown(*known))
         for cordon in self._store.cordons():
             self._handle(events.CordonChanged(cordon))
+        for job in reversed(self._store.finished_jobs(_RECALLED_JOBS)):
+            self._handle(events.JobRecalled(job))
         for job in self._store.unfinished_jobs():
             self._handle(events.JobSubmitted(job, restored=True))
         threading.Thread(target=self._run, name="scheduler", daemon=True).start()

@@ -68,9 +68,15 @@ class Store:
     def unfinished_jobs(self) -> list[Job]:
         return self._jobs(f"{_UNFINISHED} ORDER BY id")
 
-    def finished_jobs(self, limit: int) -> list[Job]:
+    def finished_jobs(
+        self, limit: int, user: str | None = None, state: str | None = None
+    ) -> list[Job]:
         """The newest first."""
-        return self._jobs(f"NOT {_UNFINISHED} ORDER BY id DESC LIMIT ?", limit)
+        filters = {column: v for column, v in (("user", user), ("state", state)) if v is not None}
+        where = "".join(f" AND {column} = ?" for column in filters)
+        return self._jobs(
+            f"NOT {_UNFINISHED}{where} ORDER BY id DESC LIMIT ?", *filters.values(), limit
+        )
 
     def jobs_ended_since(self, at: float) -> list[Job]:
         return self._jobs("ended_at >= ?", at)

@@ -11,14 +11,14 @@ class Worker:
     """A thread that runs calls in order, and between them a chore at intervals."""
 
     def __init__(
-        self, name: str, chore: Callable[[], None] = lambda: None, every_s: float = 3600
+        self, name: str, chore: Callable[[], object] = lambda: None, every_s: float = 3600
     ) -> None:
         self._chore, self._every_s = chore, every_s
-        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         self._thread.start()
 
-    def submit(self, call: Callable[[], None]) -> None:
+    def submit(self, call: Callable[[], object]) -> None:
         self._calls.put(call)
 
     def stop(self) -> None:

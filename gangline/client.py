@@ -9,7 +9,7 @@ from typing import Any
 from gangline import variables
 from gangline.connection import Connection, ConnectionLostError
 from gangline.errors import InvalidRequestError
-from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Why
+from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Usage, Why
 
 _OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
 _RESUBMIT_S = 30
@@ -34,8 +34,22 @@ class Api:
                     outage.end()
                 outage.endure(error)
 
-    def jobs(self, limit: int | None = None) -> JobList:
-        return self.connection.request("GET", "/v1/jobs", JobList, limit=limit)
+    def jobs(
+        self, limit: int | None = None, user: str | None = None, state: str | None = None
+    ) -> JobList:
+        return self.connection.request(
+            "GET", "/v1/jobs", JobList, limit=limit, user=user, state=state
+        )
+
+    def update(self, job_id: int, priority: int | None, time_limit: str | None) -> JobView:
+        body = {"priority": priority, "time_limit": time_limit}
+        return self.connection.request("PATCH", f"/v1/jobs/{job_id}", JobView, body)
+
+    def cancel_matching(self, user: str | None, state: str | None) -> list[int]:
+        return self.connection.request("POST", "/v1/cancel", list[int], user=user, state=state)
+
+    def usage(self) -> list[Usage]:
+        return self.connection.request("GET", "/v1/usage", list[Usage])
 
     def status(self, job_id: int) -> JobView:
         return self.connection.request("GET", f"/v1/jobs/{job_id}", JobView)

@@ -95,6 +95,8 @@ def _condition(text: str) -> str:
     return _printable(text.strip())
 
 
+Priority = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-1000, le=1000)]
+TimeLimit = Annotated[str, AfterValidator(_positive_duration)]
 _Duration = Annotated[str, AfterValidator(_duration)]
 _Conditions = Annotated[
     list[Annotated[str, Field(max_length=500), AfterValidator(_condition)]],
@@ -136,7 +138,11 @@ class JobSpec(pydantic.BaseModel):
     """How often to start again after the job's own failure."""
     no_requeue: bool = False
     """Fail instead of starting again after a fault of the cluster."""
-    time_limit: Annotated[str, AfterValidator(_positive_duration)] | None = None
+    priority: Priority = 0
+    """Higher goes first. Above 0 is for admins."""
+    preemptible: bool = False
+    """May be stopped and requeued to make room, and in return may run on held GPUs."""
+    time_limit: TimeLimit | None = None
     """For each attempt."""
     grace: _Duration = "10s"
     """From SIGTERM until SIGKILL."""
@@ -171,6 +177,8 @@ class JobSpec(pydantic.BaseModel):
             raise ValueError(f"{most} GPUs are more than the limit of {MAX_GPUS}")
         if self.gpus_per_rank and not most:
             raise ValueError("gpus_per_rank needs GPUs")
+        if self.preemptible and self.no_requeue:
+            raise ValueError("a preempted job is requeued, so preemptible excludes no_requeue")
         if self.patience and (least or not most):
             raise ValueError("patience goes with a range of GPUs that starts at 0, like 0-2")
         for gpus in filter(None, (least, most)):

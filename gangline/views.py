@@ -43,6 +43,9 @@ class JobView:
     user: str
     state: State
     gpus: int
+    priority: int
+    preemptible: bool
+    time_limit_s: float | None
     submitted_at: float
     started_at: float | None
     ended_at: float | None
@@ -99,6 +102,16 @@ class ClusterView:
     """As `gangline devices --json` has them, plus `host`, `job`, `user` and `cordon`."""
     cordons: tuple[Cordon, ...]
     """Also those of hosts that are away."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    user: str
+    gpus: int
+    gpu_limit: int | None
+    recent_gpu_hours: float
+    """Each hour counts half as much for every day since."""
+    share: float
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from gangline.framework.core.turn import Turn
 
 _HOUR = 3600
 _SMALL_GPU_S = _HOUR / 2  # Jobs below this cost alike, so among them it is share and then age.
-_AGEING_S = 6 * _HOUR
+_AGEING_S = 24 * _HOUR
 _SHARE_WEIGHT = 4  # A user who has had all the recent GPU time pays this many times over.
 _CHEAP_HOLD_S = 600
 _PATIENCE = 8  # in typical job ages

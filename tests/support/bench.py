@@ -37,6 +37,7 @@ class Bench:
         self.free = dict(self.totals)
         self.offers = {}
         self.live = {}
+        self.executors = {}
         self.jobs = {}
         self.log = []
         self._ids = itertools.count(1)
@@ -86,7 +87,9 @@ class Bench:
 
     def update(self, task, status, failure=None, **more):
         if status in (*FINAL_PHASES, "dropped") and self.live.pop(task.id, None):
-            self.free[task.host_id] += task.resources + self.settings.executor
+            self.free[task.host_id] += task.resources
+            if not self.settings.executor_idle_s:
+                self._end_executor(task.executor_id)
         return self.send(events.TaskUpdated(task.id, task.host_id, status, failure, **more))
 
     def start(self, job):
@@ -131,16 +134,23 @@ class Bench:
         self.free[offer.host.id] += offer.resources
         return offer
 
+    def _end_executor(self, executor_id):
+        self.free[self.executors.pop(executor_id)] += self.settings.executor
+
     def _book(self, action):
         if isinstance(action, actions.DeclineOffers):
             for offer_id in action.offer_ids:
                 self._give_back(offer_id)
+        elif isinstance(action, actions.RetireExecutor):
+            self._end_executor(action.executor_id)
         elif isinstance(action, actions.LaunchTasks):
             offers = [self._give_back(offer_id) for offer_id in action.offer_ids]
             assert {offer.host.id for offer in offers} == {action.host_id}
             pooled = sum((offer.resources for offer in offers), NOTHING)
             for task in (assignment.task for assignment in action.assignments):
-                cost = task.resources + self.settings.executor
+                warm = task.executor_id in self.executors
+                cost = task.resources + (NOTHING if warm else self.settings.executor)
+                self.executors[task.executor_id] = action.host_id
                 assert cost - pooled == NOTHING
                 pooled -= cost
                 self.free[action.host_id] -= cost

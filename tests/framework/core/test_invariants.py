@@ -12,6 +12,7 @@ from gangline.framework.core.actions import LaunchTasks, StartRanks
 from gangline.framework.core.resources import Resources
 from support.bench import HOST_FAILED, Bench, host, only, rank_failed
 
+TERMS = [{}, {"user": "u2"}, {"preemptible": True}, {"priority": 1}, {"time_limit": "2m"}]
 picks = st.integers(0, 99)
 
 
@@ -20,20 +21,29 @@ def pick(items, number):
 
 
 class Cluster(RuleBasedStateMachine):
-    @initialize(sizes=st.lists(st.integers(1, 4), min_size=1, max_size=4), ids=st.booleans())
-    def build(self, sizes, ids):
+    @initialize(
+        sizes=st.lists(st.integers(1, 4), min_size=1, max_size=4),
+        ids=st.booleans(),
+        idle_s=st.sampled_from([0, 30]),
+    )
+    def build(self, sizes, ids, idle_s):
         hosts = {
             f"h{n}": host(gpus, cpus=8, ids=ids, name=f"h{n}-") for n, gpus in enumerate(sizes)
         }
-        self.bench = Bench(hosts, hold_timeout_s=30)
+        self.bench = Bench(hosts, hold_timeout_s=30, executor_idle_s=idle_s)
         self.connected = True
         self.ready, self.told_to_go = set(), set()
         self.seen = 0
 
-    @rule(ranks=st.integers(0, 6), each=st.integers(1, 2), hosts=st.none() | st.integers(1, 3))
-    def submit(self, ranks, each, hosts):
+    @rule(
+        ranks=st.integers(0, 6),
+        each=st.integers(1, 2),
+        hosts=st.none() | st.integers(1, 3),
+        terms=st.sampled_from(TERMS),
+    )
+    def submit(self, ranks, each, hosts, terms):
         shape = {"gpus_per_rank": each, "hosts": hosts and min(hosts, ranks)} if ranks else {}
-        self.bench.submit(ranks * each, **shape)
+        self.bench.submit(ranks * each, **shape, **terms)
 
     @precondition(lambda self: self.connected)
     @rule()
@@ -71,7 +81,7 @@ class Cluster(RuleBasedStateMachine):
     def cancel(self, which):
         self.bench.cancel(pick(self.bench.jobs.values(), which))
 
-    @rule(seconds=st.sampled_from([0.01, 2, 31, 200]))
+    @rule(seconds=st.sampled_from([0.01, 2, 31, 400]))
     def wait(self, seconds):
         self.bench.wait(seconds)
 

@@ -1,0 +1,132 @@
+"""How fast gangs start, hand over and drain on real Mesos, with two agents of 4 devices.
+
+It measures as slurm_baseline.py does, and runs that too where Slurm is installed.
+"""
+
+import argparse
+import http.client
+import itertools
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gangline.client import Api
+from gangline.localcluster.cluster import LocalCluster, cpu_agents
+
+GANGLINE = Path(sys.executable).with_name("gangline")
+RANK = "import sys,time;t=time.time();time.sleep(float(sys.argv[1]));print(t,time.time())"
+IDLE_S, HOLD_S, GANGS = 7, 3, 100
+
+
+def submit(ranks, command):
+    flags = ["--gpus", str(ranks), "--hosts", "2", "--"]
+    return int(subprocess.check_output([GANGLINE, "submit", *flags, *command]))
+
+
+def times(api, job):
+    """When the gang's last rank started, and when its last rank ended."""
+    assert api.wait(job).state == "succeeded"
+    rows = [chunk.data.split() for chunk in api.logs(job) if chunk]
+    return [max(map(float, column)) for column in zip(*rows, strict=True)]
+
+
+def rank(hold_s):
+    return [sys.executable, "-IS", "-c", RANK, str(hold_s)]
+
+
+def launch_ms(api, samples, idle_s):
+    seconds = []
+    for sample in range(samples):
+        time.sleep(idle_s + sample / samples)
+        began = time.time()
+        seconds.append(times(api, submit(2, rank(0)))[0] - began)
+    return 1000 * statistics.median(seconds)
+
+
+def handover_ms(api, samples):
+    jobs = [submit(8, rank(HOLD_S + n / samples)) for n in range(samples + 1)]
+    api.wait(jobs[-1])
+    spans = sorted(times(api, job) for job in jobs)
+    return 1000 * statistics.median(b[0] - a[1] for a, b in itertools.pairwise(spans))
+
+
+def drain_s(api, submit_one):
+    began = time.time()
+    jobs = [submit_one() for _ in range(GANGS)]
+    ends = [api.wait(job) for job in reversed(jobs)]
+    assert all(job.state == "succeeded" for job in ends)
+    return max(job.ended_at for job in ends) - began
+
+
+def submits_per_s(api, clients=8, each=250):
+    """Of jobs that stay queued, with a 2 KiB environment, over kept connections."""
+    env = {f"NAME_{n}": "x" * 40 for n in range(40)}
+    body = json.dumps({"command": ["true"], "gpus": 64, "inherited_env": env})
+
+    def client(_):
+        connection = http.client.HTTPConnection(api.connection.url.removeprefix("http://"))
+        for _ in range(each):
+            headers = {"Authorization": f"Bearer {api.connection.token}"}
+            connection.request("POST", "/v1/jobs", body, headers)
+            response = connection.getresponse()
+            assert (response.status, bool(response.read())) == (201, True)
+
+    began = time.monotonic()
+    with ThreadPoolExecutor(clients) as pool:
+        list(pool.map(client, range(clients)))
+    return clients * each / (time.monotonic() - began)
+
+
+def measure_gangline(folder, samples):
+    os.environ["GANGLINE_HOME"] = str(folder / "home")
+    with LocalCluster(folder / "mesos", cpu_agents([4, 4])) as cluster:
+        flags = ["--port=0", "--master", cluster.address, "--credential", cluster.credential_file]
+        with subprocess.Popen([GANGLINE, "serve", *flags], stderr=subprocess.DEVNULL) as server:
+            try:
+                while not (folder / "home" / "url").exists() and server.poll() is None:
+                    time.sleep(0.1)
+                api = Api()
+                api.wait(submit(2, ["true"]))
+                job = {"command": ["true"], "gpus": 2, "hosts": 2}
+                return {
+                    "launch_ms": launch_ms(api, samples, IDLE_S),
+                    "cold_launch_ms": launch_ms(api, 1, 31),  # Idle executors have been retired.
+                    "handover_ms": handover_ms(api, samples),
+                    "drain_s": drain_s(api, lambda: submit(2, ["true"])),
+                    "drain_by_api_s": drain_s(api, lambda: api.submit(job).id),
+                    "submits_per_s": submits_per_s(api),
+                }
+            finally:
+                server.terminate()
+
+
+def measure_slurm(samples, profiles):
+    """Each figure is the best over the profiles."""
+    script = Path(__file__).with_name("slurm_baseline.py")
+    command = [sys.executable, script, f"--samples={samples}", "--profiles", *profiles]
+    report = json.loads(subprocess.check_output(command))
+    figures = {"launch_latency": "median_ms", "handover_gap": "median_ms", "drain": "total_s"}
+    return {"version": report["slurm"]} | {
+        f"{name}_{mode}": min(report[profile][f"{name}_{mode}"][key] for profile in profiles)
+        for name, key in figures.items()
+        for mode in ("sbatch", "srun")
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--samples", type=int, default=5)
+    parser.add_argument("--slurm-profiles", nargs="*", default=["tuned", "aggressive"])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = measure_gangline(Path(scratch), options.samples)
+    print("Gangline", {name: round(value, 1) for name, value in ours.items()}, flush=True)
+    if options.slurm_profiles and shutil.which("sbatch") and os.geteuid() == 0:
+        print("Slurm", measure_slurm(options.samples, options.slurm_profiles))

@@ -1,0 +1,104 @@
+"""The core alone, on a large cluster with a long queue."""
+
+import gc
+import itertools
+import resource
+import time
+from collections import deque
+from random import Random
+
+from gangline.framework.core import actions, events
+from gangline.framework.core.demand import Demand
+from gangline.framework.core.hosts import HostInfo, Offer
+from gangline.framework.core.jobs import Job
+from gangline.framework.core.resources import Resources
+from gangline.framework.core.scheduler import Scheduler
+from gangline.framework.core.settings import Settings
+
+TOTAL = Resources(8, 64_000, 512 * 1024, ((31000, 32000),))
+DEMANDS = [Demand(slots=gpus) for gpus in (1, 1, 1, 1, 2, 2, 4, 4, 8, 16)]
+USERS, STEADY_GANGS = 100, 5000
+
+
+class Load:
+    """Offers a host's free resources when it joins, and when a task on it ends."""
+
+    def __init__(self, agents):
+        self.settings = Settings(probe_hosts=False, executor_idle_s=0)
+        self.core, self.random, self.now = Scheduler(self.settings, Random(0)), Random(1), 0.0
+        self.hosts = {
+            str(n): HostInfo(str(n), str(n), total=TOTAL, attributes={"rack": str(n // 40)})
+            for n in range(agents)
+        }
+        self.free = dict.fromkeys(self.hosts, TOTAL)
+        self.offers, self.ids, self.job_ids = {}, itertools.count(), itertools.count(1)
+        self.running, self.seconds, self.placed = deque(), [], 0
+        self.send(events.HostsSurveyed(tuple(self.hosts.values())))
+        self.send(events.Connected())
+
+    def send(self, event):
+        self.now += 0.0001
+        began = time.perf_counter()
+        done = self.core.handle(event, self.now)
+        self.seconds.append(time.perf_counter() - began)
+        started = []
+        for action in done:
+            if isinstance(action, actions.LaunchTasks | actions.DeclineOffers):
+                for offer in map(self.offers.pop, action.offer_ids):
+                    self.free[offer.host.id] += offer.resources
+                for each in getattr(action, "assignments", ()):
+                    self.free[action.host_id] -= each.task.resources + self.settings.executor
+                    started += [each.job] * (each.host_index == 0)
+        self.placed += len(started)
+        self.running += started
+        for task in (task for job in started for task in job.attempt.tasks):
+            self.send(events.TaskUpdated(task.id, task.host_id, "running"))
+
+    def submit(self):
+        user, demand = f"user{self.random.randrange(USERS)}", self.random.choice(DEMANDS)
+        job = Job(id=next(self.job_ids), user=user, name="", demand=demand, submitted_at=self.now)
+        self.send(events.JobSubmitted(job))
+
+    def offer(self, host_id):
+        offer = Offer(str(next(self.ids)), self.hosts[host_id], self.free[host_id])
+        self.offers[offer.id], self.free[host_id] = offer, Resources()
+        self.send(events.OffersReceived((offer,)))
+
+    def finish(self):
+        for task in self.running.popleft().attempt.tasks:
+            self.free[task.host_id] += task.resources + self.settings.executor
+            self.send(events.TaskUpdated(task.id, task.host_id, "finished"))
+            self.offer(task.host_id)
+
+    def report(self, label):
+        seconds, total = sorted(self.seconds), sum(self.seconds)
+        print(
+            f"  {label:8}{self.placed / total:6.0f} gangs/s, {1e6 * total / len(seconds):4.0f} µs"
+            f" an event, 99% within {1e3 * seconds[len(seconds) * 99 // 100]:.2f} ms"
+        )
+        self.seconds, self.placed = [], 0
+
+
+def measure(agents):
+    print(f"{agents} agents, {10 * agents} queued jobs")
+    load = Load(agents)
+    for _ in range(10 * agents):
+        load.submit()
+    load.seconds = []
+    for host_id in load.hosts:
+        load.offer(host_id)
+        while len(load.core.jobs) - len(load.running) < 10 * agents:
+            load.submit()
+    load.report("filling")
+    load.random.shuffle(load.running)
+    for _ in range(STEADY_GANGS):
+        load.finish()
+        load.submit()
+    load.report("steady")
+    print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB")
+
+
+if __name__ == "__main__":
+    for size in (1000, 10_000):
+        measure(size)
+        gc.collect()

@@ -1,0 +1,45 @@
+import pytest
+
+TRACE = "job,user,submit_s,duration_s,gpus\nlong,u1,0,36000,16\nshort,u2,600,60,1\n"
+
+
+@pytest.fixture
+def trace(site):
+    (site.folder / "trace.csv").write_text(TRACE)
+    return site.folder / "trace.csv"
+
+
+def test_a_replay_prints_waits_and_writes_a_schedule_and_a_plot(site, trace):
+    printed = site.run(
+        "simulate", trace, "--nodes", 2, "--schedule", "s.csv", "--plot", "p.png"
+    ).stdout
+    assert "mean wait 17700 s" in " ".join(printed.split())
+    assert (site.folder / "s.csv").read_text().split() == [
+        "job,start_s,end_s,node,gpus", "long,0,36000,0,8", "long,0,36000,1,8",
+        "short,36000,36060,0,1",
+    ]  # fmt: skip
+    assert (site.folder / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_each_preemption_adds_the_restart_cost(site, trace):
+    summary = site.json("simulate", trace, "--nodes", 2, "--preemptible", "--restart-cost", "100s")
+    assert (summary["preemptions"], round(summary["worst_gang_wait_s"])) == (1, 160)
+
+
+def test_a_spreadsheets_copy_reads_the_same(site, trace):
+    expected = site.json("simulate", trace, "--nodes", 2)
+    trace.write_bytes(f"My trace\n\n{TRACE.upper()},,,,\n".replace(",", ";").encode("utf-16"))
+    assert site.json("simulate", trace, "--nodes", 2) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (TRACE + "x,u,1,soon,1", "line 4: duration_s is 'soon'"),
+        ("a,b", "needs a header"),
+        (TRACE + "x,u,1,1,17", "job x needs 17"),
+    ],
+)
+def test_a_bad_trace_is_refused_with_its_cause(site, trace, text, words):
+    trace.write_text(text)
+    assert words in site.run("simulate", trace, "--nodes", 2, code=2).stderr
