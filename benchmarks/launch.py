@@ -4,6 +4,7 @@ It measures as slurm_baseline.py does, and runs that too where Slurm is installe
 """
 
 import argparse
+import compileall
 import http.client
 import itertools
 import json
@@ -125,6 +126,8 @@ if __name__ == "__main__":
     parser.add_argument("--samples", type=int, default=5)
     parser.add_argument("--slurm-profiles", nargs="*", default=["tuned", "aggressive"])
     options = parser.parse_args()
+    for folder in ("gangline", "cli"):  # as an installed wheel is
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         ours = measure_gangline(Path(scratch), options.samples)
     print("Gangline", {name: round(value, 1) for name, value in ours.items()}, flush=True)

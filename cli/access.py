@@ -10,7 +10,8 @@ import typer
 from typer import Argument, Option
 
 from gangline import variables
-from gangline.cli.terminal import AsJson, print_json, print_table, say
+from gangline.cli.notices import say
+from gangline.cli.terminal import AsJson, print_json, print_table
 from gangline.connection import Connection
 from gangline.errors import InvalidRequestError
 from gangline.home import home, save_login

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from gangline.cli.notices import plain, say
 from gangline.cli.output import print_output
-from gangline.cli.terminal import AsJson, plain, print_json, print_table, say
+from gangline.cli.terminal import AsJson, print_json, print_table
 from gangline.client import Api
 from gangline.errors import InvalidRequestError
 from gangline.messages import DeviceUse
@@ -26,11 +27,11 @@ def connect(url: str | None = None, token: str | None = None) -> Api:
     return api
 
 
-def exit_like(job: JobView) -> typer.Exit:
+def exit_code_for(job: JobView) -> int:
     """0 only for success, and a failed job's own code."""
     if job.state != "succeeded":
         say(f"job {job.id} {job.state}" + (f": {job.reason}" if job.state == "failed" else ""))
-    return typer.Exit(1 if job.exit_code is None else job.exit_code)
+    return 1 if job.exit_code is None else job.exit_code
 
 
 @app.command("list")
@@ -93,7 +94,7 @@ def logs(
 @app.command()
 def wait(job_id: JobId) -> None:
     """Wait for a job to end. Exits 0 only if it succeeded."""
-    raise exit_like(connect().wait(job_id))
+    raise typer.Exit(exit_code_for(connect().wait(job_id)))
 
 
 @app.command()

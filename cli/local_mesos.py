@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress
 
-from gangline.cli.terminal import say
+from gangline.cli.notices import say
 from gangline.errors import GanglineError
 from gangline.home import home, write_private
 from gangline.localcluster.cluster import LocalCluster, cpu_agents

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-from gangline.cli.terminal import say
+from gangline.cli.notices import say
 from gangline.units import format_bytes
 from gangline.views import LogChunk
 

@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from gangline.cli.devices import NO_DEVICES, this_machine
-from gangline.cli.jobs import connect, exit_like
+from gangline.cli.jobs import connect, exit_code_for
+from gangline.cli.notices import say
 from gangline.cli.output import print_output
-from gangline.cli.terminal import say
 from gangline.client import Api
 from gangline.connection import ConnectionLostError
 from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredError
@@ -23,7 +21,7 @@ from gangline.views import JobView, LogChunk
 _QUIET_S = 1  # A wait shorter than this is not worth a word.
 
 
-def run(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
+def run(fields: dict[str, Any], cpu_devices: int | None) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -40,7 +38,7 @@ def run(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
     return _follow(api, job)
 
 
-def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
+def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> int:
     from gangline.framework.server import ServerSettings, serving
     from gangline.spec import parse_spec
 
@@ -62,16 +60,16 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> typer.Exit:
         return _follow(api, job)
 
 
-def _follow(api: Api, job: JobView) -> typer.Exit:
+def _follow(api: Api, job: JobView) -> int:
     try:
         print_output(_with_progress(api, job))
-        return exit_like(api.wait(job.id))
+        return exit_code_for(api.wait(job.id))
     except (KeyboardInterrupt, BrokenPipeError):
         api.cancel(job.id)
         say(f"cancelling job {job.id}")
         with contextlib.suppress(KeyboardInterrupt):
             api.wait(job.id)
-        return typer.Exit(130)
+        return 130
 
 
 def _with_progress(api: Api, job: JobView) -> Iterator[LogChunk | None]:

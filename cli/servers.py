@@ -10,7 +10,8 @@ import typer
 from typer import Option
 
 from gangline.cli.devices import NO_DEVICES, CpuDevices, cpu_device_env, this_machine
-from gangline.cli.terminal import duration, say
+from gangline.cli.notices import say
+from gangline.cli.terminal import duration
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.home import home, read_line
 

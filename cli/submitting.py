@@ -1,133 +1,102 @@
-"""`gangline submit` and `gangline run`."""
+"""`gangline submit` and `gangline run`.
 
+Scripts submit jobs by the hundred, and Typer alone takes longer to load than the rest of a submit.
+So these two commands are parsed with argparse, and import nothing that they can do without.
+"""
+
+import argparse
+import json
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer import Option
-
-from gangline.cli.devices import CpuDevices
-from gangline.cli.jobs import connect
-from gangline.cli.terminal import say
+from gangline.cli.notices import say
+from gangline.connection import Connection
 from gangline.errors import InvalidRequestError
+from gangline.submission import submit
 
-app = typer.Typer()
-
+COMMANDS = {
+    "submit": "Queue a job and print its id.",
+    "run": "Submit a job, show its output, and exit with its code. Ctrl-C cancels it.",
+}
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
 _LAUNCHER_MODULES = (
     "torch.distributed.run",
     "torch.distributed.launch",
     "accelerate.commands.launch",
 )
+_REPEATABLE = ("require", "prefer", "env")
+# Each is a field of a job, with its placeholder, or None for a switch. The server checks values.
+_FLAGS = {
+    "gpus": ("N", "the gang's total, or a range like 2-8 (default: 1)"),
+    "gpus-per-rank": ("N", "(default: 1)"),
+    "hosts": ("N", "(default: the fewest that could hold the gang)"),
+    "per-host": (None, "one process on each host, for torchrun and its like"),
+    "cpus-per-rank": ("N", "(default: its GPUs' share of the host)"),
+    "memory-per-rank": ("SIZE", "like 16G (default: its GPUs' share of the host)"),
+    "require": ("CONDITION", "must have, like 'memory>=40GiB'"),
+    "prefer": ("CONDITION", "best to have, like 'model~H100'"),
+    "patience": ("TIME", "with --gpus 0-N: when to do without GPUs"),
+    "visible": ("gang|rank|all", "the GPUs that a rank sees (default: gang)"),
+    "retries": ("N", "start again after the job's own failure"),
+    "no-requeue": (None, "never start again after a fault of the cluster"),
+    "time-limit": ("TIME", "like 90m or 1:30:00"),
+    "grace": ("TIME", "from SIGTERM to SIGKILL (default: 10s)"),
+    "priority": ("N", "higher goes first; above 0 is for admins"),
+    "preemptible": (None, "may be stopped and requeued to make room"),
+    "output": ("PATTERN", "also write to files, like '{job}.{rank}.log'"),
+    "env": ("K=V", "set a variable"),
+    "clean-env": (None, "do not pass on your environment"),
+    "directory": ("DIR", "where ranks start (default: here)"),
+    "name": ("S", "shown in listings"),
+}
 
 
-@app.command(
-    "run",
-    help="Submit a job, show its output, and exit with its code. Ctrl-C cancels it.\n\n"
-    "Example: gangline run --gpus 2 -- python train.py",
-    context_settings={"allow_extra_args": True},
-)
-@app.command(
-    "submit",
-    help="Queue a job and print its id.\n\nExample: gangline submit --gpus 8 -- python train.py",
-    context_settings={"allow_extra_args": True},
-)
-def submit_or_run(
-    context: typer.Context,
-    job_file: Annotated[
-        Path | None,
-        typer.Argument(metavar="[JOB.yaml] [-- COMMAND…]", help="Flags override the file."),
-    ] = None,
-    gpus: Annotated[
-        str | None, Option(metavar="N", help="The gang's total, or a range like 2-8. [default: 1]")
-    ] = None,
-    gpus_per_rank: Annotated[int | None, Option(metavar="N", help="[default: 1]")] = None,
-    hosts: Annotated[
-        int | None, Option(metavar="N", help="[default: the fewest that could hold the gang]")
-    ] = None,
-    per_host: Annotated[
-        bool, Option("--per-host", help="One process on each host, for torchrun and its like.")
-    ] = False,
-    cpus_per_rank: Annotated[
-        float | None, Option(metavar="N", help="[default: its GPUs' share of the host]")
-    ] = None,
-    memory_per_rank: Annotated[
-        str | None, Option(metavar="SIZE", help="Like 16G. [default: its GPUs' share of the host]")
-    ] = None,
-    require: Annotated[
-        list[str] | None, Option(metavar="CONDITION", help="Must have, like 'memory>=40GiB'.")
-    ] = None,
-    prefer: Annotated[
-        list[str] | None, Option(metavar="CONDITION", help="Best to have, like 'model~H100'.")
-    ] = None,
-    patience: Annotated[
-        str | None, Option(metavar="TIME", help="With --gpus 0-N: when to do without GPUs.")
-    ] = None,
-    visible: Annotated[
-        str | None, Option(metavar="gang|rank|all", help="The GPUs a rank sees. [default: gang]")
-    ] = None,
-    retries: Annotated[
-        int | None, Option(metavar="N", help="Start again after the job's own failure.")
-    ] = None,
-    no_requeue: Annotated[
-        bool, Option("--no-requeue", help="Never start again after a fault of the cluster.")
-    ] = False,
-    time_limit: Annotated[str | None, Option(metavar="TIME", help="Like 90m or 1:30:00.")] = None,
-    grace: Annotated[
-        str | None, Option(metavar="TIME", help="From SIGTERM to SIGKILL. [default: 10s]")
-    ] = None,
-    output: Annotated[
-        str | None, Option(metavar="PATTERN", help="Also write to files, like '{job}.{rank}.log'.")
-    ] = None,
-    priority: Annotated[int | None, Option(metavar="N", help="Above 0 is for admins.")] = None,
-    preemptible: Annotated[
-        bool, Option("--preemptible", help="May be stopped and requeued to make room.")
-    ] = False,
-    env: Annotated[list[str] | None, Option(metavar="K=V", help="Set a variable.")] = None,
-    clean_env: Annotated[
-        bool, Option("--clean-env", help="Do not pass on your environment.")
-    ] = False,
-    directory: Annotated[
-        str | None, Option(metavar="DIR", help="Where ranks start. [default: here]")
-    ] = None,
-    name: Annotated[str | None, Option(metavar="S", help="Shown in listings.")] = None,
-    cpu_devices: CpuDevices = None,
-) -> None:
-    flags = {
-        "command": context.obj or None,
-        "gpus": gpus,
-        "gpus_per_rank": gpus_per_rank,
-        "hosts": hosts,
-        "per_host": per_host or None,
-        "cpus_per_rank": cpus_per_rank,
-        "memory_per_rank": memory_per_rank,
-        "require": require,
-        "prefer": prefer,
-        "patience": patience,
-        "visible": visible,
-        "retries": retries,
-        "no_requeue": no_requeue or None,
-        "time_limit": time_limit,
-        "grace": grace,
-        "output": output,
-        "priority": priority,
-        "preemptible": preemptible or None,
-        "env": dict(map(_variable, env)) if env else None,
-        "clean_env": clean_env or None,
-        "directory": directory and os.path.abspath(directory),
-        "name": name,
-    }
-    if context.args:
-        raise InvalidRequestError("put the command after --, as in `-- python train.py`")
-    fields = _job_fields(job_file, {k: v for k, v in flags.items() if v is not None})
-    if context.info_name == "run":
+def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
+    options, extra = _parser(name).parse_known_args(arguments)
+    if extra:
+        if options.job_file and not extra[0].startswith("--"):
+            raise InvalidRequestError("put the command after --, as in `-- python train.py`")
+        raise InvalidRequestError(f"there is no option {extra[0]}; see `gangline {name} --help`")
+    flags = {key: value for key, value in vars(options).items() if value is not None}
+    job_file, cpu_devices = flags.pop("job_file", None), flags.pop("cpu_devices", None)
+    if command:
+        flags["command"] = command
+    if "env" in flags:
+        flags["env"] = dict(map(_variable, flags["env"]))
+    if "directory" in flags:
+        flags["directory"] = os.path.abspath(flags["directory"])
+    fields = _job_fields(job_file, flags)
+    if name == "run":
         from gangline.cli.running import run
 
-        raise run(fields, cpu_devices)
-    if cpu_devices:
-        raise InvalidRequestError("--cpu-devices belongs to `gangline serve` and `gangline run`")
-    print(connect().submit(fields).id)
+        return run(fields, cpu_devices)
+    status = submit(Connection(), fields, lambda error: say(f"{error}; trying again"))
+    print(json.loads(status)["id"])
+    return 0
+
+
+def _parser(name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"gangline {name}",
+        usage="%(prog)s [JOB.yaml] [OPTIONS] [-- COMMAND...]",
+        description=COMMANDS[name],
+        epilog=f"example: gangline {name} --gpus 8 -- python train.py",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "job_file", nargs="?", type=Path, metavar="JOB.yaml", help="options override it"
+    )
+    for flag, (placeholder, words) in _FLAGS.items():
+        if placeholder:
+            action = "append" if flag in _REPEATABLE else "store"
+            parser.add_argument(f"--{flag}", action=action, metavar=placeholder, help=words)
+        else:
+            parser.add_argument(f"--{flag}", action="store_const", const=True, help=words)
+    if name == "run":
+        words = "with no server: use N CPU OpenCL devices in place of GPUs"
+        parser.add_argument("--cpu-devices", type=int, metavar="N", help=words)
+    return parser
 
 
 def _variable(assignment: str) -> tuple[str, str]:

@@ -1,13 +1,13 @@
-"""Writing to the user: results on standard output, and everything else on standard error."""
+"""Results on standard output, and the options that several commands share."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import msgspec
 import typer
 
+from gangline.cli.notices import plain
 from gangline.errors import InvalidRequestError
 from gangline.units import parse_seconds
 
@@ -22,15 +22,6 @@ def duration(flag: str, text: str, may_be_zero: bool = False) -> float:
     if not (seconds or may_be_zero):
         raise InvalidRequestError(f"{flag} must be more than 0")
     return seconds
-
-
-def plain(text: str) -> str:
-    """Users' text with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
-
-
-def say(message: str) -> None:
-    print(f"gangline: {plain(message)}", file=sys.stderr, flush=True)
 
 
 def print_json(value: object) -> None:

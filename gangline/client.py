@@ -1,18 +1,16 @@
 """The operations of the HTTP API."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gangline import variables
-from gangline.connection import Connection, ConnectionLostError
-from gangline.errors import InvalidRequestError
+from gangline import codec
+from gangline.connection import Connection, ConnectionLostError, Outage
+from gangline.submission import submit
 from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Usage, Why
 
 _OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
-_RESUBMIT_S = 30
 
 
 class Api:
@@ -21,18 +19,7 @@ class Api:
         self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
 
     def submit(self, fields: Mapping[str, Any]) -> JobView:
-        """Submit a job that starts in this process's directory and environment."""
-        job = {"directory": fields.get("directory") or _working_directory(), **fields}
-        if not fields.get("clean_env"):
-            job["inherited_env"] = {k: v for k, v in os.environ.items() if k != variables.TOKEN}
-        key, outage = os.urandom(16).hex(), _Outage(self.on_outage, _RESUBMIT_S)
-        while True:
-            try:
-                return self.connection.request("POST", "/v1/jobs", JobView, job, key=key)
-            except ConnectionLostError as error:
-                if error.sent and not outage.begun:  # The key makes asking again safe.
-                    outage.end()
-                outage.endure(error)
+        return codec.decode(submit(self.connection, fields, self.on_outage), JobView)
 
     def jobs(
         self, limit: int | None = None, user: str | None = None, state: str | None = None
@@ -73,7 +60,7 @@ class Api:
 
     def watch(self, job_id: int) -> Iterator[JobView]:
         """The job's status, again and again until it has finished."""
-        outage, pause_s = _Outage(self.on_outage), 0.02
+        outage, pause_s = Outage(self.on_outage, _OUTAGE_S), 0.02
         while True:
             try:
                 job = self.status(job_id)
@@ -91,7 +78,7 @@ class Api:
 
     def logs(self, job_id: int, follow: bool = False) -> Iterator[LogChunk | None]:
         """Each byte once, also across a restart of the server. None marks a lull."""
-        outage = _Outage(self.on_outage)
+        outage = Outage(self.on_outage, _OUTAGE_S)
         seen: dict[tuple[int, int], int] = {}
         path = f"/v1/jobs/{job_id}/logs"
         while True:
@@ -110,35 +97,3 @@ class Api:
                 raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
             except ConnectionLostError as error:
                 outage.endure(error)
-
-
-class _Outage:
-    """Rides out the loss of a server that has answered before."""
-
-    def __init__(
-        self, notify: Callable[[ConnectionLostError], None], limit_s: float = _OUTAGE_S
-    ) -> None:
-        self._notify, self._limit_s = notify, limit_s
-        self._answered_at: float | None = None
-        self.begun = False
-
-    def end(self) -> None:
-        self._answered_at, self.begun = time.monotonic(), False
-
-    def endure(self, error: ConnectionLostError) -> None:
-        if self._answered_at is None or time.monotonic() - self._answered_at > self._limit_s:
-            raise error
-        if not self.begun:
-            self.begun = True
-            self._notify(error)
-        time.sleep(0.5)
-
-
-def _working_directory() -> str:
-    """As the shell spells it: hosts often share a link, such as /home, but not its target."""
-    try:
-        real = os.getcwd()
-    except FileNotFoundError:
-        raise InvalidRequestError("the working directory no longer exists") from None
-    spelt = os.environ.get("PWD", "")
-    return spelt if os.path.isabs(spelt) and os.path.realpath(spelt) == real else real

@@ -5,12 +5,13 @@ import http.client
 import json
 import os
 import ssl
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import SplitResult, urlencode, urlsplit
 
-from gangline import codec, errors, variables
+from gangline import errors, variables
 from gangline.home import home, read_line
 
 _T = TypeVar("_T")
@@ -23,6 +24,26 @@ class ConnectionLostError(errors.UnavailableError):
 
     sent = True
     """False where it certainly was not."""
+
+
+class Outage:
+    """Rides out the loss of a server that has answered before."""
+
+    def __init__(self, notify: Callable[[ConnectionLostError], None], limit_s: float) -> None:
+        self._notify, self._limit_s = notify, limit_s
+        self._answered_at: float | None = None
+        self.begun = False
+
+    def end(self) -> None:
+        self._answered_at, self.begun = time.monotonic(), False
+
+    def endure(self, error: ConnectionLostError) -> None:
+        if self._answered_at is None or time.monotonic() - self._answered_at > self._limit_s:
+            raise error
+        if not self.begun:
+            self.begun = True
+            self._notify(error)
+        time.sleep(0.5)
 
 
 class Connection:
@@ -53,7 +74,11 @@ class Connection:
         self, method: str, path: str, kind: type[_T], body: object = None, **query: object
     ) -> _T:
         with self._open(method, path, body, query) as response:
-            return codec.decode(response.read(), kind)
+            return _decode(response.read(), kind)
+
+    def send(self, method: str, path: str, body: object = None, **query: object) -> bytes:
+        with self._open(method, path, body, query) as response:
+            return response.read()
 
     def stream(self, path: str, kind: type[_T], **query: object) -> Iterator[_T | None]:
         """A value for each line, and None for an empty one."""
@@ -61,7 +86,7 @@ class Connection:
             for line in response:
                 if not line.endswith(b"\n"):
                     raise http.client.IncompleteRead(line)
-                yield codec.decode(line, kind) if line.strip() else None
+                yield _decode(line, kind) if line.strip() else None
 
     @contextlib.contextmanager
     def _open(
@@ -76,9 +101,7 @@ class Connection:
             with contextlib.closing(self._server(parts)) as server:
                 server.connect()
                 connected = True
-                server.request(
-                    method, target, None if body is None else codec.encode(body), headers
-                )
+                server.request(method, target, None if body is None else json.dumps(body), headers)
                 response = server.getresponse()
                 if response.status >= 300:
                     raise self._refusal(response)
@@ -105,6 +128,12 @@ class Connection:
             gateway = response.status in (502, 503, 504)
             kind = ConnectionLostError if gateway else errors.UnavailableError
             return kind(f"{self.url} answered {response.status} {response.reason}")
+
+
+def _decode(data: bytes, kind: type[_T]) -> _T:
+    from gangline import codec  # `gangline submit` has no use for msgspec.
+
+    return codec.decode(data, kind)
 
 
 def _normalised(url: str) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from pathlib import Path
 
 from gangline.errors import GanglineError
@@ -39,10 +38,11 @@ def write_private(path: Path, text: str) -> None:
     """Replace a file in one step, readable by its owner alone. An unchanged one needs no disk."""
     if read_line(path) == text.strip():
         return
-    descriptor, scratch = tempfile.mkstemp(dir=path.parent)
+    scratch = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
+    descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
         os.replace(scratch, path)
     finally:
-        Path(scratch).unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)

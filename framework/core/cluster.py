@@ -186,6 +186,7 @@ class Cluster:
         return host
 
     def reindex(self, host: Host) -> None:
+        host.revision += 1
         offered = host.offered.gpus if host.offers else None
         if self.by_offered.put(host, offered) and (name := host.info.attributes.get("rack")):
             rack = self.racks.get(name) or self.racks.setdefault(name, GpuIndex())

@@ -78,6 +78,7 @@ class Gangs:
             if job.state != "pending" and job.demand.time_limit_s is None:
                 self._cluster.limited_tasks += len(job.attempt.live_tasks)
             job.demand = replace(job.demand, time_limit_s=time_limit_s)
+            self._cluster.version += 1  # Holds that count on its end must look again.
             self._turn.save(job, f"time limit set to {format_seconds(time_limit_s)}")
         self._admission.enqueue(job) if job.state == "pending" else self.drive(job)
         self._turn.look_again()

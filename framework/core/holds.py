@@ -23,6 +23,7 @@ class Hold:
     shares: Shares = field(default_factory=list)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     starts_by: float = math.inf
+    revisions: list[int] = field(default_factory=list)
     most_gpus: int = 0
     backoff_until: float = 0
 
@@ -48,15 +49,24 @@ class Holds:
         if only_if_start_known and not self._cluster.limited_tasks:
             return False
         hold = self._previous.get(job.id) or Hold(demand, self._turn.now)
+        if size and self._still_stands(hold, demand):
+            if only_if_start_known and hold.starts_by == math.inf:
+                return False
+            self.by_job[job.id] = hold
+            self._check_progress(hold)
+            self._placer.reservations |= hold.reservations
+            return True
         shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
         if not shares:
             return False
+        hold.demand = demand
         hold.starts_by = max(
             _ready_at(host, n * demand.gpus_per_slot, self._turn.now) for host, n in shares
         )
         if only_if_start_known and hold.starts_by == math.inf:
             return False
         self._reserve(job, hold, shares)
+        hold.revisions = self._revisions(hold)
         # A guess must not block later jobs for ever.
         if size or not self.backing_off(hold):
             self._placer.reservations |= hold.reservations
@@ -97,6 +107,20 @@ class Holds:
         timeout_s = self._turn.settings.hold_timeout_s
         times = (h.backoff_until or h.progress_at + timeout_s for h in self.by_job.values())
         return min(times, default=math.inf)
+
+    def _revisions(self, hold: Hold) -> list[int]:
+        return [self._cluster.version, *(host.revision for host, _ in hold.shares)]
+
+    def _still_stands(self, hold: Hold, demand: Demand) -> bool:
+        """Its hosts are as they were, and no other is nearer to free. Most passes end here."""
+        if hold.demand is not demand or hold.revisions != self._revisions(hold):
+            return False
+        if not all(self.is_open(host, demand) for host, _ in hold.shares):
+            return False
+        least = min(host.expected_gpus for host, _ in hold.shares)
+        taken = self._placer.reservations
+        rivals = self._cluster.by_expected.descending(least + 1)
+        return all(host.id in taken or host.id in hold.reservations for host in rivals)
 
     def _reserve(self, job: Job, hold: Hold, shares: Shares, lend: bool = True) -> None:
         if {host for host, _ in shares} - {host for host, _ in hold.shares}:

@@ -47,6 +47,8 @@ _ANY, _NONE = Match(True), Match(False, ())
 class Host:
     info: HostInfo
     active: bool = False
+    revision: int = 0
+    """Rises with any change to its offers or tasks."""
     size: Resources = NOTHING
     """Its total, or where the master will not say, the most that we have seen of it."""
     offers: dict[str, Resources] = field(default_factory=dict)

@@ -18,7 +18,7 @@ from gangline.framework.core.turn import Turn
 
 # Hosts that free up together are offered moments apart. A job with a range waits for the rest.
 _SETTLE_S = 0.25
-_DEPTH = 8  # How many of the jobs that cannot start may hold or preempt in one pass.
+_DEPTH = 4  # How many of the jobs that cannot start may hold or preempt in one pass.
 
 
 class Planner:

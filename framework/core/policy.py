@@ -18,7 +18,7 @@ _SHARE_WEIGHT = 4  # A user who has had all the recent GPU time pays this many t
 _CHEAP_HOLD_S = 600
 _PATIENCE = 8  # in typical job ages
 _LEAST_PATIENCE_S = _HOUR
-LONGEST_PATIENCE_S = 96 * _HOUR
+_LONGEST_PATIENCE_S = 120 * _HOUR
 _PREEMPTION_MARGIN = 2
 _WAIT_PER_VICTIM_GPU_S = 60
 
@@ -40,10 +40,10 @@ class Policy:
     def patience_s(self) -> float:
         """How long a job may be first in its line before it goes ahead of all and holds hosts."""
         typical_s = self.accounts.typical_age_s(self._turn.now)
-        return min(max(_PATIENCE * typical_s, _LEAST_PATIENCE_S), LONGEST_PATIENCE_S)
+        return min(max(_PATIENCE * typical_s, _LEAST_PATIENCE_S), _LONGEST_PATIENCE_S)
 
     def overdue(self, job: Job) -> bool:
-        return job.waited_s(self._turn.now) >= LONGEST_PATIENCE_S
+        return job.waited_s(self._turn.now) >= _LONGEST_PATIENCE_S
 
     def may_hold(self, job: Job, rank: Rank) -> bool:
         cheap = self.accounts.typical_age_s(self._turn.now) <= _CHEAP_HOLD_S

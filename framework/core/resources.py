@@ -43,7 +43,7 @@ NOTHING = Resources()
 
 
 def without_ports(ranges: PortRanges, taken: PortRanges) -> PortRanges:
-    for low, high in taken:
+    for low, high in taken if ranges else ():
         ranges = tuple(
             piece
             for first, last in ranges

@@ -143,7 +143,7 @@ def test_a_gang_starts_within_the_bound_under_an_endless_stream(length_s, preemp
     gang = TracedJob("gang", "u9", 3.3 * length_s, length_s, 8)
     runs = simulate([*stream, gang], Scenario(nodes=1, preemptible=preemptible))
     waited = min(run.start_s for run in runs if run.job is gang) - gang.submit_s
-    assert waited <= min(max(8 * length_s, HOUR), 96 * HOUR) + 2 * length_s
+    assert waited <= min(max(8 * length_s, HOUR), 120 * HOUR) + 2 * length_s
 
 
 def test_an_idle_executor_serves_only_its_user_and_is_retired_in_time():
