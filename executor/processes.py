@@ -81,6 +81,12 @@ class Ranks:
         threading.Thread(target=self._reap, daemon=True).start()
 
     def signal_all(self, number: signal.Signals) -> None:
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return  # the usual case, which spares a walk over every process of the host
+        except AttributeError:
+            pass  # macOS has no waitid.
         # psutil checks a process's start time, so a reused pid is never signalled.
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):

@@ -88,7 +88,7 @@ async def submit(
 ) -> Response:
     """Requests with the same `key` make one job."""
     spec = parse_spec(await asker.body())
-    return _json(await run_in_threadpool(asker.desk.submit, asker.caller, spec, key), 201)
+    return _json(await asyncio.wrap_future(asker.desk.submit(asker.caller, spec, key)), 201)
 
 
 @_router.get("/jobs", response_model=views.JobList)

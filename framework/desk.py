@@ -5,17 +5,19 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
 
 from gangline import variables
 from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, UnavailableError
 from gangline.framework import fleet, intake
-from gangline.framework.core.events import CancelRequested, CordonChanged, JobChanged, JobSubmitted
+from gangline.framework.core.events import CancelRequested, CordonChanged, JobChanged
 from gangline.framework.core.jobs import Job
 from gangline.framework.limits_file import LimitsFile
 from gangline.framework.logs import Cursor, Logs
 from gangline.framework.presenting import present, reason
 from gangline.framework.service import Service
-from gangline.framework.store import Store
+from gangline.framework.store import Store, Submission
 from gangline.framework.tokens import Caller, owns, require_admin
 from gangline.spec import JobSpec
 from gangline.units import format_seconds, parse_seconds
@@ -30,24 +32,19 @@ class Desk:
         self._core = service.core
         self._limits, self._max_queue = limits, max_queue
 
-    def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> JobView:
-        """A second submit with one key gives the first's job."""
+    def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> Future[JobView]:
+        """Does not block. A second submit with one key gives the first's job."""
         if spec.priority > 0:
             require_admin(caller, "raise a priority")
         spec = intake.within_limits(spec, caller.user, self._limits.current())
         if spec.inherited_env:
             kept = {k: v for k, v in spec.inherited_env.items() if variables.is_inherited(k)}
             spec = spec.model_copy(update={"inherited_env": None if spec.clean_env else kept})
-
-        def make(job_id: int) -> Job:
-            if len(self._core.jobs) >= self._max_queue:
-                raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
-            return intake.new_job(job_id, spec, caller.user, time.time())
-
-        job, is_new = self._store.add_job(spec, make, key and f"{caller.user} {key}")
-        if is_new:
-            self._service.post(JobSubmitted(job))
-        return self.status(caller, job.id)
+        if len(self._core.jobs) >= self._max_queue:
+            raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
+        job = intake.new_job(0, spec, caller.user, time.time())
+        submission = Submission(job, spec, key and f"{caller.user} {key}")
+        return self._service.submit(submission, partial(self._present, caller))
 
     def status(self, caller: Caller, job_id: int) -> JobView:
         return self._service.ask(lambda: self._present(caller, self._job(job_id)))

@@ -19,7 +19,7 @@ from gangline.framework.core.jobs import Job, job_of_task
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.settings import Settings
 from gangline.framework.logs import Logs
-from gangline.framework.store import Store
+from gangline.framework.store import Store, Submission
 from gangline.messages import Probe
 
 log = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ class Service:
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._unsaved: dict[int, Job] = {}
         self._after_commit: deque[Callable[[], None]] = deque()
+        self._submissions: list[tuple[Submission, Callable[[Job], Any], Future[Any]]] = []
         self._questions: list[tuple[Callable[[], Any], Future[Any]]] = []
         self.unknown_tasks: set[str] = set()
         self._stopping = False
@@ -72,6 +73,13 @@ class Service:
         except TimeoutError:
             raise UnavailableError("the scheduler is not answering") from None
 
+    def submit(self, submission: Submission, present: Callable[[Job], _T]) -> Future[_T]:
+        """Submits that arrive together share one commit. `present` runs as a question does."""
+        answer: Future[_T] = Future()
+        answer.set_running_or_notify_cancel()  # A client that hangs up does not take its job back.
+        self._inbox.put(lambda: self._submissions.append((submission, present, answer)))
+        return answer
+
     def kill(self, task_id: str) -> None:
         """For use inside a question."""
         self._backend.call(actions.KillTask(task_id, self.core.strays[task_id]))
@@ -84,6 +92,7 @@ class Service:
         try:
             while not self._stopping:
                 self._take_batch()
+                self._admit()
                 self._commit()
                 self._answer()
         except Exception:
@@ -105,6 +114,19 @@ class Service:
             pass
         if (wake_at := self.core.wake_at) is not None and wake_at <= time.time():
             self._handle(events.TimePassed())
+
+    def _admit(self) -> None:
+        batch, self._submissions = self._submissions, []
+        try:
+            added = self._store.add_jobs([each for each, _, _ in batch]) if batch else []
+        except UnavailableError as error:
+            for _, _, answer in batch:
+                answer.set_exception(error)
+            return
+        for (job, is_new), (_, present, answer) in zip(added, batch, strict=True):
+            if is_new:
+                self._handle(events.JobSubmitted(job))
+            self._questions.append((partial(present, self.core.jobs.get(job.id, job)), answer))
 
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
         for action in self.core.handle(event, time.time()):

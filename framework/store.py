@@ -4,7 +4,8 @@ import contextlib
 import json
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gangline import codec
@@ -16,6 +17,14 @@ from gangline.spec import JobSpec
 from gangline.views import Cordon
 
 _UNFINISHED = "state IN ('pending', 'starting', 'running')"
+
+
+@dataclass(frozen=True)
+class Submission:
+    job: Job
+    """The store gives it its id."""
+    spec: JobSpec
+    key: str | None = None
 
 
 class Store:
@@ -41,22 +50,10 @@ class Store:
             with self.transaction() as db:
                 db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (key, value))
 
-    def add_job(
-        self, spec: JobSpec, make: Callable[[int], Job], key: str | None = None
-    ) -> tuple[Job, bool]:
-        """The job, and False if `key` was used before. `make` is given a new job's id."""
+    def add_jobs(self, submissions: Sequence[Submission]) -> list[tuple[Job, bool]]:
+        """In one commit. Each job comes with False if its key was used before."""
         with self.transaction() as db:
-            for known in self._jobs("submit_key = ?", key):
-                return known, False
-            row = db.execute(
-                "INSERT INTO jobs (user, state, record, submit_key) VALUES ('', '', '', ?)", (key,)
-            )
-            assert row.lastrowid
-            job = make(row.lastrowid)
-            fields = json.dumps(spec.model_dump(exclude_defaults=True))
-            db.execute("INSERT INTO specs VALUES (?, ?)", (job.id, fields))
-            _write(db, [job])
-        return job, True
+            return [_add(db, submission) for submission in submissions]
 
     def save_jobs(self, jobs: Iterable[Job]) -> None:
         with self.transaction() as db:
@@ -130,6 +127,17 @@ class Store:
             yield
         except (sqlite3.Error, OSError, ValueError) as error:
             raise UnavailableError(f"cannot use the store {self._path}: {error}") from error
+
+
+def _add(db: sqlite3.Connection, submission: Submission) -> tuple[Job, bool]:
+    for (record,) in db.execute("SELECT record FROM jobs WHERE submit_key = ?", (submission.key,)):
+        return codec.decode(record, Job), False
+    insert = "INSERT INTO jobs (user, state, record, submit_key) VALUES ('', '', '', ?)"
+    job = replace(submission.job, id=db.execute(insert, (submission.key,)).lastrowid or 0)
+    fields = json.dumps(submission.spec.model_dump(exclude_defaults=True))
+    db.execute("INSERT INTO specs VALUES (?, ?)", (job.id, fields))
+    _write(db, [job])
+    return job, True
 
 
 def _write(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:

@@ -105,8 +105,10 @@ class Reconnecting:
     silence_limit_s: float | None = None
     subscribe_limit_s = 10.0
 
+    # A plain attribute, since pymesos's property would make the event stream wait for each call.
+    stream_id: str | None = None
+
     # From pymesos's Process.
-    stream_id: str | None
     _lock: threading.RLock
     _master: str | None
     _new_master: str | None

@@ -9,7 +9,7 @@ from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.demand import Demand
 from gangline.framework.core.hosts import Host
 from gangline.framework.core.jobs import Job
-from gangline.framework.core.placement import Loan, Placer, Refusal, Reservation, Shares, divide
+from gangline.framework.core.placement import Loan, Placer, Reservation, Shares, divide
 from gangline.framework.core.sizing import Size
 from gangline.framework.core.turn import Turn
 
@@ -88,10 +88,7 @@ class Holds:
         hold = self.by_job[reservation.job.id]
         slots = dict(hold.shares)[host]
         has_gpus = reservation.resources.gpus == slots * hold.demand.gpus_per_slot
-        return (
-            has_gpus
-            and self._placer.room(host, reservation.job, hold.demand, slots) == Refusal.BUSY
-        )
+        return has_gpus and hold.demand.slots_in(host.offered, self._turn.settings.executor) < slots
 
     def keeps(self, host: Host) -> bool:
         """Whether a gang has a use for the host's offers just now."""

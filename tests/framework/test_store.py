@@ -6,7 +6,7 @@ import pytest
 
 from gangline.errors import UnavailableError
 from gangline.framework import intake
-from gangline.framework.store import Store
+from gangline.framework.store import Store, Submission
 from gangline.spec import parse_spec
 from support.bench import Bench, host, rank_failed
 
@@ -17,7 +17,7 @@ def test_a_job_comes_back_as_it_was_saved(tmp_path):
     job = bench.run(2)
     bench.update(job.attempt.tasks[0], "running", rank_failed(0))
     with contextlib.closing(Store(tmp_path / "db")) as store:
-        store.add_job(spec, lambda job_id: intake.new_job(job_id, spec, "u1", 0))
+        store.add_jobs([Submission(intake.new_job(0, spec, "u1", 0), spec)])
         store.save_jobs([job])
     with contextlib.closing(Store(tmp_path / "db")) as store:
         assert (store.unfinished_jobs(), store.finished_jobs(10)) == ([job], [])
