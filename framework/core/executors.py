@@ -43,6 +43,12 @@ class Executors:
         self.forget(host.id, executor_id)
         self._turn.do(RetireExecutor(executor_id, host.id))
 
+    def retire_idle(self) -> None:
+        """After a break in the subscription, we cannot know which of them still live."""
+        for host in self._cluster.hosts.values():
+            for executor_id in list(host.idle_executors):
+                self.retire(host, executor_id)
+
     def forget(self, host_id: str, executor_id: str) -> None:
         self._tasks_run.pop(executor_id, None)
         self._turn.alarms.clear(("executor", executor_id))

@@ -91,6 +91,7 @@ class Gangs:
     def reconnect(self) -> None:
         """Whatever was said while we were apart may be lost, in either direction."""
         self._unconfirmed = {task_id: task for task_id, (_, task) in self._tasks.items()}
+        self.executors.retire_idle()
         self._turn.do(Reconcile(()))
         self.reconcile()
         for job in {job.id: job for job, _ in self._tasks.values()}.values():

@@ -49,26 +49,21 @@ class Holds:
         if only_if_start_known and not self._cluster.limited_tasks:
             return False
         hold = self._previous.get(job.id) or Hold(demand, self._turn.now)
-        if size and self._still_stands(hold, demand):
-            if only_if_start_known and hold.starts_by == math.inf:
+        if not (size and self._still_stands(hold, demand)):
+            shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
+            if not shares:
                 return False
-            self.by_job[job.id] = hold
-            self._check_progress(hold)
-            self._placer.reservations |= hold.reservations
-            return True
-        shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
-        if not shares:
+            now, each = self._turn.now, demand.gpus_per_slot
+            hold.demand = demand
+            hold.starts_by = max(_ready_at(host, slots * each, now) for host, slots in shares)
+            if only_if_start_known and hold.starts_by == math.inf:
+                return False  # before `_reserve` asks for offers
+            self._reserve(job, hold, shares)
+        elif only_if_start_known and hold.starts_by == math.inf:
             return False
-        hold.demand = demand
-        hold.starts_by = max(
-            _ready_at(host, n * demand.gpus_per_slot, self._turn.now) for host, n in shares
-        )
-        if only_if_start_known and hold.starts_by == math.inf:
-            return False
-        self._reserve(job, hold, shares)
-        hold.revisions = self._revisions(hold)
-        # A guess must not block later jobs for ever.
-        if size or not self.backing_off(hold):
+        self.by_job[job.id] = hold
+        self._check_progress(hold)
+        if size or not self.backing_off(hold):  # A guess must not block later jobs for ever.
             self._placer.reservations |= hold.reservations
         return True
 
@@ -76,6 +71,7 @@ class Holds:
         """Reserve the room that preemption is making. None of it is lent."""
         hold = Hold(demand, self._turn.now)
         self._reserve(job, hold, shares, lend=False)
+        self.by_job[job.id] = hold
         self._placer.reservations |= hold.reservations
 
     def is_open(self, host: Host, demand: Demand) -> bool:
@@ -134,8 +130,7 @@ class Holds:
             host.id: self._placer.reservation(host, job, hold.demand, slots, loan)
             for host, slots in shares
         }
-        self.by_job[job.id] = hold
-        self._check_progress(hold)
+        hold.revisions = self._revisions(hold)
 
     def _check_progress(self, hold: Hold) -> None:
         turn = self._turn
