@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from gangline.api import Api
 from gangline.cli.devices import local_inventory
 from gangline.cli.local_mesos import local_cluster
 from gangline.cli.output import print_output
-from gangline.client import Api
 from gangline.errors import GanglineError
 from gangline.framework.backends.mesos_settings import MesosSettings, read_credential
 from gangline.framework.server import ServerSettings, Standalone, serving

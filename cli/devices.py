@@ -10,9 +10,9 @@ import msgspec
 import typer
 from typer import Argument, Option
 
+from gangline.api import Api
 from gangline.cli.notices import plain, say
 from gangline.cli.terminal import AsJson, print_json, print_table
-from gangline.client import Api
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.units import format_bytes, format_mib
 from gangline.views import ClusterView, Cordon

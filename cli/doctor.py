@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from gangline.client import Api
+from gangline.api import Api
 from gangline.discovery import Inventory
 from gangline.discovery.cpus import requested_count
 from gangline.discovery.doctor import Finding, check_count, examine

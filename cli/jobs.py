@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from gangline.api import Api
 from gangline.cli.notices import plain, say
 from gangline.cli.output import print_output
 from gangline.cli.terminal import AsJson, print_json, print_table
-from gangline.client import Api
 from gangline.errors import InvalidRequestError
 from gangline.messages import DeviceUse
 from gangline.units import counted, format_mib, format_seconds
@@ -86,9 +86,11 @@ def why(job_id: JobId, as_json: AsJson = False) -> None:
 def logs(
     job_id: JobId,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    rank: Annotated[int | None, typer.Option(min=0, help="Only this rank's.")] = None,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt's.")] = None,
 ) -> None:
     """Print a job's output, each line under its rank."""
-    print_output(connect().logs(job_id, follow))
+    print_output(connect().logs(job_id, follow, rank, attempt))
 
 
 @app.command()

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gangline.api import Api
 from gangline.cli.devices import NO_DEVICES, this_machine
 from gangline.cli.jobs import connect, exit_code_for
 from gangline.cli.notices import say
 from gangline.cli.output import print_output
-from gangline.client import Api
 from gangline.connection import ConnectionLostError
 from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredError
 from gangline.home import home

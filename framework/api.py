@@ -150,7 +150,13 @@ def cancel(asker: _Asker, job_id: int) -> Response:
 
 
 @_router.get("/jobs/{job_id}/logs", response_model=views.LogChunk)
-def logs(asker: _Asker, job_id: int, follow: bool = False) -> Response:
+def logs(
+    asker: _Asker,
+    job_id: int,
+    follow: bool = False,
+    rank: int | None = None,
+    attempt: int | None = None,
+) -> Response:
     """One chunk to a line, with `data` in base64. An empty line keeps the connection alive."""
     cursor: Cursor = {}
     first = asker.desk.output(asker.caller, job_id, cursor)  # here, so a refusal has its status
@@ -161,7 +167,10 @@ def logs(asker: _Asker, job_id: int, follow: bool = False) -> Response:
             pause_s = min(pause_s * 1.2, _FOLLOW_EVERY_S[1])
             async for chunk in iterate_in_threadpool(chunks):
                 pause_s = _FOLLOW_EVERY_S[0] if chunk.data else pause_s
-                yield codec.encode(chunk) + b"\n"
+                if attempt in (None, chunk.attempt) and (
+                    chunk.problem or rank in (None, chunk.rank)
+                ):
+                    yield codec.encode(chunk) + b"\n"
             if finished or not follow:
                 yield codec.encode(views.LogChunk(end=True)) + b"\n"
                 return
@@ -215,6 +224,11 @@ def strays(asker: _Asker) -> Response:
 @_router.post("/strays/kill", response_model=views.Stray)
 def kill_stray(asker: _Asker, task: str) -> Response:
     return _json(asker.desk.kill_stray(asker.caller, task))
+
+
+@_router.get("/openapi.json")
+def describe(asker: _Asker) -> Response:
+    return _json(asker.request.app.openapi())
 
 
 @_router.get("/whoami", response_model=views.TokenView)

@@ -1,99 +1,107 @@
-"""The operations of the HTTP API."""
+"""Gangline from Python."""
 
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict, Unpack
 
-from gangline import codec
-from gangline.connection import Connection, ConnectionLostError, Outage
-from gangline.submission import submit
-from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Usage, Why
-
-_OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
+from gangline.api import Api
+from gangline.errors import InvalidRequestError, WaitTimeoutError
+from gangline.views import FINAL_STATES, State
 
 
-class Api:
+class JobOptions(TypedDict, total=False):
+    """The fields of a job file. Sizes and durations are text, like `16G` and `90m`."""
+
+    name: str
+    gpus: int | str
+    gpus_per_rank: int
+    hosts: int
+    per_host: bool
+    cpus_per_rank: float
+    memory_per_rank: str
+    require: Sequence[str]
+    prefer: Sequence[str]
+    patience: str
+    visible: Literal["gang", "rank", "all"]
+    retries: int
+    no_requeue: bool
+    time_limit: str
+    grace: str
+    priority: int
+    preemptible: bool
+    output: str
+    directory: str | os.PathLike[str]
+    env: Mapping[str, str]
+    clean_env: bool
+
+
+class Job:
+    """A handle, from `Client.submit` or `Client.job`. Each use of it asks the server."""
+
+    def __init__(self, api: Api, job_id: int) -> None:
+        self._api = api
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"<gangline.Job {self.id}>"
+
+    @property
+    def state(self) -> State:
+        return self._api.status(self.id).state
+
+    @property
+    def exit_code(self) -> int | None:
+        """None unless it has succeeded or failed."""
+        return self._api.status(self.id).exit_code
+
+    def why(self) -> str:
+        """One sentence on what it waits for, or how it ended."""
+        return self._api.status(self.id).reason
+
+    def wait(self, timeout_s: float | None = None) -> State:
+        """Its final state, whichever that is. Raises WaitTimeoutError, and the job goes on."""
+        began = time.monotonic()
+        for status in self._api.watch(self.id):
+            late = timeout_s is not None and time.monotonic() - began >= timeout_s
+            if late and status.state not in FINAL_STATES:
+                raise WaitTimeoutError(f"job {self.id} is still {status.state}: {status.reason}")
+        return status.state
+
+    def logs(self, *, rank: int | None = None, attempt: int | None = None) -> str:
+        """What has been printed so far and kept, attempt by attempt and rank by rank."""
+        chunks = self._api.logs(self.id, rank=rank, attempt=attempt)
+        return b"".join(chunk.data for chunk in chunks if chunk).decode(errors="replace")
+
+    def cancel(self) -> None:
+        """Ask for the stop. `wait` tells when all is gone."""
+        self._api.cancel(self.id)
+
+
+class Client:
+    """Every failure is a GanglineError."""
+
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        self.connection = Connection(url, token)
-        self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
+        """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""
+        self._api = Api(url, token)
 
-    def submit(self, fields: Mapping[str, Any]) -> JobView:
-        return codec.decode(submit(self.connection, fields, self.on_outage), JobView)
+    def submit(
+        self, command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOptions]
+    ) -> Job:
+        """Queue a gang that starts in this process's directory and environment."""
+        if isinstance(command, str):
+            raise InvalidRequestError('the command must be a list, like ["python", "train.py"]')
+        words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
+        fields: dict[str, object] = {**options, "command": words}
+        if options.get("directory"):
+            fields["directory"] = os.path.abspath(options["directory"])
+        if isinstance(options.get("env"), Mapping):
+            fields["env"] = dict(options["env"])
+        try:
+            return Job(self._api, self._api.submit(fields).id)
+        except TypeError as error:
+            raise InvalidRequestError(f"a job holds only text and numbers: {error}") from None
 
-    def jobs(
-        self, limit: int | None = None, user: str | None = None, state: str | None = None
-    ) -> JobList:
-        return self.connection.request(
-            "GET", "/v1/jobs", JobList, limit=limit, user=user, state=state
-        )
-
-    def update(self, job_id: int, priority: int | None, time_limit: str | None) -> JobView:
-        body = {"priority": priority, "time_limit": time_limit}
-        return self.connection.request("PATCH", f"/v1/jobs/{job_id}", JobView, body)
-
-    def cancel_matching(self, user: str | None, state: str | None) -> list[int]:
-        return self.connection.request("POST", "/v1/cancel", list[int], user=user, state=state)
-
-    def usage(self) -> list[Usage]:
-        return self.connection.request("GET", "/v1/usage", list[Usage])
-
-    def status(self, job_id: int) -> JobView:
-        return self.connection.request("GET", f"/v1/jobs/{job_id}", JobView)
-
-    def why(self, job_id: int) -> Why:
-        return self.connection.request("GET", f"/v1/jobs/{job_id}/why", Why)
-
-    def cancel(self, job_id: int) -> JobView:
-        return self.connection.request("POST", f"/v1/jobs/{job_id}/cancel", JobView)
-
-    def cluster(self) -> ClusterView:
-        return self.connection.request("GET", "/v1/cluster", ClusterView)
-
-    def cordon(self, target: str, device: str | None, reason: str | None) -> Cordon:
-        body = {"target": target, "device": device, "reason": reason}
-        return self.connection.request("POST", "/v1/cordon", Cordon, body)
-
-    def uncordon(self, target: str, device: str | None) -> list[Cordon]:
-        body = {"target": target, "device": device}
-        return self.connection.request("POST", "/v1/uncordon", list[Cordon], body)
-
-    def watch(self, job_id: int) -> Iterator[JobView]:
-        """The job's status, again and again until it has finished."""
-        outage, pause_s = Outage(self.on_outage, _OUTAGE_S), 0.02
-        while True:
-            try:
-                job = self.status(job_id)
-            except ConnectionLostError as error:
-                outage.endure(error)
-                continue
-            outage.end()
-            yield job
-            if job.state in FINAL_STATES:
-                return
-            time.sleep(pause_s := min(pause_s * 1.1, 1))
-
-    def wait(self, job_id: int) -> JobView:
-        return next(job for job in self.watch(job_id) if job.state in FINAL_STATES)
-
-    def logs(self, job_id: int, follow: bool = False) -> Iterator[LogChunk | None]:
-        """Each byte once, also across a restart of the server. None marks a lull."""
-        outage = Outage(self.on_outage, _OUTAGE_S)
-        seen: dict[tuple[int, int], int] = {}
-        path = f"/v1/jobs/{job_id}/logs"
-        while True:
-            try:
-                for chunk in self.connection.stream(path, LogChunk, follow=follow):
-                    outage.end()
-                    if chunk and chunk.end:
-                        return
-                    if chunk and chunk.data:
-                        start = max(chunk.offset, seen.get((chunk.attempt, chunk.rank), 0))
-                        chunk = replace(
-                            chunk, offset=start, data=chunk.data[start - chunk.offset :]
-                        )
-                        seen[chunk.attempt, chunk.rank] = start + len(chunk.data)
-                    yield chunk
-                raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
-            except ConnectionLostError as error:
-                outage.endure(error)
+    def job(self, job_id: int) -> Job:
+        """Raises NotFoundError."""
+        return Job(self._api, self._api.status(job_id).id)

@@ -31,6 +31,10 @@ class NotConfiguredError(GanglineError):
     """Nothing says where the server is."""
 
 
+class WaitTimeoutError(GanglineError):
+    """The job had not ended in the time given."""
+
+
 HTTP_STATUS: dict[type[GanglineError], int] = {
     InvalidRequestError: 400,
     AuthenticationError: 401,

@@ -69,6 +69,8 @@ class Launcher:
     def accept(self) -> None:
         for host, assignments in self._assigned.items():
             self._turn.do(LaunchTasks(host.id, self._cluster.release(host), tuple(assignments)))
+            # What the tasks leave goes back to Mesos, even where a gang holds it.
+            self._turn.want_offers |= host.id in self._placer.reservations
         self._assigned.clear()
 
     def decline(self, holds: Holds) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gangline.client import Api
+from gangline.api import Api
 from gangline.framework.api import create_app
 from support.site import Site
 

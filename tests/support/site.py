@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gangline.client import Api
+from gangline.api import Api
 from gangline.localcluster.daemon import free_port
 from support.waiting import until
 

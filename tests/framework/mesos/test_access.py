@@ -4,7 +4,7 @@ import subprocess
 import psutil
 import pytest
 
-from gangline.client import Api
+from gangline.api import Api
 from gangline.errors import AuthenticationError, ForbiddenError, NotFoundError
 from support.faults import two_agents
 from support.site import GANGLINE, Site, shell, until_exists

@@ -54,7 +54,7 @@ def test_two_gangs_of_six_run_whole_one_after_the_other(cluster, site, tmp_path)
     site.pids(first, 6)
     site.reason(second, "holding")
     assert site.api.status(second).attempts == ()
-    assert master.offered_gpus(cluster) == 2
+    until(lambda: master.offered_gpus(cluster) == 2)
     (tmp_path / "go").touch()
     done = [site.reach(job, "succeeded") for job in (first, second)]
     assert done[0].ended_at <= done[1].attempts[0].launched_at

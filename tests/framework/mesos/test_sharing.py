@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.client import Api
+from gangline.api import Api
 from gangline.errors import ForbiddenError
 from support import master
 from support.faults import recorded, two_agents

@@ -1,0 +1,103 @@
+"""The operations of the HTTP API."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gangline import codec
+from gangline.connection import Connection, ConnectionLostError, Outage
+from gangline.submission import submit
+from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Usage, Why
+
+_OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
+
+
+class Api:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.connection = Connection(url, token)
+        self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
+
+    def submit(self, fields: Mapping[str, Any]) -> JobView:
+        return codec.decode(submit(self.connection, fields, self.on_outage), JobView)
+
+    def jobs(
+        self, limit: int | None = None, user: str | None = None, state: str | None = None
+    ) -> JobList:
+        return self.connection.request(
+            "GET", "/v1/jobs", JobList, limit=limit, user=user, state=state
+        )
+
+    def update(self, job_id: int, priority: int | None, time_limit: str | None) -> JobView:
+        body = {"priority": priority, "time_limit": time_limit}
+        return self.connection.request("PATCH", f"/v1/jobs/{job_id}", JobView, body)
+
+    def cancel_matching(self, user: str | None, state: str | None) -> list[int]:
+        return self.connection.request("POST", "/v1/cancel", list[int], user=user, state=state)
+
+    def usage(self) -> list[Usage]:
+        return self.connection.request("GET", "/v1/usage", list[Usage])
+
+    def status(self, job_id: int) -> JobView:
+        return self.connection.request("GET", f"/v1/jobs/{job_id}", JobView)
+
+    def why(self, job_id: int) -> Why:
+        return self.connection.request("GET", f"/v1/jobs/{job_id}/why", Why)
+
+    def cancel(self, job_id: int) -> JobView:
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/cancel", JobView)
+
+    def cluster(self) -> ClusterView:
+        return self.connection.request("GET", "/v1/cluster", ClusterView)
+
+    def cordon(self, target: str, device: str | None, reason: str | None) -> Cordon:
+        body = {"target": target, "device": device, "reason": reason}
+        return self.connection.request("POST", "/v1/cordon", Cordon, body)
+
+    def uncordon(self, target: str, device: str | None) -> list[Cordon]:
+        body = {"target": target, "device": device}
+        return self.connection.request("POST", "/v1/uncordon", list[Cordon], body)
+
+    def watch(self, job_id: int) -> Iterator[JobView]:
+        """The job's status, again and again until it has finished."""
+        outage, pause_s = Outage(self.on_outage, _OUTAGE_S), 0.02
+        while True:
+            try:
+                job = self.status(job_id)
+            except ConnectionLostError as error:
+                outage.endure(error)
+                continue
+            outage.end()
+            yield job
+            if job.state in FINAL_STATES:
+                return
+            time.sleep(pause_s := min(pause_s * 1.1, 1))
+
+    def wait(self, job_id: int) -> JobView:
+        return next(job for job in self.watch(job_id) if job.state in FINAL_STATES)
+
+    def logs(
+        self, job_id: int, follow: bool = False, rank: int | None = None, attempt: int | None = None
+    ) -> Iterator[LogChunk | None]:
+        """Each byte once, also across a restart of the server. None marks a lull."""
+        outage = Outage(self.on_outage, _OUTAGE_S)
+        seen: dict[tuple[int, int], int] = {}
+        path = f"/v1/jobs/{job_id}/logs"
+        while True:
+            try:
+                for chunk in self.connection.stream(
+                    path, LogChunk, follow=follow, rank=rank, attempt=attempt
+                ):
+                    outage.end()
+                    if chunk and chunk.end:
+                        return
+                    if chunk and chunk.data:
+                        start = max(chunk.offset, seen.get((chunk.attempt, chunk.rank), 0))
+                        chunk = replace(
+                            chunk, offset=start, data=chunk.data[start - chunk.offset :]
+                        )
+                        seen[chunk.attempt, chunk.rank] = start + len(chunk.data)
+                    yield chunk
+                raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
+            except ConnectionLostError as error:
+                outage.endure(error)
