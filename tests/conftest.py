@@ -1,5 +1,8 @@
+import contextlib
 import os
 import platform
+import threading
+import time
 
 import psutil
 import pytest
@@ -24,9 +27,20 @@ _ABLE["isolator"] = (
 
 def pytest_configure():
     adopt_orphans()  # so that whatever a test leaves behind is found among our children
+    threading.Thread(target=_reap_orphans, daemon=True).start()
     for name in os.environ.keys() - {"GANGLINE_MESOS_SYSROOT"}:
         if name.endswith("_VISIBLE_DEVICES") or name.startswith("GANGLINE_"):
             del os.environ[name]
+
+
+def _reap_orphans():
+    """Do init's job too: a restarted agent waits until its dead executors' pids are gone."""
+    while True:
+        for child in psutil.Process().children():
+            with contextlib.suppress(OSError):
+                if not alive(child.pid) and os.getsid(child.pid) != os.getsid(0):
+                    os.waitpid(child.pid, os.WNOHANG)
+        time.sleep(0.5)
 
 
 def pytest_report_header():
