@@ -69,6 +69,8 @@ def _devices(entries: Any) -> tuple[Device, ...]:
         if entry.compute_capability and not re.fullmatch(r"\d+\.\d+", entry.compute_capability):
             raise ValueError(f"{entry.compute_capability!r} is not a compute capability, like 8.0")
         vendor = next((v for v in VENDOR_MASKS if v.lower() == entry.vendor.lower()), entry.vendor)
+        if _type(entry.type) == "gpu" and vendor not in VENDOR_MASKS:  # It could not be pinned.
+            raise ValueError(f"a GPU's vendor must be NVIDIA, AMD or Intel, not {vendor!r}")
         devices[entry.id] = Device(
             id=entry.id,
             name=entry.name,

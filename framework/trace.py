@@ -40,7 +40,7 @@ def read_trace(path: Path) -> list[TracedJob]:
 
 
 def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
-    """Whatever stands above the header is passed over."""
+    """Whatever stands above the header is passed over, and so is a row of totals."""
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     header: list[str] = []
     jobs = []
@@ -53,7 +53,9 @@ def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
             try:
                 if any(cells[len(header) :]):
                     raise ValueError("it has more values than the header has columns")
-                jobs.append(_job(dict(zip(header, cells, strict=False))))
+                fields = dict(zip(header, cells, strict=False))
+                if fields.get("user") or fields.get("job", "").lower() not in ("total", "sum"):
+                    jobs.append(_job(fields))
             except ValueError as error:
                 raise InvalidRequestError(f"{path}, line {rows.line_num}: {error}") from None
     return jobs

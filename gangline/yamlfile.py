@@ -85,7 +85,7 @@ def decode_text(raw: bytes, fallback: str = "utf-8") -> str:
 
 def _with_plain_spaces(text: str) -> str:
     """Text pasted from a page has no-break spaces, which YAML takes for letters."""
-    indent_and_key = r"(?m)^[ \xa0]*(?:-\xa0|[\w-]+:\xa0)?"
+    indent_and_key = r"(?m)^[ \xa0]*(?:-[ \xa0]+)?(?:[\w-]+:\xa0)?"
     return re.sub(indent_and_key, lambda match: match[0].replace("\xa0", " "), text)
 
 

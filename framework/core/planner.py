@@ -1,5 +1,6 @@
 """One pass over the queue: start the gangs that fit, hold for the others, decline the rest."""
 
+from collections import Counter
 from dataclasses import replace
 
 from gangline.framework.core.cluster import Cluster
@@ -62,7 +63,8 @@ class Planner:
                 self._launcher.launch(eviction.job, *found)
             else:
                 self.holds.pin(eviction.job, smallest(eviction.job.demand), eviction.shares)
-        depth = _DEPTH
+        # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
+        waiting: Counter[tuple[str, ...]] = Counter()
         for job, rank in self._queue.walk():
             demand = smallest(job.demand)
             if job.id in self.holds.by_job:
@@ -73,8 +75,8 @@ class Planner:
                 self._launcher.launch(job, *found)
             elif demand.gpus > self.allowance(job):
                 self._queue.skip_line(job)
-            elif depth and self._wait(job, rank, demand):
-                depth -= 1
+            elif waiting[demand.require] < _DEPTH and self._wait(job, rank, demand):
+                waiting[demand.require] += 1
             else:
                 self._queue.skip_demand(job)
         return True

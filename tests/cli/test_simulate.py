@@ -28,7 +28,9 @@ def test_each_preemption_adds_the_restart_cost(site, trace):
 
 def test_a_spreadsheets_copy_reads_the_same(site, trace):
     expected = site.json("simulate", trace, "--nodes", 2)
-    trace.write_bytes(f"My trace\n\n{TRACE.upper()},,,,\n".replace(",", ";").encode("utf-16"))
+    trace.write_bytes(
+        f"My trace\n\n{TRACE.upper()},,,,\nTotal,,600,36060,17\n".replace(",", ";").encode("utf-16")
+    )
     assert site.json("simulate", trace, "--nodes", 2) == expected
 
 

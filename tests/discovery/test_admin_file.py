@@ -35,6 +35,7 @@ def test_listed_devices_are_not_probed(machine, admin_file):
         ("exlude: [0]", "line 1: exlude: no such key; did you mean exclude"),
         ("devices: [{id: a}]", "vendor"),
         ("devices: [{id: 'a:b', vendor: AMD}]", "the id 'a:b'"),
+        ("devices: [{id: a, vendor: NVIDA}]", "must be NVIDIA, AMD or Intel"),
         ("exclude: {a: b}", "must be a list"),
     ],
 )

@@ -75,6 +75,16 @@ def test_requirements_hold_per_device_on_a_mixed_host():
     assert (gang.state, devices(late)) == ("pending", ["t0", "t1"])
 
 
+def test_a_queue_for_one_model_does_not_keep_gangs_from_holding_another():
+    bench = bench_of(t=[t4("t0"), t4("t1")], **{f"a{n}": [card(f"a{n}")] for n in range(6)})
+    for model in ["T4", *["A100"] * 12]:
+        bench.submit(require=[f"model~{model}"])
+    bench.offer()
+    bench.submit(2, require=["model~T4"])
+    bench.offer()
+    assert bench.held == {"t": 1}
+
+
 def test_why_names_the_requirement_and_the_nearest_device():
     bench = bench_of(a=[t4("t")], b=[card("a", "NVIDIA A10", 24)])
     assert bench.why(bench.submit(require=["memory>=40GiB", "vendor=NVIDIA"])).endswith(
