@@ -83,6 +83,20 @@ def login(
 
 
 @app.command()
+def ui(
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the link.")] = False,
+) -> None:
+    """Open the dashboard, with a link that works once and for five minutes."""
+    import webbrowser
+
+    connection = Connection()
+    link = f"{connection.url}/#ticket={connection.request('POST', '/ui/tickets', str)}"
+    print(link, flush=True)
+    if not no_browser and not webbrowser.open(link):
+        say("found no browser; open that link yourself")
+
+
+@app.command()
 def strays(
     kill: Annotated[str | None, Option(metavar="TASK", help="Stop this one.")] = None,
 ) -> None:

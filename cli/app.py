@@ -1,16 +1,42 @@
 """Every command but `submit` and `run`. Each imports what is heavy only when it runs."""
 
+from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Annotated
 
 import typer
 
 from gangline import __version__
 from gangline.cli import access, devices, jobs, planning, servers, submitting
+from gangline.cli.examples import examples
+
+
+def _likeness(command: str) -> Callable[..., None]:
+    """Never called. It has a command's flags, so that --help lists it and shells complete it."""
+
+    def function() -> None: ...
+
+    kinds = {flag: str if takes else bool for flag, (takes, _) in submitting.flags(command).items()}
+    parameters = [
+        Parameter(
+            flag.replace("-", "_"),
+            Parameter.KEYWORD_ONLY,
+            default=typer.Option(None, f"--{flag}"),
+            annotation=kind,
+        )
+        for flag, kind in kinds.items()
+    ]
+    vars(function)["__signature__"] = Signature(parameters)
+    return function
+
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name, summary in submitting.COMMANDS.items():  # so that --help lists them
-    app.command(name, help=summary)(lambda: None)
+for name, summary in submitting.COMMANDS.items():
+    app.command(name, help=summary)(_likeness(name))
 for commands in (jobs.app, planning.app, devices.app, servers.app, access.app):
+    for each in commands.registered_commands:
+        if text := examples(each.name or getattr(each.callback, "__name__", "")):
+            each.epilog = f"\b\n{text}"  # \b keeps the lines as they are.
     app.add_typer(commands)
 
 

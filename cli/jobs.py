@@ -1,6 +1,8 @@
 """Commands about jobs that have been submitted."""
 
+import sys
 import time
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -27,15 +29,27 @@ def connect(url: str | None = None, token: str | None = None) -> Api:
     return api
 
 
+def each_gang(api: Api, job: JobView) -> Iterator[JobView]:
+    """The job itself, or a sweep's members, each announced in its turn."""
+    if not job.members:
+        yield job
+    for member in map(api.status, job.members):
+        print(plain(f"==> job {member.id}: {member.name} <=="), flush=True)
+        yield member
+
+
 def exit_code_for(job: JobView) -> int:
     """0 only for success, and a failed job's own code."""
     if job.state != "succeeded":
-        say(f"job {job.id} {job.state}" + (f": {job.reason}" if job.state == "failed" else ""))
+        say(f"job {job.id} {job.state}" + (f": {job.reason}" if job.reason != job.state else ""))
     return 1 if job.exit_code is None else job.exit_code
 
 
 @app.command("list")
 def list_jobs(
+    sweep: Annotated[
+        int | None, typer.Argument(metavar="[ID]", min=1, help="Only this sweep and its members.")
+    ] = None,
     limit: Annotated[
         int, typer.Option(min=1, help="At most this many unfinished jobs, and as many finished.")
     ] = 1000,
@@ -44,20 +58,18 @@ def list_jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs."""
-    listing = connect().jobs(limit, user, state)
+    listing = connect().jobs(limit, user, state, sweep)
     if as_json:
         print_json(listing)
-        return
-    print_table(
-        ("ID", "NAME", "USER", "STATE", "GPUS", "TIME", "REASON"),
-        ((j.id, j.name, j.user, j.state, j.gpus, _run_time(j), j.reason) for j in listing.jobs),
-    )
+    else:
+        _print_jobs(listing.jobs)
 
 
 @app.command()
 def status(job_id: JobId, as_json: AsJson = False) -> None:
     """Show a job's state, hosts, devices and timeline."""
-    job = connect().status(job_id)
+    api = connect()
+    job = api.status(job_id)
     if as_json:
         print_json(job)
         return
@@ -67,6 +79,9 @@ def status(job_id: JobId, as_json: AsJson = False) -> None:
         print(f"warning: {plain(warning)}")
     for attempt in job.attempts:
         _print_attempt(attempt)
+    if job.members:
+        print()
+        _print_jobs(api.jobs(len(job.members) + 1, sweep=job.id).jobs[1:])
     print("\nTimeline")
     for moment in job.timeline:
         print(f"  {time.strftime('%F %T', time.localtime(moment.at))}  {plain(moment.what)}")
@@ -90,7 +105,14 @@ def logs(
     attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt's.")] = None,
 ) -> None:
     """Print a job's output, each line under its rank."""
-    print_output(connect().logs(job_id, follow, rank, attempt))
+    api = connect()
+    for job in each_gang(api, api.status(job_id)):
+        ranks = max((a.hosts[-1].ranks[-1] + 1 for a in job.attempts), default=None)
+        if rank is not None and ranks is not None and rank >= ranks:
+            raise InvalidRequestError(f"job {job.id} has {counted(ranks, 'rank')}, from 0")
+        if attempt and attempt > len(job.attempts) and (job.ended_at or not follow):
+            say(f"job {job.id} has had {counted(len(job.attempts), 'attempt')}")
+        print_output(api.logs(job.id, follow, rank, attempt))
 
 
 @app.command()
@@ -114,6 +136,44 @@ def cancel(
     for job in map(api.cancel, job_ids or ()):
         if job.state in ("succeeded", "failed"):
             say(f"job {job.id} had already {job.state}")
+
+
+@app.command("exec")
+def execute(
+    job_id: JobId,
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND…")],
+    rank: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Run a command in the environment of a running rank of your own job."""
+    for chunk in connect().execute(job_id, rank, command):
+        stream = sys.stdout if chunk.stream == "stdout" else sys.stderr
+        stream.buffer.write(chunk.data)
+        stream.buffer.flush()
+        if chunk.problem:
+            say(chunk.problem)
+        if chunk.exit_code is not None:
+            raise typer.Exit(chunk.exit_code)
+
+
+@app.command()
+def retry(job_id: JobId) -> None:
+    """Run a failed or cancelled job again, or a sweep's failed members. It keeps its id."""
+    print(connect().retry(job_id).id)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of job files, for an editor."""
+    from gangline.jobschema import job_file_schema
+
+    print_json(job_file_schema())
+
+
+def _print_jobs(jobs: Sequence[JobView]) -> None:
+    print_table(
+        ("ID", "NAME", "USER", "STATE", "GPUS", "TIME", "REASON"),
+        ((j.id, j.name, j.user, j.state, j.gpus, _run_time(j), j.reason) for j in jobs),
+    )
 
 
 def _run_time(job: JobView) -> str | None:

@@ -1,6 +1,7 @@
 """Words for the user, on standard error."""
 
 import sys
+from collections.abc import Iterable, Sequence
 
 
 def plain(text: str) -> str:
@@ -10,3 +11,17 @@ def plain(text: str) -> str:
 
 def say(message: str) -> None:
     print(f"gangline: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def upload_progress(blocks: Sequence[bytes]) -> Iterable[bytes]:
+    """A bar on a terminal, and one line elsewhere."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from gangline.units import format_bytes
+
+    words = f"uploading {format_bytes(sum(map(len, blocks)))}"
+    if sys.stderr.isatty():
+        return track(blocks, words, console=Console(stderr=True))
+    say(words)
+    return blocks

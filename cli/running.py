@@ -10,8 +10,8 @@ from typing import Any
 
 from gangline.api import Api
 from gangline.cli.devices import NO_DEVICES, this_machine
-from gangline.cli.jobs import connect, exit_code_for
-from gangline.cli.notices import say
+from gangline.cli.jobs import connect, each_gang, exit_code_for
+from gangline.cli.notices import say, upload_progress
 from gangline.cli.output import print_output
 from gangline.connection import ConnectionLostError
 from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredError
@@ -31,7 +31,7 @@ def run(fields: dict[str, Any], cpu_devices: int | None) -> int:
     if cpu_devices:
         say(f"--cpu-devices has no effect, since the job goes to {api.connection.url}")
     try:
-        job = api.submit(fields)
+        job = api.submit(fields, upload_progress)
     except ConnectionLostError as error:
         advice = f"start it, or to run on this machine unset GANGLINE_URL and remove {home()}/url"
         raise ConnectionLostError(f"{error}; {advice}") from error
@@ -53,16 +53,17 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> int:
     ):
         api = connect(server.url, server.token)
         job = api.submit(fields)
-        if (
-            "cannot fit" in job.reason and not spec.gpu_range[0] == 0 < spec.gpu_range[1]
-        ):  # No host will ever join.
-            raise InvalidRequestError(f"the job {job.reason}")
+        reason = api.status(job.members[0]).reason if job.members else job.reason
+        does_without = spec.gpu_range[0] == 0 < spec.gpu_range[1]
+        if "cannot fit" in reason and not does_without:  # No host will ever join.
+            raise InvalidRequestError(f"the job {reason}")
         return _follow(api, job)
 
 
 def _follow(api: Api, job: JobView) -> int:
     try:
-        print_output(_with_progress(api, job))
+        for gang in each_gang(api, job):
+            print_output(_with_progress(api, gang))
         return exit_code_for(api.wait(job.id))
     except (KeyboardInterrupt, BrokenPipeError):
         api.cancel(job.id)

@@ -4,13 +4,15 @@ import logging
 import shlex
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
+from gangline.cli.config_file import load_config
 from gangline.cli.devices import NO_DEVICES, CpuDevices, cpu_device_env, this_machine
 from gangline.cli.notices import say
+from gangline.cli.server_log import log_to_stderr
 from gangline.cli.terminal import duration
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.home import home, read_line
@@ -26,6 +28,15 @@ def stop_on_signals() -> None:
 
 @app.command()
 def serve(
+    config: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            is_eager=True,
+            callback=load_config,
+            help="YAML with any of these flags as keys. Flags override it.",
+        ),
+    ] = None,
     master: Annotated[
         str | None, Option(metavar="HOST:PORT|zk://…", help="[default: this machine alone]")
     ] = None,
@@ -62,6 +73,7 @@ def serve(
     url: Annotated[
         str | None, Option(help="What local clients use, if a certificate needs a name.")
     ] = None,
+    log_format: Annotated[Literal["text", "json"], Option(help="Of standard error.")] = "text",
     cpu_devices: CpuDevices = None,
 ) -> None:
     """Run the scheduler and its HTTP API, with state in GANGLINE_HOME."""
@@ -69,7 +81,7 @@ def serve(
     from gangline.framework.core.settings import Settings
     from gangline.framework.server import ServerSettings, Standalone, serving
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    log_to_stderr(as_json=log_format == "json")
     scheduling = Settings(
         hold_timeout_s=duration("--hold-timeout", hold_timeout),
         unreachable_grace_s=duration("--unreachable-grace", unreachable_grace),

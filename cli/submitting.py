@@ -7,10 +7,12 @@ So these two commands are parsed with argparse, and import nothing that they can
 import argparse
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gangline.cli.notices import say
+from gangline.cli.examples import examples
+from gangline.cli.notices import say, upload_progress
 from gangline.connection import Connection
 from gangline.errors import InvalidRequestError
 from gangline.submission import submit
@@ -25,13 +27,17 @@ _LAUNCHER_MODULES = (
     "torch.distributed.launch",
     "accelerate.commands.launch",
 )
-_REPEATABLE = ("require", "prefer", "env")
+_REPEATABLE = ("require", "prefer", "env", "sweep", "after")
 # Each is a field of a job, with its placeholder, or None for a switch. The server checks values.
 _FLAGS = {
     "gpus": ("N", "the gang's total, or a range like 2-8 (default: 1)"),
     "gpus-per-rank": ("N", "(default: 1)"),
     "hosts": ("N", "(default: the fewest that could hold the gang)"),
     "per-host": (None, "one process on each host, for torchrun and its like"),
+    "launcher": ("tensorflow", "also set TF_CONFIG"),
+    "sweep": ("NAME=A,B", "a gang for each combination, with {NAME} filled in the command"),
+    "max-parallel": ("N", "members of the sweep at a time"),
+    "after": ("ID", "start once that job or sweep has succeeded"),
     "cpus-per-rank": ("N", "(default: its GPUs' share of the host)"),
     "memory-per-rank": ("SIZE", "like 16G (default: its GPUs' share of the host)"),
     "require": ("CONDITION", "must have, like 'memory>=40GiB'"),
@@ -48,8 +54,14 @@ _FLAGS = {
     "env": ("K=V", "set a variable"),
     "clean-env": (None, "do not pass on your environment"),
     "directory": ("DIR", "where ranks start (default: here)"),
+    "upload": ("DIR", "send this folder, less what .gitignore names, and start in it"),
     "name": ("S", "shown in listings"),
 }
+_RUN_FLAGS = {"cpu-devices": ("N", "with no server: use N CPU OpenCL devices in place of GPUs")}
+
+
+def flags(name: str) -> Mapping[str, tuple[str | None, str]]:
+    return {**_FLAGS, **_RUN_FLAGS} if name == "run" else _FLAGS
 
 
 def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
@@ -58,20 +70,26 @@ def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
         if options.job_file and not extra[0].startswith("--"):
             raise InvalidRequestError("put the command after --, as in `-- python train.py`")
         raise InvalidRequestError(f"there is no option {extra[0]}; see `gangline {name} --help`")
-    flags = {key: value for key, value in vars(options).items() if value is not None}
-    job_file, cpu_devices = flags.pop("job_file", None), flags.pop("cpu_devices", None)
+    given = {key: value for key, value in vars(options).items() if value is not None}
+    job_file, cpu_devices = given.pop("job_file", None), given.pop("cpu_devices", None)
     if command:
-        flags["command"] = command
-    if "env" in flags:
-        flags["env"] = dict(map(_variable, flags["env"]))
-    if "directory" in flags:
-        flags["directory"] = os.path.abspath(flags["directory"])
-    fields = _job_fields(job_file, flags)
+        given["command"] = command
+    if "env" in given:
+        given["env"] = dict(_assignment("--env", text) for text in given["env"])
+    if "sweep" in given:
+        given["sweep"] = _sweep(given["sweep"])
+    if "after" in given:
+        given["after"] = ",".join(given["after"]).split(",")
+    for key in given.keys() & {"directory", "upload"}:
+        given[key] = os.path.abspath(given[key])
+    fields = _job_fields(job_file, given)
     if name == "run":
         from gangline.cli.running import run
 
         return run(fields, cpu_devices)
-    status = submit(Connection(), fields, lambda error: say(f"{error}; trying again"))
+    status = submit(
+        Connection(), fields, lambda error: say(f"{error}; trying again"), upload_progress
+    )
     print(json.loads(status)["id"])
     return 0
 
@@ -81,38 +99,48 @@ def _parser(name: str) -> argparse.ArgumentParser:
         f"gangline {name}",
         usage="%(prog)s [JOB.yaml] [OPTIONS] [-- COMMAND...]",
         description=COMMANDS[name],
-        epilog=f"example: gangline {name} --gpus 8 -- python train.py",
+        epilog=examples(name),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     parser.add_argument(
         "job_file", nargs="?", type=Path, metavar="JOB.yaml", help="options override it"
     )
-    for flag, (placeholder, words) in _FLAGS.items():
+    for flag, (placeholder, words) in flags(name).items():
         if placeholder:
             action = "append" if flag in _REPEATABLE else "store"
-            parser.add_argument(f"--{flag}", action=action, metavar=placeholder, help=words)
+            kind = int if flag in _RUN_FLAGS else str
+            parser.add_argument(
+                f"--{flag}", action=action, type=kind, metavar=placeholder, help=words
+            )
         else:
             parser.add_argument(f"--{flag}", action="store_const", const=True, help=words)
-    if name == "run":
-        words = "with no server: use N CPU OpenCL devices in place of GPUs"
-        parser.add_argument("--cpu-devices", type=int, metavar="N", help=words)
     return parser
 
 
-def _variable(assignment: str) -> tuple[str, str]:
-    name, equals, value = assignment.partition("=")
+def _assignment(flag: str, text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
     if not equals:
-        raise InvalidRequestError(f"--env takes NAME=VALUE, and {name!r} has no =")
+        raise InvalidRequestError(f"{flag} takes NAME=VALUE, and {name!r} has no =")
     return name, value
 
 
-def _job_fields(job_file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+def _sweep(texts: list[str]) -> dict[str, str]:
+    sweep = {}
+    for name, values in (_assignment("--sweep", text) for text in texts):
+        if name in sweep:
+            raise InvalidRequestError(f"--sweep {name} is given twice; join its values with commas")
+        sweep[name] = values
+    return sweep
+
+
+def _job_fields(job_file: Path | None, given: dict[str, Any]) -> dict[str, Any]:
     if job_file:
         from gangline.jobfile import read_job
 
-        fields = read_job(job_file, flags)
-    elif "command" in flags:
-        fields = flags  # The server checks them, which spares this command pydantic's import.
+        fields = read_job(job_file, given)
+    elif "command" in given:
+        fields = given  # The server checks them, which spares this command pydantic's import.
     else:
         raise InvalidRequestError("nothing to run; give a job file, or a command after --")
     if not fields.get("per_host") and (launcher := _launcher(fields["command"])):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,6 +26,15 @@ def check_command(launch: Launch, path: str) -> None:
         found = shutil.which(program, path=os.pathsep.join(folders))
     if not found:
         raise TaskError("job", f"{program}: command not found, or not executable", exit_code=127)
+
+
+def check_worker_ports(launch: Launch) -> None:
+    for rank in launch.ranks if launch.workers else ():
+        port = int(launch.workers[rank].rpartition(":")[2])
+        try:
+            socket.create_server(("", port)).close()  # TensorFlow listens on every address.
+        except OSError as error:
+            raise TaskError("cluster", f"cannot use the offered port {port}: {error}") from error
 
 
 def open_output_files(launch: Launch, cleanup: ExitStack) -> dict[int, int]:

@@ -1,5 +1,6 @@
 """A rank's environment: the submitter's, plus what training frameworks expect of a launcher."""
 
+import json
 import os
 import pwd
 from collections.abc import Sequence
@@ -30,6 +31,9 @@ def rank_environments(
         alone = launch.visible == "rank" or (launch.visible == "gang" and len(own) > 1)
         visible = None if launch.visible == "all" else own if alone else devices
         place = _torchrun(launch) if launch.per_host else _training(launch, rank, alone)
+        if launch.workers:
+            task = {"type": "worker", "index": rank}
+            place["TF_CONFIG"] = json.dumps({"cluster": {"worker": launch.workers}, "task": task})
         pinning = pin(own, visible, by_uuid)
         environments[rank] = shared | _identity(launch, rank) | place | pinning | launch.env
     return environments

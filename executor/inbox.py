@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
-from gangline.messages import Go, Launch, Probe, Report
+from gangline.messages import Fetch, Launch, Probe, Report, ToExecutor
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Sampled:
     """The monitor has new readings."""
 
 
-Message = Launch | Probe | Go | Kill | Shutdown | RankExited | AllGone | Sampled
+Message = Launch | Probe | ToExecutor | Kill | Shutdown | RankExited | AllGone | Sampled
 Inbox = SimpleQueue[Message]
 
 
@@ -47,7 +47,7 @@ class Link(Protocol):
     def report(self, report: Report) -> None:
         """Deliver in order and at least once, without blocking."""
 
-    def mention(self, report: Report) -> None:
+    def mention(self, message: Report | Fetch) -> None:
         """Send without blocking, at the risk of its being lost."""
 
     def close(self) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from gangline import codec
 from gangline.executor.inbox import Inbox, Kill, Shutdown
 from gangline.mesos import Reconnecting, pymesos
-from gangline.messages import Go, Report, decode_task
+from gangline.messages import Fetch, Report, decode_for_executor, decode_task
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +61,10 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
             self.updates[key] = {"status": status}  # pymesos repeats these when it subscribes.
             self._sender.submit(self._deliver, key)
 
-    def mention(self, report: Report) -> None:
+    def mention(self, message: Report | Fetch) -> None:
         if self.connected:  # A failure stays in the future, which nobody reads.
             self._sender.submit(
-                self.sendFrameworkMessage, pymesos.encode_data(codec.encode(report))
+                self.sendFrameworkMessage, pymesos.encode_data(codec.encode(message))
             )
 
     def close(self) -> None:
@@ -128,7 +128,8 @@ class _Callbacks(pymesos.Executor):  # type: ignore[misc]
         self._inbox.put(decode_task(base64.b64decode(task["data"])))
 
     def frameworkMessage(self, driver: MesosLink, data: str) -> None:
-        self._inbox.put(codec.decode(base64.b64decode(data), Go))
+        if message := decode_for_executor(base64.b64decode(data)):
+            self._inbox.put(message)
 
     def killTask(self, driver: MesosLink, task_id: dict[str, str]) -> None:
         self._inbox.put(Kill(task_id["value"]))

@@ -6,7 +6,7 @@ import threading
 
 from gangline import codec
 from gangline.executor.inbox import Inbox, Kill, Shutdown
-from gangline.messages import Go, Report, decode_task
+from gangline.messages import Fetch, Report, decode_for_executor, decode_task
 
 
 class PipeLink:
@@ -18,12 +18,13 @@ class PipeLink:
         os.dup2(2, 1)
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def report(self, report: Report) -> None:
+    def report(self, report: Report | Fetch) -> None:
         with contextlib.suppress(BrokenPipeError):
             self._reports.write(codec.encode(report) + b"\n")
             self._reports.flush()
 
-    mention = report
+    def mention(self, message: Report | Fetch) -> None:
+        self.report(message)
 
     def close(self) -> None:
         pass
@@ -33,8 +34,8 @@ class PipeLink:
             match line.rstrip().split(b" ", 1):
                 case [b"launch", data]:
                     self._inbox.put(decode_task(data))
-                case [b"go", data]:
-                    self._inbox.put(codec.decode(data, Go))
+                case [b"tell", data] if message := decode_for_executor(data):
+                    self._inbox.put(message)
                 case [b"kill", task_id]:
                     self._inbox.put(Kill(task_id.decode()))
         self._inbox.put(Shutdown("the server stopped"))

@@ -7,13 +7,13 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import psutil
 
 from gangline.executor.identity import Identity
 from gangline.executor.inbox import AllGone, Inbox, RankExited
-from gangline.messages import Launch
+from gangline.messages import Exec, Launch
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None)
@@ -46,35 +46,26 @@ def bound_to(cpus: set[int] | None) -> Iterator[None]:
 class Ranks:
     """An executor runs one task at a time, so all of its descendants belong to these ranks."""
 
-    def __init__(self, inbox: Inbox) -> None:
-        self._inbox = inbox
-        self._running: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}
-
-    def start(
-        self,
-        rank: int,
-        launch: Launch,
-        env: Mapping[str, str],
-        output: int,
-        locks: Sequence[int],
-        identity: Identity | None,
+    def __init__(
+        self, inbox: Inbox, launch: Launch, locks: Sequence[int], identity: Identity | None
     ) -> None:
-        process = subprocess.Popen(
-            launch.command,
-            cwd=launch.directory,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=locks,
-            # Left for Mesos to kill, a rank could finish unseen, and its job would run twice.
-            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-            user=identity.uid if identity else None,
-            group=identity.gid if identity else None,
-            extra_groups=identity.groups if identity else None,
-            process_group=0,  # but our session, by which Mesos finds it if we are killed
-        )
-        self._running[process.pid] = (rank, process)
+        self._inbox, self._launch, self._locks, self._identity = inbox, launch, locks, identity
+        self._running: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
+        self._pids: dict[int, int] = {}
+        self._guard = threading.Lock()  # A child may exit before it is in `_running`.
+        self._all_gone = False
+
+    def start(self, rank: int, env: Mapping[str, str], output: int) -> None:
+        def exited(code: int) -> None:
+            self._inbox.put(RankExited(rank, code))
+
+        self._pids[rank] = self._spawn(self._launch.command, env, output, output, exited)
+
+    def start_beside(
+        self, message: Exec, env: dict[str, str], out: int, err: int, exited: Callable[[int], None]
+    ) -> int:
+        env = env | {"GANGLINE_RANK_PID": str(self._pids[message.rank])}
+        return self._spawn(message.command, env, out, err, exited)
 
     def watch(self) -> None:
         """Post each rank's exit and then `AllGone`. Call it after the last `start`."""
@@ -92,12 +83,47 @@ class Ranks:
             with contextlib.suppress(psutil.Error):
                 process.send_signal(number)
 
+    def _spawn(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        out: int,
+        err: int,
+        exited: Callable[[int], None],
+    ) -> int:
+        identity = self._identity
+        with self._guard:
+            if self._all_gone:
+                raise ValueError("the ranks have ended")
+            process = subprocess.Popen(
+                command,
+                cwd=self._launch.directory,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                pass_fds=self._locks,
+                # Left for Mesos to kill, a rank could finish unseen, and its job would run twice.
+                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                user=identity.uid if identity else None,
+                group=identity.gid if identity else None,
+                extra_groups=identity.groups if identity else None,
+                process_group=0,  # but our session, by which Mesos finds it if we are killed
+            )
+            self._running[process.pid] = (process, exited)
+        return process.pid
+
     def _reap(self) -> None:
-        with contextlib.suppress(ChildProcessError):
-            while True:
+        while not self._all_gone:
+            try:
                 pid, status = os.wait()
-                if pid in self._running:
-                    rank, process = self._running.pop(pid)
-                    process.returncode = os.waitstatus_to_exitcode(status)
-                    self._inbox.put(RankExited(rank, process.returncode))
+            except ChildProcessError:
+                with self._guard:
+                    self._all_gone = not self._running
+                continue
+            with self._guard:
+                process, exited = self._running.pop(pid, (None, None))
+            if process and exited:
+                process.returncode = os.waitstatus_to_exitcode(status)
+                exited(process.returncode)
         self._inbox.put(AllGone())

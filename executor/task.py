@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gangline import codec, logfiles, messages
 from gangline.discovery import DiscoveryError
-from gangline.executor.checks import check_command, open_output_files
+from gangline.executor.checks import check_command, check_worker_ports, open_output_files
 from gangline.executor.claims import Claim, claim
 from gangline.executor.environment import devices_by_rank, rank_environments
 from gangline.executor.errors import TaskError
@@ -22,7 +22,9 @@ from gangline.executor.output import Output
 from gangline.executor.pinning import near_cpus
 from gangline.executor.processes import Ranks, bound_to
 from gangline.executor.rendezvous import host_rendezvous
-from gangline.messages import Failure, Go, Launch, Phase, Report
+from gangline.executor.upload import Download
+from gangline.executor.visits import Visits
+from gangline.messages import Exec, Failure, Go, Launch, Phase, Report
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,6 @@ class Task:
     def __init__(self, launch: Launch, inbox: Inbox, link: Link) -> None:
         self._launch, self._inbox, self._link = launch, inbox, link
         self._folder = Path(logfiles.task_folder(launch.task_id)).absolute()
-        self._ranks = Ranks(inbox)
         self._outputs: dict[int, Output] = {}
         self._output_files: dict[int, int] = {}
         self._identity: Identity | None = None
@@ -56,9 +57,10 @@ class Task:
     def run(self) -> None:
         with ExitStack() as cleanup:
             try:
-                environments = self._prepare(cleanup)
-                if self._pass_barrier():
-                    self._run_ranks(environments)
+                if self._settle_in():
+                    environments = self._prepare(cleanup)
+                    if self._pass_barrier():
+                        self._run_ranks(environments)
             except TaskError as error:
                 self._failure = error.failure
         phase: Phase = "failed" if self._failure else "killed" if self._killed else "finished"
@@ -66,11 +68,21 @@ class Task:
             (self._folder / logfiles.RESULT).write_bytes(codec.encode(self._state(phase)))
         self._report(phase)
 
-    def _prepare(self, cleanup: ExitStack) -> dict[int, dict[str, str]]:
+    def _settle_in(self) -> bool:
+        """Find the job's user and fetch its upload. False if the task was stopped meanwhile."""
         launch = self._launch
         if launch.version > messages.VERSION:
             raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
         self._identity = identity_to_assume(launch.user)
+        if launch.upload_id:
+            download = Download(launch.task_id, launch.upload_id, self._inbox, self._link)
+            if not (folder := download.unpack(self._identity, self._is_stop)):
+                return False
+            self._launch = replace(launch, directory=str(folder))
+        return True
+
+    def _prepare(self, cleanup: ExitStack) -> dict[int, dict[str, str]]:
+        launch = self._launch
         if launch.gpus:
             try:
                 self._claim = claim(launch, cleanup)
@@ -80,6 +92,7 @@ class Task:
         with acting_as(self._identity):
             check_command(launch, environments[launch.ranks[0]].get("PATH", os.defpath))
             self._output_files = open_output_files(launch, cleanup)
+        check_worker_ports(launch)
         if launch.host_index == 0:
             host_rendezvous(launch.rendezvous, cleanup)
         return environments
@@ -97,22 +110,25 @@ class Task:
                 return False
 
     def _run_ranks(self, environments: dict[int, dict[str, str]]) -> None:
+        ranks = Ranks(self._inbox, self._launch, self._claim.locks, self._identity)
+        visits = Visits(self._folder, ranks, environments)
         try:
-            self._start_ranks(environments)
+            self._start_ranks(ranks, environments)
             self._report("running")
-            self._watch()
+            self._watch(visits)
             if self._failure and self._failure.fault == "job":
                 self._monitor.take_last_reading()
                 self._blame_broken_devices()
         finally:
-            self._stop()
+            self._stop(ranks)
+        visits.drain()
         for output in self._outputs.values():
             output.drain(5)
         if self._failure and self._failure.rank in self._outputs:
             last_lines = self._outputs[self._failure.rank].last_lines()
             self._failure = replace(self._failure, last_lines=last_lines)
 
-    def _start_ranks(self, environments: dict[int, dict[str, str]]) -> None:
+    def _start_ranks(self, ranks: Ranks, environments: dict[int, dict[str, str]]) -> None:
         launch = self._launch
         devices = devices_by_rank(launch, self._claim.devices)
         try:
@@ -123,9 +139,7 @@ class Task:
                 )
                 try:
                     with bound_to(near_cpus(devices[rank], launch.cpus_per_rank or 1)):
-                        self._ranks.start(
-                            rank, launch, env, output.sink, self._claim.locks, self._identity
-                        )
+                        ranks.start(rank, env, output.sink)
                 finally:
                     os.close(output.sink)
             self._monitor = Monitor(self._inbox, {d: r for r, own in devices.items() for d in own})
@@ -136,9 +150,9 @@ class Task:
                 raise TaskError("job", message, exit_code=126) from error
             raise TaskError("cluster", f"cannot start the ranks: {error}") from error
         finally:
-            self._ranks.watch()
+            ranks.watch()
 
-    def _watch(self) -> None:
+    def _watch(self, visits: Visits) -> None:
         running = set(self._launch.ranks)
         mention_at = 0.0
         while running:
@@ -155,6 +169,8 @@ class Task:
                 if time.monotonic() >= mention_at:
                     mention_at = time.monotonic() + _MENTION_USE_S
                     self._link.mention(self._state("running"))
+            elif isinstance(message, Exec) and message.task_id == self._launch.task_id:
+                visits.take(message)
             elif self._is_stop(message):
                 return
 
@@ -165,8 +181,8 @@ class Task:
             self._report("running")
         return bool(faults)
 
-    def _stop(self) -> None:
-        self._ranks.signal_all(signal.SIGTERM)
+    def _stop(self, ranks: Ranks) -> None:
+        ranks.signal_all(signal.SIGTERM)
         kill_at = time.monotonic() + self._launch.grace_s
         while True:
             try:
@@ -175,7 +191,7 @@ class Task:
                 if message == AllGone():
                     return
             except queue.Empty:
-                self._ranks.signal_all(signal.SIGKILL)
+                ranks.signal_all(signal.SIGKILL)
                 kill_at = time.monotonic() + _KILL_AGAIN_S
 
     def _is_stop(self, message: object) -> bool:

@@ -1,17 +1,22 @@
-"""What users can ask of the scheduler, whatever carries the request."""
+"""What users can ask about jobs, whatever carries the request."""
 
 import copy
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 
 from gangline import variables
 from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, UnavailableError
-from gangline.framework import fleet, intake
-from gangline.framework.core.events import CancelRequested, CordonChanged, JobChanged
+from gangline.framework import intake
+from gangline.framework.backends.base import Backend
+from gangline.framework.core.events import (
+    CancelRequested,
+    JobChanged,
+    RetryRequested,
+)
 from gangline.framework.core.jobs import Job
 from gangline.framework.limits_file import LimitsFile
 from gangline.framework.logs import Cursor, Logs
@@ -19,30 +24,44 @@ from gangline.framework.presenting import present, reason
 from gangline.framework.service import Service
 from gangline.framework.store import Store, Submission
 from gangline.framework.tokens import Caller, owns, require_admin
+from gangline.framework.uploads import Uploads
+from gangline.framework.visits import Visit
 from gangline.spec import JobSpec
 from gangline.units import format_seconds, parse_seconds
-from gangline.views import ClusterView, Cordon, JobList, JobView, LogChunk, State, Stray, Usage, Why
+from gangline.views import JobList, JobView, LogChunk, State, Why
 
 
 class Desk:
     def __init__(
-        self, service: Service, store: Store, logs: Logs, limits: LimitsFile, max_queue: int
+        self,
+        service: Service,
+        store: Store,
+        backend: Backend,
+        logs: Logs,
+        uploads: Uploads,
+        limits: LimitsFile,
+        max_queue: int,
     ) -> None:
+        self._backend, self._uploads = backend, uploads
         self._service, self._store, self._logs = service, store, logs
         self._core = service.core
         self._limits, self._max_queue = limits, max_queue
 
     def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> Future[JobView]:
-        """Does not block. A second submit with one key gives the first's job."""
+        """A second submit with one key gives the first's job. Blocks only to check `after`."""
+        if spec.after:
+            self._service.ask(lambda: list(map(self._job, spec.after)))
+        if spec.upload or spec.upload_id:
+            self._uploads.renew(caller.user, spec.upload_id or "")
         if spec.priority > 0:
             require_admin(caller, "raise a priority")
         spec = intake.within_limits(spec, caller.user, self._limits.current())
         if spec.inherited_env:
             kept = {k: v for k, v in spec.inherited_env.items() if variables.is_inherited(k)}
             spec = spec.model_copy(update={"inherited_env": None if spec.clean_env else kept})
-        if len(self._core.jobs) >= self._max_queue:
-            raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
         job = intake.new_job(0, spec, caller.user, time.time())
+        if len(self._core.jobs) + len(job.members) >= self._max_queue:
+            raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
         submission = Submission(job, spec, key and f"{caller.user} {key}")
         return self._service.submit(submission, partial(self._present, caller))
 
@@ -53,15 +72,20 @@ class Desk:
         self._service.ask(lambda: self._own_job(caller, job_id))
         return self._store.spec(job_id)
 
-    def jobs(self, caller: Caller, limit: int, user: str | None, state: State | None) -> JobList:
+    def jobs(
+        self, caller: Caller, limit: int, user: str | None, state: State | None, sweep: int | None
+    ) -> JobList:
         """The oldest `limit` unfinished jobs and the newest `limit` finished ones, by id."""
+        ids = None
+        if sweep is not None:
+            ids = range(sweep, self._service.ask(lambda: self._job(sweep).members.stop))
 
         def unfinished() -> list[JobView]:
-            jobs = itertools.islice(self._unfinished(user, state), limit)
-            return [self._present(caller, job) for job in jobs]
+            jobs = (job for job in self._unfinished(user, state) if not ids or job.id in ids)
+            return [self._present(caller, job) for job in itertools.islice(jobs, limit)]
 
         views = {view.id: view for view in self._service.ask(unfinished)}
-        finished = self._store.finished_jobs(limit, user, state)
+        finished = self._store.finished_jobs(limit, user, state, ids)
         views |= {job.id: self._present(caller, job) for job in finished}
         return JobList(jobs=tuple(views[key] for key in sorted(views)))
 
@@ -81,24 +105,6 @@ class Desk:
         self._service.post(JobChanged(job_id, priority, limit_s))
         return self._once_saved(caller, job_id)
 
-    def usage(self) -> list[Usage]:
-        limits, now = self._limits.current(), time.time()
-
-        def tally() -> list[Usage]:
-            recent = {user: each.recent(now) for user, each in self._core.accounts.users.items()}
-            return [
-                Usage(
-                    user=user,
-                    gpus=self._core.accounts.users[user].gpus,
-                    gpu_limit=limits.users.get(user, limits.gpus_per_user),
-                    recent_gpu_hours=recent[user] / 3600,
-                    share=recent[user] / (sum(recent.values()) or 1),
-                )
-                for user in sorted(recent)
-            ]
-
-        return self._service.ask(tally)
-
     def why(self, job_id: int) -> Why:
         def explain() -> Why:
             job, why = self._job(job_id), self._core.why
@@ -112,11 +118,22 @@ class Desk:
         self._service.post(CancelRequested(job_id))
         return self._once_saved(caller, job_id)
 
+    def retry(self, caller: Caller, job_id: int) -> JobView:
+        job = self._service.ask(lambda: self._own_job(caller, job_id))
+        if upload_id := self._store.spec(job.id).upload_id:
+            self._uploads.renew(job.user, upload_id)
+        self._service.decide(lambda: self._retry_request(self._own_job(caller, job_id)))
+        return self._once_saved(caller, job_id)
+
     def cancel_matching(self, caller: Caller, user: str | None, state: State | None) -> list[int]:
         if user not in (None, caller.user):
             require_admin(caller, "cancel another user's jobs")
         ids = self._service.ask(
-            lambda: [j.id for j in self._unfinished(user or caller.user, state)]
+            lambda: [
+                job.id
+                for job in self._unfinished(user or caller.user, state)
+                if not (state and job.sweep)  # Its members are judged by their own states.
+            ]
         )
         for job_id in reversed(ids):  # from the back, so that none starts on the way
             self._service.post(CancelRequested(job_id))
@@ -124,60 +141,49 @@ class Desk:
             self._once_saved(caller, ids[0])
         return ids
 
-    def cluster(self) -> ClusterView:
-        return self._service.ask(lambda: fleet.present_cluster(self._core))
-
-    def strays(self, caller: Caller) -> list[Stray]:
-        require_admin(caller, "see stray tasks")
-
-        def find() -> list[Stray]:
-            hosts = self._core.cluster.hosts
-            return [
-                Stray(task=task, host=hosts[host].name if host in hosts else host)
-                for task, host in self._core.strays.items()
-                if task in self._service.unknown_tasks
-            ]
-
-        return self._service.ask(find)
-
-    def kill_stray(self, caller: Caller, task: str) -> Stray:
-        for stray in self.strays(caller):
-            if stray.task == task:
-                self._service.ask(lambda: self._service.kill(task))
-                return stray
-        raise NotFoundError(f"there is no stray task {task}")
-
-    def cordon(self, caller: Caller, target: str, device: str | None, reason: str | None) -> Cordon:
-        require_admin(caller, "cordon")
-        host, device = self._service.ask(lambda: fleet.locate(self._core.cluster, target, device))
-        cordon = Cordon(host=host, device=device, reason=reason or f"by {caller.user}")
-        self._store.save_cordon(cordon)
-        self._service.post(CordonChanged(cordon))
-        return cordon
-
-    def uncordon(self, caller: Caller, target: str, device: str | None) -> list[Cordon]:
-        require_admin(caller, "uncordon")
-
-        def matching() -> list[Cordon]:
-            host, key = fleet.locate(self._core.cluster, target, device)
-            cordons = self._core.cluster.all_cordons()
-            return [each for each in cordons if each.host == host and key in (None, each.device)]
-
-        for cordon in (lifted := self._service.ask(matching)):
-            self._store.save_cordon(cordon, lifted=True)
-            self._service.post(CordonChanged(cordon, lifted=True))
-        return lifted
-
     def output(
         self, caller: Caller, job_id: int, cursor: Cursor
     ) -> tuple[bool, Iterator[LogChunk]]:
         """Whether the job has finished, and its output beyond the cursor."""
         job = self._service.ask(lambda: copy.deepcopy(self._own_job(caller, job_id)))
+        if job.sweep:
+            first, last = job.members[0], job.members[-1]
+            raise InvalidRequestError(f"job {job.id} is a sweep; ask for jobs {first} to {last}")
         if self._logs.expired(job):
             raise NotFoundError(
                 f"output is kept for {format_seconds(self._logs.keep_s)} after a job ends"
             )
         return job.finished, self._chunks(job, cursor)
+
+    def visit(self, caller: Caller, job_id: int, rank: int, command: Sequence[str]) -> Visit:
+        """Not even for admins, who could otherwise act as any user that has a job running."""
+
+        def begin() -> Visit:
+            if (job := self._job(job_id)).user != caller.user:
+                raise ForbiddenError(f"job {job_id} belongs to {job.user}, who alone can enter it")
+            return Visit(self._service, self._backend, job, rank, command)
+
+        return self._service.ask(begin)
+
+    def _retry_request(self, job: Job) -> RetryRequested:
+        members = []
+        if job.sweep:  # A member that was cancelled by itself was not wanted.
+            again = ("failed", "cancelled") if job.state == "cancelled" else ("failed",)
+            members = [member for member in map(self._job, job.members) if member.state in again]
+            if not members:
+                raise InvalidRequestError(f"no member of sweep {job.id} has failed")
+        elif job.state not in ("failed", "cancelled"):
+            now = "has succeeded" if job.finished else f"is {job.state}"
+            raise InvalidRequestError(f"job {job.id} {now}; only a failure can be retried")
+        elif job.member_of:
+            job, members = self._job(job.member_of), [job]
+        if job.cancelling and not job.finished:
+            raise InvalidRequestError(f"sweep {job.id} is being cancelled; wait for it first")
+        ended = self._service.ended_before(job)
+        for other, state in ended.items():
+            if state != "succeeded":
+                raise InvalidRequestError(f"job {job.id} comes after job {other}; retry that first")
+        return RetryRequested(job, members, ended)
 
     def _chunks(self, job: Job, cursor: Cursor) -> Iterator[LogChunk]:
         for attempt in job.attempts:

@@ -14,8 +14,9 @@ from gangline.framework.core.why import UNNAMED_GPU
 from gangline.views import ClusterView, HostView
 
 
-def present_cluster(core: Scheduler) -> ClusterView:
-    hosts = sorted((h for h in core.cluster.hosts.values() if h.active), key=lambda h: h.name)
+def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:
+    known = core.cluster.hosts.values()
+    hosts = sorted((h for h in known if h.active and only in (None, h.name)), key=lambda h: h.name)
     return ClusterView(
         hosts=tuple(_host(host, core) for host in hosts),
         devices=tuple(row for host in hosts for row in _devices(host)),

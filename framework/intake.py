@@ -1,12 +1,14 @@
 """From what a user submits to what the core schedules and what an executor runs."""
 
 import os
+from dataclasses import replace
 
+from gangline import sweeps
 from gangline.errors import InvalidRequestError
 from gangline.framework.backends.base import Order
 from gangline.framework.core.actions import Assignment
 from gangline.framework.core.demand import Demand
-from gangline.framework.core.jobs import Job
+from gangline.framework.core.jobs import Attempt, Job, Sweep
 from gangline.framework.core.settings import Limits
 from gangline.messages import Launch
 from gangline.spec import JobSpec
@@ -34,6 +36,7 @@ def check_time_limit(limit_s: float, limits: Limits) -> None:
 
 
 def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
+    size = sweeps.size(spec.sweep)
     return Job(
         id=job_id,
         user=user,
@@ -44,7 +47,36 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
         retries=spec.retries,
         no_requeue=spec.no_requeue,
         timeline=[Moment(now, "submitted")],
+        after=tuple(dict.fromkeys(spec.after)),
+        gated=bool(spec.after),
+        sweep=Sweep(size=size, max_parallel=spec.max_parallel) if spec.sweep else None,
     )
+
+
+def members(parent: Job, spec: JobSpec) -> list[Job]:
+    """Of a sweep that has been given its id. They share its spec."""
+
+    def member(job_id: int) -> Job:
+        values = sweeps.combination(spec.sweep, job_id - parent.members.start)
+        label = ",".join(f"{name}={value[:40]}" for name, value in values.items())
+        return replace(
+            parent,
+            id=job_id,
+            name=_printable(f"{parent.name}[{label[:200]}]"),
+            attempts=[],
+            timeline=list(parent.timeline),
+            after=(),
+            sweep=None,
+            member_of=parent.id,
+            gated=True,
+        )
+
+    return list(map(member, parent.members))
+
+
+def members_spec(spec: JobSpec, place: int) -> JobSpec:
+    command = sweeps.fill(spec.command, sweeps.combination(spec.sweep, place))
+    return spec.model_copy(update={"command": command, "sweep": {}, "max_parallel": None})
 
 
 def order(assignment: Assignment, spec: JobSpec) -> Order:
@@ -55,6 +87,7 @@ def order(assignment: Assignment, spec: JobSpec) -> Order:
         attempt=attempt.number,
         command=tuple(spec.command),
         directory=spec.directory,
+        upload_id=spec.upload_id,
         env=spec.env,
         inherited_env=None if spec.clean_env else spec.inherited_env,
         per_host=spec.per_host,
@@ -64,7 +97,9 @@ def order(assignment: Assignment, spec: JobSpec) -> Order:
         gpus=task.resources.gpus,
         device_ids=task.device_ids,
         eligible_ids=assignment.eligible_ids,
-        visible=spec.visible,
+        # TensorFlow makes a replica on every GPU that it sees.
+        visible="rank" if spec.launcher and spec.visible == "gang" else spec.visible,
+        workers=_workers(attempt) if job.demand.port_per_rank else (),
         cpus=task.resources.millicpus / 1000,
         cpus_per_rank=spec.cpus_per_rank,
         rendezvous=attempt.rendezvous,
@@ -74,6 +109,14 @@ def order(assignment: Assignment, spec: JobSpec) -> Order:
         wait_for_go=job.no_requeue,  # so that it is known whether anything has run
     )
     return Order(task, launch, job.user, launch.grace_s)
+
+
+def _workers(attempt: Attempt) -> tuple[str, ...]:
+    return tuple(
+        f"{task.address}:{port}"
+        for task in attempt.tasks
+        for port, _ in task.resources.ports[: task.ranks]
+    )
 
 
 def _demand(spec: JobSpec) -> Demand:
@@ -91,6 +134,7 @@ def _demand(spec: JobSpec) -> Demand:
         hosts=spec.hosts,
         per_host=spec.per_host,
         slot_per_host=spec.per_host and spec.gpus_per_rank is not None,
+        port_per_rank=spec.launcher == "tensorflow",
         require=tuple(spec.require),
         prefer=tuple(spec.prefer),
         millicpus_per_rank=round(spec.cpus_per_rank * 1000) if spec.cpus_per_rank else None,
@@ -101,4 +145,8 @@ def _demand(spec: JobSpec) -> Demand:
 def _default_name(command: list[str]) -> str:
     """The script's or the program's name. Other users see it, and arguments may be secrets."""
     script = next((word for word in command[:2] if word.endswith((".py", ".sh"))), command[0])
-    return "".join(c if c.isprintable() else "?" for c in os.path.basename(script))[:200]
+    return _printable(os.path.basename(script))[:200]
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text)

@@ -30,14 +30,17 @@ def present(job: Job, why: Explainer, with_output: bool) -> JobView:
         warnings=tuple(_warnings(last)) if last else (),
         attempts=tuple(_attempt(attempt, with_output) for attempt in job.attempts),
         timeline=tuple(job.timeline),
+        after=job.after,
+        members=tuple(job.members),
+        member_of=job.member_of,
     )
 
 
 def reason(job: Job, why: Explainer) -> str:
-    if job.state == "pending":
-        return why.sentence(job)
     if job.finished:
         return job.timeline[-1].what
+    if job.state == "pending" or job.sweep:
+        return why.sentence(job)
     attempt = job.attempt
     if job.stopping:
         return f"stopping: {attempt.failure.message if attempt.failure else 'cancelled'}"
@@ -61,7 +64,7 @@ def _warnings(attempt: Attempt) -> Iterator[str]:
 
 def _exit_code(job: Job) -> int | None:
     if job.state == "failed":
-        failure = job.attempts[-1].failure if job.attempts else None
+        failure = job.attempt.failure if job.tries else None
         return (failure.exit_code if failure else None) or 1
     return 0 if job.state == "succeeded" else None
 

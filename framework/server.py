@@ -9,19 +9,21 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
 
 from gangline import home
 from gangline.discovery import Inventory
 from gangline.errors import InvalidRequestError, UnavailableError
 from gangline.framework.api import create_app
+from gangline.framework.api.asking import Parts
 from gangline.framework.backends.base import Backend
 from gangline.framework.backends.mesos import MesosBackend
 from gangline.framework.backends.mesos_settings import MesosSettings
 from gangline.framework.backends.standalone import StandaloneBackend
+from gangline.framework.cluster_desk import ClusterDesk
 from gangline.framework.core.events import LimitsChanged
 from gangline.framework.core.settings import Settings
 from gangline.framework.desk import Desk
@@ -30,6 +32,7 @@ from gangline.framework.logs import Logs
 from gangline.framework.service import Service
 from gangline.framework.store import Store
 from gangline.framework.tokens import Tokens
+from gangline.framework.uploads import Uploads
 from gangline.framework.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -96,14 +99,22 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     stack.callback(Worker("limits", limits.current, _RELOAD_EVERY_S).stop)
     service.start()
     stack.callback(service.stop)
-    backend.start(service.post)
+    uploads = Uploads(settings.home / "uploads", store, settings.keep_logs_s)
+    stack.callback(Worker("uploads", uploads.sweep).stop)
+    backend.start(service.post, partial(service.serve_piece, uploads.piece))
     stack.callback(backend.stop)
     logs.start()
 
     tokens = Tokens(store)
     token = tokens.owners_token(home.read_line(settings.home / "token"))
-    desk = Desk(service, store, logs, limits, settings.max_queue)
-    _serve_http(create_app(desk, tokens), listener, settings, stack)
+    parts = Parts(
+        service=service,
+        desk=Desk(service, store, backend, logs, uploads, limits, settings.max_queue),
+        cluster=ClusterDesk(service, store, limits),
+        tokens=tokens,
+        uploads=uploads,
+    )
+    _serve_http(parts, listener, settings, stack)
     url = settings.url or _url(listener, secure=settings.tls_cert is not None)
     home.save_login(settings.home, url, token, settings.tls_cert)
     return Server(url, token, service.ended)
@@ -160,10 +171,10 @@ def _backend(settings: ServerSettings, store: Store) -> Backend:
 
 
 def _serve_http(
-    app: FastAPI, listener: socket.socket, settings: ServerSettings, stack: ExitStack
+    parts: Parts, listener: socket.socket, settings: ServerSettings, stack: ExitStack
 ) -> None:
     config = uvicorn.Config(
-        app,
+        create_app(parts),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -177,7 +188,8 @@ def _serve_http(
     thread.start()
 
     def stop() -> None:
-        app.state.stopping = server.should_exit = True
+        parts.stopping.set()
+        server.should_exit = True
         thread.join(10)
 
     stack.callback(stop)

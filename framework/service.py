@@ -11,7 +11,7 @@ from functools import partial
 from random import SystemRandom
 from typing import Any, TypeVar
 
-from gangline.errors import UnavailableError
+from gangline.errors import GanglineError, UnavailableError
 from gangline.framework import intake
 from gangline.framework.backends.base import Backend, Order
 from gangline.framework.core import actions, events
@@ -19,8 +19,11 @@ from gangline.framework.core.jobs import Job, job_of_task
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.settings import Settings
 from gangline.framework.logs import Logs
+from gangline.framework.metrics import Metrics
 from gangline.framework.store import Store, Submission
-from gangline.messages import Probe
+from gangline.framework.use_history import UseHistory
+from gangline.messages import Fetch, Piece, Probe
+from gangline.views import State
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,9 @@ class Service:
 
     def __init__(self, settings: Settings, store: Store, backend: Backend, logs: Logs) -> None:
         self.core = Scheduler(settings, SystemRandom())
+        self._saved_at = time.time()
+        self.metrics = Metrics(self.core, self._saved_at)
+        self.use_history = UseHistory()
         self.ended = threading.Event()
         self.store_trouble: str | None = None
         self._store, self._backend, self._logs = store, backend, logs
@@ -54,7 +60,7 @@ class Service:
         for job in reversed(self._store.finished_jobs(_RECALLED_JOBS)):
             self._handle(events.JobRecalled(job))
         for job in self._store.unfinished_jobs():
-            self._handle(events.JobSubmitted(job, restored=True))
+            self._handle(events.JobSubmitted(job, restored=True, ended=self.ended_before(job)))
         threading.Thread(target=self._run, name="scheduler", daemon=True).start()
 
     def stop(self) -> None:
@@ -68,10 +74,23 @@ class Service:
         """Read the core from another thread, once all that was posted before has been handled."""
         answer: Future[_T] = Future()
         self._inbox.put(lambda: self._questions.append((question, answer)))
-        try:
-            return answer.result(timeout=60)
-        except TimeoutError:
-            raise UnavailableError("the scheduler is not answering") from None
+        return _awaited(answer)
+
+    def decide(self, choose: Callable[[], events.Event]) -> None:
+        """Handle an event that `choose` makes from the core as it is. Raises what that raises."""
+        done: Future[None] = Future()
+
+        def step() -> None:
+            try:
+                event = choose()
+            except GanglineError as error:
+                done.set_exception(error)
+            else:
+                self._handle(event)
+                done.set_result(None)
+
+        self._inbox.put(step)
+        _awaited(done)
 
     def submit(self, submission: Submission, present: Callable[[Job], _T]) -> Future[_T]:
         """Submits that arrive together share one commit. `present` runs as a question does."""
@@ -79,6 +98,17 @@ class Service:
         answer.set_running_or_notify_cancel()  # A client that hangs up does not take its job back.
         self._inbox.put(lambda: self._submissions.append((submission, present, answer)))
         return answer
+
+    def serve_piece(self, read: Callable[[str, Fetch], Piece], asked: Fetch) -> None:
+        """Answer an executor, with what `read` finds among the uploads of its job's user."""
+
+        def answer() -> None:
+            if found := self.core.live_tasks.get(asked.task_id):
+                job, task = found
+                self._backend.tell(task, read(job.user, asked))
+                self._handle(events.UploadFetched(task.id, asked.offset))
+
+        self._inbox.put(answer)
 
     def kill(self, task_id: str) -> None:
         """For use inside a question."""
@@ -88,12 +118,18 @@ class Service:
         """For use inside a question."""
         return self.core.jobs.get(job_id) or self._unsaved.get(job_id) or self._store.job(job_id)
 
+    def ended_before(self, job: Job) -> dict[int, State]:
+        """For use inside a question. Of the jobs that this one comes after, those that are over."""
+        others = map(self.job, job.after if job.gated or job.finished else ())
+        return {other.id: other.state for other in others if other and other.finished}
+
     def _run(self) -> None:
         try:
             while not self._stopping:
                 self._take_batch()
                 self._admit()
                 self._commit()
+                self.metrics.tick(time.time())
                 self._answer()
         except Exception:
             log.exception("the scheduler failed; running jobs go on until it is started again")
@@ -123,12 +159,16 @@ class Service:
             for _, _, answer in batch:
                 answer.set_exception(error)
             return
-        for (job, is_new), (_, present, answer) in zip(added, batch, strict=True):
-            if is_new:
-                self._handle(events.JobSubmitted(job))
+        for (job, new), (_, present, answer) in zip(added, batch, strict=True):
+            if new:
+                _log_story(job, since=0)
+            for each in new:
+                self._handle(events.JobSubmitted(each, ended=self.ended_before(each)))
             self._questions.append((partial(present, self.core.jobs.get(job.id, job)), answer))
 
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
+        if isinstance(event, events.UseSampled) and event.task_id in self.core.live_tasks:
+            self.use_history.add(self.core.live_tasks[event.task_id][0], event.use, time.time())
         for action in self.core.handle(event, time.time()):
             if isinstance(action, actions.SaveJob):
                 self._unsaved[action.job.id] = action.job
@@ -146,7 +186,8 @@ class Service:
             if self._unsaved:
                 self._store.save_jobs(self._unsaved.values())
                 for job in self._unsaved.values():
-                    self._logs.keep(job)
+                    self._follow_up(job)
+                self._saved_at = time.time()
                 self._unsaved.clear()
             while self._after_commit:
                 self._after_commit[0]()
@@ -159,6 +200,13 @@ class Service:
             if self.store_trouble:
                 log.info("the store works again")
             self.store_trouble = None
+
+    def _follow_up(self, job: Job) -> None:
+        self._logs.keep(job)
+        self.metrics.observe(job, self._saved_at)
+        _log_story(job, max(self._saved_at, job.submitted_at))
+        if job.finished:
+            self.use_history.retire(job)
 
     def _answer(self) -> None:
         for question, answer in self._questions:
@@ -200,3 +248,17 @@ class Service:
             log.warning(
                 "task %s is not in the store, so is left running; see `gangline strays`", task_id
             )
+
+
+def _log_story(job: Job, since: float) -> None:
+    fields = {"job": job.id, "user": job.user, "state": job.state, "attempt": len(job.attempts)}
+    for moment in job.timeline:
+        if moment.at > since:
+            log.info("job %d: %s", job.id, moment.what, extra=fields)
+
+
+def _awaited(answer: Future[_T]) -> _T:
+    try:
+        return answer.result(timeout=60)
+    except TimeoutError:
+        raise UnavailableError("the scheduler is not answering") from None

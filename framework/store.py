@@ -11,6 +11,7 @@ from pathlib import Path
 from gangline import codec
 from gangline.discovery import Inventory
 from gangline.errors import UnavailableError
+from gangline.framework import intake
 from gangline.framework.core.jobs import Job
 from gangline.framework.schema import open_database
 from gangline.spec import JobSpec
@@ -50,8 +51,8 @@ class Store:
             with self.transaction() as db:
                 db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (key, value))
 
-    def add_jobs(self, submissions: Sequence[Submission]) -> list[tuple[Job, bool]]:
-        """In one commit. Each job comes with False if its key was used before."""
+    def add_jobs(self, submissions: Sequence[Submission]) -> list[tuple[Job, list[Job]]]:
+        """In one commit. Each job comes with those that are new: it and its members, or none."""
         with self.transaction() as db:
             return [_add(db, submission) for submission in submissions]
 
@@ -66,11 +67,17 @@ class Store:
         return self._jobs(f"{_UNFINISHED} ORDER BY id")
 
     def finished_jobs(
-        self, limit: int, user: str | None = None, state: str | None = None
+        self,
+        limit: int,
+        user: str | None = None,
+        state: str | None = None,
+        ids: range | None = None,
     ) -> list[Job]:
         """The newest first."""
-        filters = {column: v for column, v in (("user", user), ("state", state)) if v is not None}
-        where = "".join(f" AND {column} = ?" for column in filters)
+        tests = {"user =": user, "state =": state}
+        bounds = {"id >=": ids.start, "id <": ids.stop} if ids else {}
+        filters = {test: value for test, value in {**tests, **bounds}.items() if value is not None}
+        where = "".join(f" AND {test} ?" for test in filters)
         return self._jobs(
             f"NOT {_UNFINISHED}{where} ORDER BY id DESC LIMIT ?", *filters.values(), limit
         )
@@ -79,10 +86,22 @@ class Store:
         return self._jobs("ended_at >= ?", at)
 
     def spec(self, job_id: int) -> JobSpec:
+        query = "SELECT job, spec FROM specs WHERE job <= ? ORDER BY job DESC LIMIT 1"
         with self.transaction() as db:
-            (fields,) = db.execute("SELECT spec FROM specs WHERE job = ?", (job_id,)).fetchone()
+            owner, fields = db.execute(query, (job_id,)).fetchone()  # A member has its sweep's.
             # Not validated again: a stricter release must still open what an older one took.
-            return JobSpec.model_construct(**json.loads(fields))
+            spec = JobSpec.model_construct(**json.loads(fields))
+        return spec if owner == job_id else intake.members_spec(spec, job_id - owner - 1)
+
+    def uploads_since(self, at: float) -> list[tuple[str, str]]:
+        """The user and the upload of each job that has one, and had not ended by then."""
+        query = """
+            SELECT DISTINCT user, json_extract(spec, '$.upload_id') AS upload
+            FROM jobs JOIN specs ON job = id
+            WHERE (ended_at IS NULL OR ended_at >= ?) AND upload IS NOT NULL
+        """
+        with self.transaction() as db:
+            return db.execute(query, (at,)).fetchall()
 
     def save_inventory(self, agent: str, inventory: Inventory, isolated: bool) -> None:
         with self.transaction() as db:
@@ -129,15 +148,17 @@ class Store:
             raise UnavailableError(f"cannot use the store {self._path}: {error}") from error
 
 
-def _add(db: sqlite3.Connection, submission: Submission) -> tuple[Job, bool]:
+def _add(db: sqlite3.Connection, submission: Submission) -> tuple[Job, list[Job]]:
     for (record,) in db.execute("SELECT record FROM jobs WHERE submit_key = ?", (submission.key,)):
-        return codec.decode(record, Job), False
+        return codec.decode(record, Job), []
     insert = "INSERT INTO jobs (user, state, record, submit_key) VALUES ('', '', '', ?)"
     job = replace(submission.job, id=db.execute(insert, (submission.key,)).lastrowid or 0)
     fields = json.dumps(submission.spec.model_dump(exclude_defaults=True))
     db.execute("INSERT INTO specs VALUES (?, ?)", (job.id, fields))
-    _write(db, [job])
-    return job, True
+    db.executemany(insert, ((None,) for _ in job.members))
+    new = [job, *intake.members(job, submission.spec)]
+    _write(db, new)
+    return job, new
 
 
 def _write(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:

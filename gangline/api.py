@@ -1,14 +1,24 @@
 """The operations of the HTTP API."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from gangline import codec
 from gangline.connection import Connection, ConnectionLostError, Outage
-from gangline.submission import submit
-from gangline.views import FINAL_STATES, ClusterView, Cordon, JobList, JobView, LogChunk, Usage, Why
+from gangline.submission import Progress, submit
+from gangline.views import (
+    FINAL_STATES,
+    ClusterView,
+    Cordon,
+    ExecChunk,
+    JobList,
+    JobView,
+    LogChunk,
+    Usage,
+    Why,
+)
 
 _OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
 
@@ -18,14 +28,18 @@ class Api:
         self.connection = Connection(url, token)
         self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
 
-    def submit(self, fields: Mapping[str, Any]) -> JobView:
-        return codec.decode(submit(self.connection, fields, self.on_outage), JobView)
+    def submit(self, fields: Mapping[str, Any], progress: Progress = iter) -> JobView:
+        return codec.decode(submit(self.connection, fields, self.on_outage, progress), JobView)
 
     def jobs(
-        self, limit: int | None = None, user: str | None = None, state: str | None = None
+        self,
+        limit: int | None = None,
+        user: str | None = None,
+        state: str | None = None,
+        sweep: int | None = None,
     ) -> JobList:
         return self.connection.request(
-            "GET", "/v1/jobs", JobList, limit=limit, user=user, state=state
+            "GET", "/v1/jobs", JobList, limit=limit, user=user, state=state, sweep=sweep
         )
 
     def update(self, job_id: int, priority: int | None, time_limit: str | None) -> JobView:
@@ -47,6 +61,9 @@ class Api:
     def cancel(self, job_id: int) -> JobView:
         return self.connection.request("POST", f"/v1/jobs/{job_id}/cancel", JobView)
 
+    def retry(self, job_id: int) -> JobView:
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView)
+
     def cluster(self) -> ClusterView:
         return self.connection.request("GET", "/v1/cluster", ClusterView)
 
@@ -57,6 +74,16 @@ class Api:
     def uncordon(self, target: str, device: str | None) -> list[Cordon]:
         body = {"target": target, "device": device}
         return self.connection.request("POST", "/v1/uncordon", list[Cordon], body)
+
+    def execute(self, job_id: int, rank: int, command: Sequence[str]) -> Iterator[ExecChunk]:
+        """The last chunk has the exit code."""
+        body = {"rank": rank, "command": command}
+        for chunk in self.connection.stream("POST", f"/v1/jobs/{job_id}/exec", ExecChunk, body):
+            if chunk:
+                yield chunk
+                if chunk.exit_code is not None:
+                    return
+        raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
 
     def watch(self, job_id: int) -> Iterator[JobView]:
         """The job's status, again and again until it has finished."""
@@ -86,7 +113,7 @@ class Api:
         while True:
             try:
                 for chunk in self.connection.stream(
-                    path, LogChunk, follow=follow, rank=rank, attempt=attempt
+                    "GET", path, LogChunk, follow=follow, rank=rank, attempt=attempt
                 ):
                     outage.end()
                     if chunk and chunk.end:

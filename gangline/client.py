@@ -18,6 +18,10 @@ class JobOptions(TypedDict, total=False):
     gpus_per_rank: int
     hosts: int
     per_host: bool
+    launcher: Literal["tensorflow"]
+    sweep: Mapping[str, Sequence[str | float]]
+    max_parallel: int
+    after: "int | Job | Sequence[int | Job]"
     cpus_per_rank: float
     memory_per_rank: str
     require: Sequence[str]
@@ -32,6 +36,7 @@ class JobOptions(TypedDict, total=False):
     preemptible: bool
     output: str
     directory: str | os.PathLike[str]
+    upload: str | os.PathLike[str]
     env: Mapping[str, str]
     clean_env: bool
 
@@ -55,6 +60,11 @@ class Job:
         """None unless it has succeeded or failed."""
         return self._api.status(self.id).exit_code
 
+    @property
+    def members(self) -> "list[Job]":
+        """Of a sweep, with its last name varying fastest. Other jobs have none."""
+        return [Job(self._api, member) for member in self._api.status(self.id).members]
+
     def why(self) -> str:
         """One sentence on what it waits for, or how it ended."""
         return self._api.status(self.id).reason
@@ -69,13 +79,19 @@ class Job:
         return status.state
 
     def logs(self, *, rank: int | None = None, attempt: int | None = None) -> str:
-        """What has been printed so far and kept, attempt by attempt and rank by rank."""
+        """What has been printed so far and kept: by member, then attempt, then rank."""
+        if members := self.members:
+            return "".join(member.logs(rank=rank, attempt=attempt) for member in members)
         chunks = self._api.logs(self.id, rank=rank, attempt=attempt)
         return b"".join(chunk.data for chunk in chunks if chunk).decode(errors="replace")
 
     def cancel(self) -> None:
         """Ask for the stop. `wait` tells when all is gone."""
         self._api.cancel(self.id)
+
+    def retry(self) -> None:
+        """Run a failed or cancelled job again, or a sweep's failed members."""
+        self._api.retry(self.id)
 
 
 class Client:
@@ -93,10 +109,14 @@ class Client:
             raise InvalidRequestError('the command must be a list, like ["python", "train.py"]')
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
         fields: dict[str, object] = {**options, "command": words}
-        if options.get("directory"):
-            fields["directory"] = os.path.abspath(options["directory"])
-        if isinstance(options.get("env"), Mapping):
-            fields["env"] = dict(options["env"])
+        for key, value in options.items():
+            if key in ("directory", "upload") and isinstance(value, str | os.PathLike):
+                fields[key] = os.path.abspath(value)
+            elif isinstance(value, Mapping):
+                fields[key] = dict(value)
+        if after := options.get("after"):
+            jobs = after if isinstance(after, list | tuple) else [after]
+            fields["after"] = [job.id if isinstance(job, Job) else job for job in jobs]
         try:
             return Job(self._api, self._api.submit(fields).id)
         except TypeError as error:

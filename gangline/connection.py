@@ -77,12 +77,15 @@ class Connection:
             return _decode(response.read(), kind)
 
     def send(self, method: str, path: str, body: object = None, **query: object) -> bytes:
+        """A body that is an iterator is sent as the bytes that it gives, and any other as JSON."""
         with self._open(method, path, body, query) as response:
             return response.read()
 
-    def stream(self, path: str, kind: type[_T], **query: object) -> Iterator[_T | None]:
+    def stream(
+        self, method: str, path: str, kind: type[_T], body: object = None, **query: object
+    ) -> Iterator[_T | None]:
         """A value for each line, and None for an empty one."""
-        with self._open("GET", path, None, query) as response:
+        with self._open(method, path, body, query) as response:
             for line in response:
                 if not line.endswith(b"\n"):
                     raise http.client.IncompleteRead(line)
@@ -97,11 +100,16 @@ class Connection:
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{parts.path}{path}?{urlencode(given)}".removesuffix("?")
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        content: Iterator[bytes] | str | None
+        if isinstance(body, Iterator):
+            content, headers["Content-Type"] = body, "application/octet-stream"
+        else:
+            content = None if body is None else json.dumps(body)
         try:
             with contextlib.closing(self._server(parts)) as server:
                 server.connect()
                 connected = True
-                server.request(method, target, None if body is None else json.dumps(body), headers)
+                server.request(method, target, content, headers)
                 response = server.getresponse()
                 if response.status >= 300:
                     raise self._refusal(response)

@@ -14,18 +14,20 @@ _SHELL_OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
 
 
 def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The file's fields, checked, with flags laid over them. Variables and conditions add up."""
+    """The file's fields, checked, with flags laid over them. Repeatable ones add up."""
     file = read_yaml(path)
     fields = {**file.fields, **overrides}
-    if isinstance(file.fields.get("env"), dict):
-        fields["env"] = {**file.fields["env"], **overrides.get("env", {})}
-    for key in overrides.keys() & file.fields.keys() & {"require", "prefer"}:
+    for key in ("env", "sweep"):
+        if isinstance(file.fields.get(key), dict):
+            fields[key] = {**file.fields[key], **overrides.get(key, {})}
+    for key in overrides.keys() & file.fields.keys() & {"require", "prefer", "after"}:
         own = file.fields[key]
         fields[key] = [*overrides[key], *(own if isinstance(own, list) else [own])]
     if isinstance(fields.get("command"), str):
         fields["command"] = _split(fields["command"], file.locate("command"))
-    if isinstance(fields.get("directory"), str):
-        fields["directory"] = os.path.abspath(os.path.expanduser(fields["directory"]))
+    for key in ("directory", "upload"):
+        if isinstance(fields.get(key), str):
+            fields[key] = os.path.abspath(os.path.expanduser(fields[key]))
     spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))
     return spec.model_dump(exclude_unset=True)
 

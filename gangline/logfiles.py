@@ -17,6 +17,15 @@ def task_folder(task_id: str) -> str:
     return f"logs/{task_id}"
 
 
+def upload_folder(task_id: str) -> str:
+    return f"uploads/{task_id}"
+
+
+def exec_name(exec_id: str) -> str:
+    """Beside the output: a `gangline.views.ExecChunk` on each line."""
+    return f"exec-{exec_id}.jsonl"
+
+
 def segment_name(rank: int, segment: int) -> str:
     return f"rank-{rank}.{segment}.log"
 

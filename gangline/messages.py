@@ -33,6 +33,7 @@ class Launch:
     user: str | None = None
     command: tuple[str, ...]
     directory: str | None = None
+    upload_id: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     inherited_env: dict[str, str] | None = None
     per_host: bool = False
@@ -49,6 +50,8 @@ class Launch:
     cpus_per_rank: float | None = None
     """Where the job stated it."""
     rendezvous: Rendezvous
+    workers: tuple[str, ...] = ()
+    """For TensorFlow: each rank's address and port."""
     grace_s: float
     output: str | None = None
     wait_for_go: bool = False
@@ -78,8 +81,53 @@ def decode_task(data: bytes) -> Launch | Probe:
 class Go:
     """Every host is ready: start the ranks."""
 
+    kind: Literal["go"] = "go"
     version: int = VERSION
     task_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exec:
+    """Run a command beside a rank. A repeat says that someone is still reading its output."""
+
+    kind: Literal["exec"] = "exec"
+    task_id: str
+    exec_id: str
+    rank: int
+    command: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fetch:
+    """From an executor, for the `Piece` of its job's upload that starts here."""
+
+    kind: Literal["fetch"] = "fetch"
+    task_id: str
+    upload_id: str
+    offset: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    kind: Literal["piece"] = "piece"
+    task_id: str
+    offset: int
+    data: bytes
+
+
+ToExecutor = Go | Exec | Piece
+
+
+def decode_for_executor(data: bytes) -> ToExecutor | None:
+    """None for a kind that only a newer executor knows."""
+    kinds: dict[str, type[ToExecutor]] = {"go": Go, "exec": Exec, "piece": Piece}
+    kind = kinds.get(codec.decode(data, _Envelope).kind)
+    return codec.decode(data, kind) if kind else None
+
+
+@dataclass(frozen=True)
+class _Envelope:
+    kind: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,3 +174,9 @@ class Report:
     use: tuple[DeviceUse, ...] = ()
     inventory: dict[str, Any] | None = None
     """A probe's result: `gangline.discovery.Inventory` as JSON."""
+
+
+def decode_for_scheduler(data: bytes) -> Report | Fetch:
+    """Raises ValueError."""
+    is_fetch = codec.decode(data, _Envelope).kind == "fetch"
+    return codec.decode(data, Fetch) if is_fetch else codec.decode(data, Report)

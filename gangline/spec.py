@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from gangline import variables
+from gangline import sweeps, variables
 from gangline.errors import InvalidRequestError, unknown_key
 from gangline.requirements import parse_requirement
 from gangline.units import counted, parse_bytes, parse_seconds
@@ -95,7 +95,13 @@ def _condition(text: str) -> str:
     return _printable(text.strip())
 
 
-Priority = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=-1000, le=1000)]
+def _split_at_commas(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+Priority = Annotated[int, Field(ge=-1000, le=1000), BeforeValidator(_not_a_flag)]
 TimeLimit = Annotated[str, AfterValidator(_positive_duration)]
 _Duration = Annotated[str, AfterValidator(_duration)]
 _Conditions = Annotated[
@@ -104,7 +110,9 @@ _Conditions = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 _Text = Annotated[str, AfterValidator(_os_text)]
-_Positive = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1, le=MAX_GPUS)]
+Command = Annotated[list[_Text], Field(min_length=1)]
+_Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_not_a_flag)]
+_JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_not_a_flag)]
 
 
 class JobSpec(pydantic.BaseModel):
@@ -114,7 +122,7 @@ class JobSpec(pydantic.BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
     )
 
-    command: Annotated[list[_Text], Field(min_length=1)]
+    command: Command
     """The program and its arguments, which reach each rank exactly as given."""
     name: Annotated[str, Field(max_length=200), AfterValidator(_printable)] | None = None
     gpus: Annotated[int | str, BeforeValidator(_gpus)] | None = None
@@ -132,9 +140,17 @@ class JobSpec(pydantic.BaseModel):
     """Exactly this many hosts. By default, the fewest that could hold the gang."""
     per_host: bool = False
     """Start one process on each host, for torchrun and its like."""
+    launcher: Literal["tensorflow"] | None = None
+    """Also set TF_CONFIG, with a port for each rank, and show a rank only its own devices."""
+    sweep: dict[str, Annotated[list[_Text], BeforeValidator(_split_at_commas)]] = {}
+    """Make a gang for each combination of these values, which fill {NAME} in the command."""
+    max_parallel: _Positive | None = None
+    """How many members of the sweep may be queued or running at a time."""
+    after: Annotated[list[_JobId], Field(max_length=1000), BeforeValidator(_split_at_commas)] = []
+    """Start once these jobs or sweeps have succeeded, and be cancelled if one does not."""
     cpus_per_rank: Annotated[float, Field(ge=0.01, le=65536)] | None = None
     memory_per_rank: Annotated[str, AfterValidator(_size)] | None = None
-    retries: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=1000)] = 0
+    retries: Annotated[int, Field(ge=0, le=1000), BeforeValidator(_not_a_flag)] = 0
     """How often to start again after the job's own failure."""
     no_requeue: bool = False
     """Fail instead of starting again after a fault of the cluster."""
@@ -150,6 +166,10 @@ class JobSpec(pydantic.BaseModel):
     """Also append each rank's output to this file on its host."""
     directory: Annotated[str, AfterValidator(_absolute)] | None = None
     """Where ranks start. Clients send their own working directory."""
+    upload: _Text | None = None
+    """A folder to send to every host, less what .gitignore names. Ranks start in their copy."""
+    upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """What POST /v1/uploads answered for that folder, which clients fill in."""
     env: dict[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
     clean_env: bool = False
     """Start from the agent's bare environment, not the submitter's."""
@@ -175,6 +195,11 @@ class JobSpec(pydantic.BaseModel):
         each = self.gpus_per_rank or 1
         if most > MAX_GPUS:
             raise ValueError(f"{most} GPUs are more than the limit of {MAX_GPUS}")
+        sweeps.check(self.sweep, self.command)
+        if self.directory and (self.upload or self.upload_id):
+            raise ValueError("ranks start in the upload, so upload excludes directory")
+        if self.max_parallel and not self.sweep:
+            raise ValueError("max_parallel goes with a sweep")
         if self.gpus_per_rank and not most:
             raise ValueError("gpus_per_rank needs GPUs")
         if self.preemptible and self.no_requeue:
@@ -214,5 +239,5 @@ def _explain(problem: Mapping[str, Any], locate: Callable[[str], str]) -> str:
         message = unknown_key(field, JobSpec.model_fields)
     elif field == "command" and problem["type"] in ("missing", "too_short"):
         return "the job has no command; put one after -- or in the job file"
-    entry = f" {inner[0]}" if inner and field.endswith("env") else ""
+    entry = f" {inner[0]}" if inner and field.endswith(("env", "sweep")) else ""
     return f"{locate(field)}{entry}: {message}"

@@ -1,22 +1,32 @@
 """Send a job. `gangline submit` imports little else."""
 
+import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from gangline import variables
 from gangline.connection import Connection, ConnectionLostError, Outage
 from gangline.errors import InvalidRequestError
 
 _RESUBMIT_S = 30
+_BLOCK_BYTES = 1 << 16
+
+Progress = Callable[[Sequence[bytes]], Iterable[bytes]]
+"""Passes on the blocks of an upload as they are sent."""
 
 
 def submit(
     connection: Connection,
     fields: Mapping[str, object],
     on_outage: Callable[[ConnectionLostError], None],
+    progress: Progress = iter,
 ) -> bytes:
     """The job starts in this process's directory and environment. Returns its status as JSON."""
-    job = {"directory": fields.get("directory") or _working_directory(), **fields}
+    if folder := fields.get("upload"):
+        job = {**fields, "upload_id": _upload(connection, Path(str(folder)), progress)}
+    else:
+        job = {**fields, "directory": fields.get("directory") or _working_directory()}
     if not fields.get("clean_env"):
         job["inherited_env"] = {k: v for k, v in os.environ.items() if k != variables.TOKEN}
     key, outage = os.urandom(16).hex(), Outage(on_outage, _RESUBMIT_S)
@@ -27,6 +37,17 @@ def submit(
             if error.sent and not outage.begun:  # The key makes asking again safe.
                 outage.end()
             outage.endure(error)
+
+
+def _upload(connection: Connection, folder: Path, progress: Progress) -> str:
+    from gangline.packing import pack
+
+    packed = pack(folder)
+    connection.send("GET", "/v1/whoami")  # A refusal in mid-send would read as a lost connection.
+    blocks = [packed[at : at + _BLOCK_BYTES] for at in range(0, len(packed), _BLOCK_BYTES)]
+    return str(
+        json.loads(connection.send("POST", "/v1/uploads", iter(progress(blocks))))["upload_id"]
+    )
 
 
 def _working_directory() -> str:

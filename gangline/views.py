@@ -6,7 +6,7 @@ from typing import Any, Literal
 from gangline.messages import DeviceUse, Failure
 
 State = Literal["pending", "starting", "running", "succeeded", "failed", "cancelled"]
-FINAL_STATES = ("succeeded", "failed", "cancelled")
+FINAL_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +55,10 @@ class JobView:
     warnings: tuple[str, ...]
     attempts: tuple[AttemptView, ...]
     timeline: tuple[Moment, ...]
+    after: tuple[int, ...] = ()
+    members: tuple[int, ...] = ()
+    """Of a sweep, which has no attempts of its own."""
+    member_of: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,3 +148,18 @@ class LogChunk:
     """Why some output could not be fetched."""
     end: bool = False
     """Marks the last chunk. A stream that stops without it was broken off."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExecChunk:
+    stream: Literal["stdout", "stderr"] = "stdout"
+    data: bytes = b""
+    problem: str | None = None
+    """Why the command could not run, or was cut short."""
+    exit_code: int | None = None
+    """Marks the last chunk."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upload:
+    upload_id: str

@@ -73,7 +73,7 @@ def write_commands(folder: Path, library: Path) -> None:
 
 
 def _interpreter() -> list[str]:
-    """This Python, or the x86-64 one that scripts/emulate-mesos.sh unpacks, under qemu-user."""
+    """This Python, or the x86-64 one that scripts/with-mesos.sh unpacks, under qemu-user."""
     root = os.environ.get(_SYSROOT)
     if not root:
         return [os.path.realpath(sys.executable)]

@@ -10,7 +10,7 @@ from gangline.discovery import Inventory
 from gangline.framework.core import actions
 from gangline.framework.core.events import Event, TaskUpdated
 from gangline.framework.core.jobs import Task
-from gangline.messages import Launch, Probe, Report
+from gangline.messages import Fetch, Launch, Probe, Report, ToExecutor
 
 Call = (
     actions.StartRanks
@@ -55,7 +55,7 @@ def update_from(report: Report, host_id: str) -> TaskUpdated:
 
 
 class Backend(Protocol):
-    def start(self, post: Post) -> None:
+    def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
         """Raises GanglineError if it is plain that it cannot work."""
 
     def stop(self) -> None: ...
@@ -65,6 +65,9 @@ class Backend(Protocol):
 
     def call(self, call: Call) -> None:
         """Does not block, and may be lost."""
+
+    def tell(self, task: Task, message: ToExecutor) -> None:
+        """Likewise."""
 
     def list_files(self, task: Task, folder: str) -> dict[str, int]:
         """Names and sizes in a folder of the task's sandbox, if it exists. Raises OSError."""

@@ -25,7 +25,7 @@ from gangline.framework.core.resources import Resources
 from gangline.framework.store import Store
 from gangline.framework.worker import Worker
 from gangline.mesos import pymesos
-from gangline.messages import Go, Report
+from gangline.messages import Fetch, Go, Report, ToExecutor, decode_for_scheduler
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +59,8 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._subscribed = threading.Event()
         self._trouble: str | None = None
 
-    def start(self, post: Post) -> None:
-        self._post = post
+    def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
+        self._post, self._fetch = post, fetch
         self._inbound = Worker("mesos-events", self._survey, _SURVEY_EVERY_S)
         self._outbound = Worker("mesos-calls")
         known = self._driver.framework_id is not None
@@ -86,6 +86,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
 
     def call(self, call: Call) -> None:
         self._send(partial(self._call, call))
+
+    def tell(self, task: Task, message: ToExecutor) -> None:
+        self._send(partial(self._tell, task, message))
 
     def list_files(self, task: Task, folder: str) -> dict[str, int]:
         files = self._ask_sandbox(task.agent, task.executor_id, "LIST_FILES", folder).file_infos
@@ -210,8 +213,11 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
 
     def _on_message(self, data: str) -> None:
         with contextlib.suppress(ValueError):
-            report = codec.decode(base64.b64decode(data), Report)
-            self._post(events.UseSampled(report.task_id, report.use))
+            message = decode_for_scheduler(base64.b64decode(data))
+            if isinstance(message, Fetch):
+                self._fetch(message)
+            else:
+                self._post(events.UseSampled(message.task_id, message.use))
 
     def _on_agent_lost(self, agent_id: str) -> None:
         self._surveyed.discard(agent_id)
@@ -266,12 +272,15 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             self._executors[key] = translate.executor_info(order, resources, self._settings)
         return self._executors[key]
 
+    def _tell(self, task: Task, message: ToExecutor) -> None:
+        data = pymesos.encode_data(codec.encode(message))
+        self._driver.sendFrameworkMessage(_id(task.executor_id), _id(task.host_id), data)
+
     def _call(self, call: Call) -> None:
         driver = self._driver
         match call:
             case actions.StartRanks(task):
-                go = pymesos.encode_data(codec.encode(Go(task_id=task.id)))
-                driver.sendFrameworkMessage(_id(task.executor_id), _id(task.host_id), go)
+                self._tell(task, Go(task_id=task.id))
             case actions.KillTask(task_id, host_id):
                 driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id))
             case actions.RetireExecutor(executor_id, host_id):

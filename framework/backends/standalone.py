@@ -7,12 +7,12 @@ import shutil
 import socket
 import subprocess
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
 
-from gangline import codec
+from gangline import codec, logfiles
 from gangline.discovery import Inventory
 from gangline.framework.backends.base import Call, Order, Post, update_from
 from gangline.framework.backends.mesos_settings import EXECUTOR_COMMAND
@@ -20,7 +20,7 @@ from gangline.framework.core import actions, events
 from gangline.framework.core.hosts import HostInfo, Offer
 from gangline.framework.core.jobs import Task
 from gangline.framework.core.resources import Resources
-from gangline.messages import FINAL_PHASES, Failure, Go, Report
+from gangline.messages import FINAL_PHASES, Failure, Fetch, Go, ToExecutor, decode_for_scheduler
 
 _PORTS = (31000, 32000)  # as a Mesos agent's
 
@@ -47,8 +47,8 @@ class StandaloneBackend:
         self._offer_ids = itertools.count(1)
         self._executors: dict[str, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
 
-    def start(self, post: Post) -> None:
-        self._post = post
+    def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
+        self._post, self._fetch = post, fetch
         self._sandbox.mkdir(mode=0o700, exist_ok=True)
         post(events.InventoryKnown(self._host.id, self._inventory))
         post(events.HostsSurveyed((self._host,)))
@@ -75,9 +75,9 @@ class StandaloneBackend:
     def call(self, call: Call) -> None:
         match call:
             case actions.StartRanks(task):
-                self._tell(task.id, b"go " + codec.encode(Go(task_id=task.id)))
+                self.tell(task, Go(task_id=task.id))
             case actions.KillTask(task_id):
-                self._tell(task_id, b"kill " + task_id.encode())
+                self._write(task_id, b"kill " + task_id.encode())
             case actions.DeclineOffers(offer_ids):
                 with self._lock:
                     self._take_back(offer_ids)
@@ -90,6 +90,9 @@ class StandaloneBackend:
                     if task.id not in self._executors:
                         self._report_loss(task, "the server stopped")
 
+    def tell(self, task: Task, message: ToExecutor) -> None:
+        self._write(task.id, b"tell " + codec.encode(message))
+
     def list_files(self, task: Task, folder: str) -> dict[str, int]:
         sizes = {}
         for path in (self._sandbox / folder).glob("*"):
@@ -98,7 +101,8 @@ class StandaloneBackend:
         return sizes
 
     def discard_files(self, task: Task, folder: str) -> None:
-        shutil.rmtree(self._sandbox / folder, ignore_errors=True)
+        for each in (folder, logfiles.upload_folder(task.id)):
+            shutil.rmtree(self._sandbox / each, ignore_errors=True)
 
     def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
         try:
@@ -136,9 +140,9 @@ class StandaloneBackend:
         listener = threading.Thread(target=self._listen, args=(order.task, process), daemon=True)
         self._executors[order.task.id] = (process, listener)
         listener.start()
-        self._tell(order.task.id, b"launch " + codec.encode(order.message))
+        self._write(order.task.id, b"launch " + codec.encode(order.message))
 
-    def _tell(self, task_id: str, line: bytes) -> None:
+    def _write(self, task_id: str, line: bytes) -> None:
         process, _ = self._executors.get(task_id, (None, None))
         with contextlib.suppress(OSError, ValueError):  # It has just exited.
             if process and process.stdin:
@@ -150,11 +154,13 @@ class StandaloneBackend:
         final = None
         with contextlib.suppress(BrokenPipeError), process:
             for line in process.stdout:
-                report = codec.decode(line, Report)
-                if report.phase in FINAL_PHASES:
-                    final = report
+                message = decode_for_scheduler(line)
+                if isinstance(message, Fetch):
+                    self._fetch(message)
+                elif message.phase in FINAL_PHASES:
+                    final = message
                 else:
-                    self._post(update_from(report, task.host_id))
+                    self._post(update_from(message, task.host_id))
             if final is None:
                 _kill_session(process.pid)  # before the wait, which frees its id for reuse
         with self._lock:

@@ -35,6 +35,10 @@ class Accounts:
         self._launch_times = 0.0  # summed over running GPUs
         self._run_times: dict[tuple[str | None, int | None], tuple[int, float]] = {}
 
+    @property
+    def gpus(self) -> int:
+        return self._everyone.gpus
+
     def start(self, job: Job, now: float) -> None:
         attempt = job.attempt
         self._launch_times += attempt.gpus * attempt.launched_at
@@ -53,7 +57,7 @@ class Accounts:
             self.learn(job)
 
     def learn(self, job: Job) -> None:
-        if job.attempts:
+        if job.tries:
             gpus = job.demand.gpus
             for key in ((job.user, gpus), (job.user, None), (None, gpus)):
                 count, mean = self._run_times.get(key, (0, 0))

@@ -27,6 +27,7 @@ class Demand:
     hosts: int | None = None
     per_host: bool = False
     slot_per_host: bool = False
+    port_per_rank: bool = False
     require: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
     millicpus_per_rank: int | None = None
@@ -61,6 +62,8 @@ class Demand:
             (resources.memory_mib - executor.memory_mib)
             // (self.memory_per_rank_mib or _LEAST_MEMORY_MIB),
         )
+        if self.port_per_rank:
+            ranks = min(ranks, resources.port_count - RENDEZVOUS_PORTS)
         if ranks < 1:
             return 0
         slots = resources.gpus // self.gpus_per_slot if self.gpus_per_slot else 1

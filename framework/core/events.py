@@ -1,6 +1,7 @@
 """What the core is told. Each is named for what happened."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gangline.discovery import Inventory
@@ -8,7 +9,7 @@ from gangline.framework.core.hosts import HostInfo, Offer
 from gangline.framework.core.jobs import Job
 from gangline.framework.core.settings import Limits
 from gangline.messages import DeviceUse, Failure, Phase
-from gangline.views import Cordon
+from gangline.views import Cordon, State
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +18,17 @@ class JobSubmitted:
 
     job: Job
     restored: bool = False
+    ended: Mapping[int, State] = field(default_factory=dict)
+    """The jobs that it comes after and that have already finished."""
+
+
+@dataclass(frozen=True, slots=True)
+class RetryRequested:
+    """For a job that has ended, or for members of a sweep that have."""
+
+    job: Job
+    members: Sequence[Job] = ()
+    ended: Mapping[int, State] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +127,14 @@ class UseSampled:
 
 
 @dataclass(frozen=True, slots=True)
+class UploadFetched:
+    """An executor has this much of its job's upload."""
+
+    task_id: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class InventoryKnown:
     """From the store, or from a backend that needs no probe."""
 
@@ -142,6 +162,7 @@ class TimePassed:
 
 Event = (
     JobSubmitted
+    | RetryRequested
     | JobRecalled
     | JobChanged
     | LimitsChanged
@@ -156,6 +177,7 @@ Event = (
     | OfferRescinded
     | TaskUpdated
     | UseSampled
+    | UploadFetched
     | InventoryKnown
     | CordonChanged
     | ExecutorExited

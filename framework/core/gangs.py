@@ -34,8 +34,9 @@ class Gangs:
         self.executors = Executors(turn, cluster)
         self.preemptible: dict[int, Job] = {}
         """The running ones, the longest running first."""
-        self._tasks: dict[str, tuple[Job, Task]] = {}
+        self.live_tasks: dict[str, tuple[Job, Task]] = {}
         self._unconfirmed: dict[str, Task] = {}
+        self._fetched: dict[int, tuple[float, int]] = {}
 
     def admit(self, job: Job, restored: bool) -> None:
         self._admission.jobs[job.id] = job
@@ -48,9 +49,8 @@ class Gangs:
             self._track(job)
 
     def begin(self, job: Job, attempt: Attempt) -> None:
-        self._admission.withdraw(job)
+        self._admission.launch(job)
         job.attempts.append(attempt)
-        job.state = "starting"
         hosts = ", ".join(task.hostname for task in attempt.tasks[:8])
         self._turn.save(job, f"launched on {hosts}{' and more' * (len(attempt.tasks) > 8)}")
         self._track(job)
@@ -71,16 +71,17 @@ class Gangs:
         if (job := self._admission.jobs.get(job_id)) is None:
             return
         self._admission.withdraw(job)
+        launched = job.state != "pending" and not job.sweep
         if priority is not None:
             job.priority = priority
             self._turn.save(job, f"priority set to {priority}")
         if time_limit_s is not None:
-            if job.state != "pending" and job.demand.time_limit_s is None:
+            if launched and job.demand.time_limit_s is None:
                 self._cluster.limited_tasks += len(job.attempt.live_tasks)
             job.demand = replace(job.demand, time_limit_s=time_limit_s)
             self._cluster.version += 1  # Holds that count on its end must look again.
             self._turn.save(job, f"time limit set to {format_seconds(time_limit_s)}")
-        self._admission.enqueue(job) if job.state == "pending" else self.drive(job)
+        self.drive(job) if launched else self._admission.enqueue(job)
         self._turn.look_again()
 
     def preempt(self, job: Job, by: Job) -> None:
@@ -90,11 +91,11 @@ class Gangs:
 
     def reconnect(self) -> None:
         """Whatever was said while we were apart may be lost, in either direction."""
-        self._unconfirmed = {task_id: task for task_id, (_, task) in self._tasks.items()}
+        self._unconfirmed = {task_id: task for task_id, (_, task) in self.live_tasks.items()}
         self.executors.retire_idle()
         self._turn.do(Reconcile(()))
         self.reconcile()
-        for job in {job.id: job for job, _ in self._tasks.values()}.values():
+        for job in {job.id: job for job, _ in self.live_tasks.values()}.values():
             self.drive(job)
 
     def reconcile(self) -> None:
@@ -104,15 +105,21 @@ class Gangs:
 
     def note_use(self, task_id: str, use: tuple[DeviceUse, ...]) -> None:
         """Not worth a write: the task's last update repeats the peaks."""
-        if task_id in self._tasks:
-            self._tasks[task_id][1].use = use
+        if task_id in self.live_tasks:
+            self.live_tasks[task_id][1].use = use
+
+    def note_fetch(self, task_id: str, size: int) -> None:
+        """A gang is not late while its upload is getting further."""
+        job, _ = self.live_tasks[task_id]
+        if size > self._fetched.get(job.id, (0, 0))[1]:
+            self._fetched[job.id] = (self._turn.now, size)
 
     def update(self, event: TaskUpdated) -> None:
-        if event.task_id not in self._tasks:
+        if event.task_id not in self.live_tasks:
             if job := self.strays.update(event):
                 self._admission.found_twin(job)
             return
-        job, task = self._tasks[event.task_id]
+        job, task = self.live_tasks[event.task_id]
         self._unconfirmed.pop(task.id, None)
         before = (task.phase, task.unreachable_at, job.attempt.failure)
         task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
@@ -189,7 +196,8 @@ class Gangs:
                 since, limit_s = task.unreachable_at, settings.unreachable_grace_s
                 problem = "unreachable for"
             elif task.phase == slowest and not job.stopping:
-                since, limit_s = attempt.launched_at, settings.start_timeout_s
+                since, _ = self._fetched.get(job.id, (attempt.launched_at, 0))
+                limit_s = settings.start_timeout_s
                 problem = "its executor did not start the ranks within"
             else:
                 continue
@@ -238,12 +246,12 @@ class Gangs:
         self._admission.accounts.start(job, self._turn.now)
         self._note_preemptible(job)
         for task in job.attempt.live_tasks:
-            self._tasks[task.id] = (job, task)
+            self.live_tasks[task.id] = (job, task)
             self._cluster.add_task(job, task)
 
     def _end(self, job: Job, task: Task, healthy: bool) -> None:
         task.phase = "ended"
-        del self._tasks[task.id]
+        del self.live_tasks[task.id]
         self._unconfirmed.pop(task.id, None)
         self._turn.want_offers = True
         # Its resources may have been offered before its devices counted as free.
@@ -257,6 +265,7 @@ class Gangs:
             job.attempt.failure = None  # It finished before our kill reached it.
         self._admission.accounts.stop(job, self._turn.now)
         self.preemptible.pop(job.id, None)
+        self._fetched.pop(job.id, None)
         result = outcome(job, self._turn.settings)
         if result.state != "pending":
             self._admission.close(job, result.state, result.words)

@@ -6,6 +6,7 @@ from typing import Literal
 from gangline.framework.core.demand import Demand
 from gangline.framework.core.resources import Resources
 from gangline.messages import DeviceUse, Failure, Rendezvous
+from gangline.units import counted
 from gangline.views import FINAL_STATES, Moment, State
 
 TaskPhase = Literal["launched", "ready", "running", "ended"]
@@ -58,6 +59,22 @@ class Attempt:
 
 
 @dataclass(slots=True, kw_only=True)
+class Sweep:
+    size: int
+    max_parallel: int | None = None
+    under_way: int = 0
+    """Members that are queued or running."""
+    ended: dict[State, int] = field(default_factory=dict)
+
+    @property
+    def tally(self) -> str:
+        counts = [f"{self.ended[state]} {state}" for state in FINAL_STATES if self.ended.get(state)]
+        if left := self.size - sum(self.ended.values()):
+            counts.append(f"{left} to go")
+        return f"{counted(self.size, 'member')}: {', '.join(counts)}"
+
+
+@dataclass(slots=True, kw_only=True)
 class Job:
     id: int
     user: str
@@ -73,6 +90,26 @@ class Job:
     ended_at: float | None = None
     attempts: list[Attempt] = field(default_factory=list)
     timeline: list[Moment] = field(default_factory=list)
+    after: tuple[int, ...] = ()
+    sweep: Sweep | None = None
+    member_of: int | None = None
+    gated: bool = False
+    queued_at: float = 0
+    """When its gate opened, or it was retried by hand."""
+    earlier_attempts: int = 0
+    """Those from before it was last retried by hand, which count for nothing."""
+
+    @property
+    def members(self) -> range:
+        return range(self.id + 1, self.id + 1 + (self.sweep.size if self.sweep else 0))
+
+    @property
+    def waiting_since(self) -> float:
+        return self.queued_at or self.submitted_at
+
+    @property
+    def tries(self) -> list[Attempt]:
+        return self.attempts[self.earlier_attempts :]
 
     @property
     def finished(self) -> bool:
@@ -85,13 +122,13 @@ class Job:
     @property
     def ran_s(self) -> float:
         """Over the attempts that have ended."""
-        return sum(a.ended_at - a.launched_at for a in self.attempts if a.ended_at is not None)
+        return sum(a.ended_at - a.launched_at for a in self.tries if a.ended_at is not None)
 
     def waited_s(self, now: float) -> float:
         if not self.attempts:
-            return now - self.submitted_at
+            return now - self.waiting_since
         until = now if self.state == "pending" else self.attempt.launched_at
-        return until - self.submitted_at - self.ran_s
+        return until - self.waiting_since - self.ran_s
 
     @property
     def executor_kind(self) -> tuple[str, float]:

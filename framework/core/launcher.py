@@ -36,7 +36,8 @@ class Launcher:
         number, nonce = len(job.attempts) + 1, f"{turn.random.getrandbits(32):08x}"
         tasks, eligible, lender = [], [], None
         for index, (host, slots) in enumerate(shares):
-            grant = self._placer.grant(host, job, demand, slots, 0 if index else RENDEZVOUS_PORTS)
+            ports = (0 if index else RENDEZVOUS_PORTS) + demand.port_per_rank * demand.ranks(slots)
+            grant = self._placer.grant(host, job, demand, slots, ports)
             task = host.new_task(
                 f"{job.id}.{number}.{index}.{nonce}", demand.ranks(slots), grant.resources
             )
@@ -48,7 +49,8 @@ class Launcher:
                 lender = held.job.id
             tasks.append(task)
             eligible.append(grant.eligible_ids)
-        (torch_port, _), (horovod_port, _) = tasks[0].resources.ports
+        # Ranks' own ports come first.
+        (torch_port, _), (horovod_port, _) = tasks[0].resources.ports[-RENDEZVOUS_PORTS:]
         rendezvous = Rendezvous(
             address=tasks[0].address,
             torch_port=torch_port,

@@ -18,7 +18,7 @@ def options(job: Job, now: float, most_gpus: int) -> Iterator[Demand]:
     most = min(demand.slots, most_gpus // demand.gpus_per_slot)
     for slots in range(most, smallest(demand).slots - 1, -1):
         yield replace(demand, slots=slots, least_slots=None)
-    if demand.least_slots == 0 and now >= job.submitted_at + demand.patience_s:
+    if demand.least_slots == 0 and now >= job.waiting_since + demand.patience_s:
         yield replace(
             demand,
             slots=demand.hosts or 1,

@@ -56,7 +56,7 @@ class Policy:
         """
         now = self._turn.now
         waited_s = job.waited_s(now)
-        run_s = max(self.accounts.expected_run_s(job), now - job.submitted_at - waited_s)
+        run_s = max(self.accounts.expected_run_s(job), now - job.waiting_since - waited_s)
         weight: float = _SHARE_WEIGHT ** self.accounts.share(job.user, now)
         return max(run_s * job.demand.gpus, _SMALL_GPU_S) * weight / (1 + waited_s / _AGEING_S)
 

@@ -12,6 +12,7 @@ from gangline.framework.core.cluster import Cluster
 from gangline.framework.core.gangs import Gangs
 from gangline.framework.core.hosts import Offer
 from gangline.framework.core.offer_flow import OfferFlow
+from gangline.framework.core.pipelines import Pipelines
 from gangline.framework.core.planner import Planner
 from gangline.framework.core.policy import Policy
 from gangline.framework.core.queue import Queue
@@ -30,27 +31,34 @@ class Scheduler:
         self.cluster = Cluster(settings.probe_hosts)
         self._admission = Admission(turn, self._queue, self.accounts)
         self._gangs = Gangs(turn, self.cluster, self._admission)
+        self._pipelines = Pipelines(turn, self._admission, self._gangs)
         self._probes = probes.Probes(turn, self.cluster)
         self._planner = Planner(turn, self.cluster, self._queue, policy, self._gangs, self._probes)
         self._flow = OfferFlow(turn)
         self.jobs = self._admission.jobs
+        self.live_tasks = self._gangs.live_tasks
         self.strays = self._gangs.strays.hosts
         self.placer = self._planner.placer
-        self.why = Explainer(turn, self.cluster, self._planner)
+        self.why = Explainer(turn, self.cluster, self._planner, self._pipelines)
 
     @property
     def wake_at(self) -> float | None:
         """When to send `TimePassed`, if no other event comes first."""
         return self._turn.alarms.earliest()
 
+    @property
+    def connected(self) -> bool:
+        return self._turn.connected_at is not None
+
     def handle(self, event: events.Event, now: float) -> list[Action]:
         turn, version = self._turn, self.cluster.version
         turn.now = now
         self._apply(event)
         turn.alarms.ring(now)
+        self._pipelines.settle()
         if self.cluster.version != version:
             turn.look_again()
-        if turn.connected_at is not None:
+        if self.connected:
             if turn.replan and not self._admission.restored:
                 turn.replan = False
                 self._planner.plan()
@@ -65,8 +73,10 @@ class Scheduler:
                 (self._probes if is_probe else self._gangs).update(event)
             case events.OffersReceived(offers):
                 self._take_offers(offers)
-            case events.JobSubmitted(job, restored):
-                self._gangs.admit(job, restored)
+            case events.JobSubmitted(job, restored, ended):
+                self._pipelines.admit(job, restored, ended)
+            case events.RetryRequested(job, members, ended):
+                self._pipelines.retry(job, members, ended)
             case events.Reconciled():
                 self._admission.restored.clear()
             case events.MaintenanceProposed(offer_id, host_id, starts_at):
@@ -75,15 +85,17 @@ class Scheduler:
                 turn.do(AnswerInverseOffer(offer_id, accept=clear))
             case events.UseSampled(task_id, use):
                 self._gangs.note_use(task_id, use)
+            case events.UploadFetched(task_id, size):
+                self._gangs.note_fetch(task_id, size)
             case events.CancelRequested(job_id):
-                self._gangs.cancel(job_id)
+                self._pipelines.cancel(job_id)
             case events.OfferRescinded(offer_id):
                 cluster.rescind(offer_id)
                 turn.replan = True
             case events.JobRecalled(job):
                 self.accounts.recall(job, turn.now)
             case events.JobChanged(job_id, priority, time_limit_s):
-                self._gangs.change(job_id, priority, time_limit_s)
+                self._pipelines.change(job_id, priority, time_limit_s)
             case events.LimitsChanged(limits):
                 turn.limits = limits
                 turn.look_again()

@@ -10,6 +10,7 @@ from gangline.framework.core.hosts import Host
 from gangline.framework.core.jobs import Job
 from gangline.framework.core.misfit import amounts, cluster_misfit, host_misfit
 from gangline.framework.core.options import smallest
+from gangline.framework.core.pipelines import Pipelines
 from gangline.framework.core.placement import Refusal
 from gangline.framework.core.planner import Planner
 from gangline.framework.core.turn import Turn
@@ -20,12 +21,20 @@ _MAINTENANCE = "maintenance is scheduled, and the job has no --time-limit that e
 
 
 class Explainer:
-    def __init__(self, turn: Turn, cluster: Cluster, planner: Planner) -> None:
+    def __init__(
+        self, turn: Turn, cluster: Cluster, planner: Planner, pipelines: Pipelines
+    ) -> None:
         self._turn, self._cluster = turn, cluster
-        self._planner = planner
+        self._planner, self._pipelines = planner, pipelines
         self._placer, self._holds = planner.placer, planner.holds
 
     def sentence(self, job: Job) -> str:
+        if awaited := self._pipelines.awaited.get(job.member_of or job.id):
+            return f"waits for {_jobs(list(awaited))} to succeed"
+        if job.sweep:
+            return job.sweep.tally
+        if job.gated:
+            return f"waits for its turn under the --max-parallel of sweep {job.member_of}"
         demand = smallest(job.demand)
         needs = f"needs {counted(demand.gpus, 'GPU') if demand.gpus else amounts(demand.least(1))}"
         if job.demand.least_slots is not None:
@@ -36,12 +45,14 @@ class Explainer:
             needs += f" with {listed(demand.require)}"
         sentence = f"{needs}; {self._obstacle(job, demand)}"
         if job.demand.least_slots == 0:
-            left_s = max(0, job.submitted_at + demand.patience_s - self._turn.now)
+            left_s = max(0, job.waiting_since + demand.patience_s - self._turn.now)
             sentence += f"; it does without GPUs in {format_seconds(left_s)}"
         return sentence
 
     def refusals(self, job: Job) -> dict[str, str]:
         """By host name, for each host on which the gang could not start its share now."""
+        if job.gated or job.sweep:
+            return {}
         demand = smallest(job.demand)
         size = self._placer.sizer.size(demand)
         words = {}

@@ -29,8 +29,10 @@ def request(site, method, path, body=None, token=None):
 
 @pytest.mark.parametrize("token", [None, "wrong", "é"])
 def test_every_route_but_health_needs_a_token(site, token):
-    paths = create_app(None, None).openapi()["paths"]
+    paths = create_app(None).openapi()["paths"]
     assert len(paths) > 10
+    paths |= {f"/ui/{name}": ["get"] for name in ("map", "host", "use/1")}
+    paths |= {f"/ui/{name}": ["post"] for name in ("tickets", "passes")}
     for path in paths.keys() - {"/health"}:
         for method in paths[path]:
             assert request(site, method.upper(), re.sub("{.*}", "1", path), token=token)[0] == 401
@@ -53,6 +55,13 @@ def test_a_submit_that_is_retried_after_a_lost_reply_makes_one_job(site):
         api = Api(f"127.0.0.1:{listener.getsockname()[1]}", site.token)
         job = api.submit({"command": ["true"], "name": "once"})
     assert [each.id for each in site.api.jobs().jobs if each.name == "once"] == [job.id]
+
+
+def test_exec_works_with_no_mesos(site):
+    job = site.submit(["sleep", "999"])
+    site.reach(job, "running")
+    assert site.run("exec", job, "--", "printenv", "RANK").stdout == "0\n"
+    site.clear()
 
 
 def test_health_needs_none(site):

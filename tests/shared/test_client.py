@@ -56,7 +56,7 @@ def test_errors_are_its_own(client, site, monkeypatch, tmp_path):
 
 
 def test_flags_options_and_job_files_have_the_same_fields():
-    fields = JobSpec.model_fields.keys() - {"command", "inherited_env"}
+    fields = JobSpec.model_fields.keys() - {"command", "inherited_env", "upload_id"}
     assert {flag.replace("-", "_") for flag in submitting._FLAGS} == fields
     assert JobOptions.__annotations__.keys() == fields
 

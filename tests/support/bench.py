@@ -62,8 +62,10 @@ class Bench:
     def submit(self, gpus=1, user="u1", **fields):
         spec = parse_spec({"command": ["true"], "gpus": gpus, **fields})
         job = intake.new_job(len(self.jobs) + 1, spec, user, self.now)
-        self.jobs[job.id] = job
-        self.send(events.JobSubmitted(job))
+        for each in (job, *intake.members(job, spec)):
+            self.jobs[each.id] = each
+            ended = {key: self.jobs[key].state for key in each.after if self.jobs[key].finished}
+            self.send(events.JobSubmitted(each, ended=ended))
         return job
 
     def offer(self, *names, part=None):

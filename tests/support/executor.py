@@ -46,7 +46,7 @@ class Executor(subprocess.Popen):
         super().__exit__(*details)
 
     def go(self, task_id=LAUNCH.task_id):
-        self._say(b"go " + codec.encode(Go(task_id=task_id)))
+        self._say(b"tell " + codec.encode(Go(task_id=task_id)))
 
     def kill_task(self):
         self._say(b"kill " + LAUNCH.task_id.encode())

@@ -218,3 +218,15 @@ def test_a_job_that_ended_within_its_limit_while_we_were_away_has_succeeded(benc
     bench.send(events.Connected())
     bench.end(job)
     assert job.state == "succeeded"
+
+
+def test_the_start_timeout_waits_for_an_upload_only_while_it_gets_further():
+    bench = Bench({"a": 1}, start_timeout_s=120)
+    job = bench.submit()
+    bench.offer()
+    for size in (1, 2, 3, 3):
+        bench.wait(100)
+        assert job.attempt.failure is None
+        bench.send(events.UploadFetched(job.attempt.tasks[0].id, size))
+    bench.wait(20)
+    assert "did not start" in job.attempt.failure.message

@@ -1,0 +1,39 @@
+"""The examples at the foot of each command's --help."""
+
+_EXAMPLES = {
+    "submit": """
+        --gpus 8 -- python train.py
+        --gpus 16 --require 'memory>=40GiB' --time-limit 12h -- python train.py
+        --sweep lr=0.1,0.01 --max-parallel 2 -- python train.py --lr {lr}
+        --after 12 --upload . job.yaml
+    """,
+    "run": """
+        --gpus 8 -- python train.py
+        --gpus 16 --per-host -- torchrun train.py
+        --gpus 2 --cpu-devices 2 -- printenv RANK
+    """,
+    "list": "--state pending\n12 --json",
+    "status": "12",
+    "why": "12",
+    "logs": "-f 12\n12 --rank 0 --attempt 2",
+    "wait": "12 && echo done",
+    "cancel": "12 13\n--state pending",
+    "retry": "12",
+    "exec": "12 -- nvidia-smi\n12 --rank 3 -- sh -c 'py-spy dump --pid $GANGLINE_RANK_PID'",
+    "schema": "> job.schema.json",
+    "update": "12 --time-limit 2d",
+    "simulate": "trace.csv --nodes 64 --preemptible",
+    "devices": "--topology\n--cluster\n--format mesos",
+    "doctor": "--agent localhost:5051",
+    "cordon": "gpu-3 --reason fans\ngpu-3 5",
+    "uncordon": "gpu-3",
+    "serve": "--master zk://zk1:2181/mesos --role ml\n--config /etc/gangline/serve.yaml",
+    "cluster": "--agents 4 --gpus-per-agent 2",
+    "login": "https://scheduler:7470",
+}
+
+
+def examples(command: str) -> str | None:
+    lines = _EXAMPLES.get(command, "").strip().splitlines()
+    shown = "".join(f"\n  gangline {command} {line.strip()}" for line in lines)
+    return f"Examples:{shown}" if lines else None

@@ -1,0 +1,75 @@
+"""Fetch a job's uploaded folder from the scheduler.
+
+It comes in framework messages, the one path to the scheduler that every agent has. They can be
+lost, so the executor asks for each piece until it has it.
+"""
+
+import hashlib
+import os
+import queue
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from gangline import archive, logfiles
+from gangline.executor.errors import TaskError
+from gangline.executor.identity import Identity, acting_as
+from gangline.executor.inbox import Inbox, Link, Message
+from gangline.messages import Fetch, Piece
+
+_FIRST_PATIENCE_S, _LONGEST_PATIENCE_S = 2, 30
+
+
+class Download:
+    def __init__(self, task_id: str, upload_id: str, inbox: Inbox, link: Link) -> None:
+        self._task_id, self._upload_id, self._inbox, self._link = task_id, upload_id, inbox, link
+        self._patience_s = _FIRST_PATIENCE_S  # It grows, or many hosts would swamp the scheduler.
+
+    def unpack(self, identity: Identity | None, is_stop: Callable[[Message], bool]) -> Path | None:
+        """Its folder in the sandbox, or None if the task was stopped first."""
+        folder = Path(logfiles.upload_folder(self._task_id)).absolute()
+        try:
+            folder.mkdir(parents=True)
+            folder.chmod(0o700)
+            if identity:
+                os.chown(folder, identity.uid, identity.gid)
+            with tempfile.TemporaryFile(dir=folder.parent) as packed:
+                if not self._fetch(packed, is_stop):
+                    return None
+                with acting_as(identity):
+                    archive.unpack(packed, folder)
+        except (PermissionError, ValueError) as error:
+            raise TaskError("job", f"cannot unpack the upload in the sandbox: {error}") from error
+        except OSError as error:
+            raise TaskError("cluster", f"cannot unpack the upload: {error}") from error
+        return folder
+
+    def _fetch(self, packed: IO[bytes], is_stop: Callable[[Message], bool]) -> bool:
+        digest = hashlib.sha256()
+        while digest.hexdigest() != self._upload_id:
+            data = self._piece(packed.tell(), is_stop)
+            if data is None:
+                return False
+            if not data:
+                raise TaskError("job", "the server has lost the job's upload; submit it anew")
+            packed.write(data)
+            digest.update(data)
+        packed.seek(0)
+        return True
+
+    def _piece(self, offset: int, is_stop: Callable[[Message], bool]) -> bytes | None:
+        asked = Fetch(task_id=self._task_id, upload_id=self._upload_id, offset=offset)
+        self._link.mention(asked)
+        while True:
+            try:
+                message = self._inbox.get(timeout=self._patience_s)
+            except queue.Empty:
+                self._patience_s = min(2 * self._patience_s, _LONGEST_PATIENCE_S)
+                self._link.mention(asked)
+                continue
+            if isinstance(message, Piece):
+                if (message.task_id, message.offset) == (self._task_id, offset):
+                    return message.data
+            elif is_stop(message):
+                return None

@@ -1,0 +1,52 @@
+"""The HTTP API. All but /health and the dashboard's own files need `Authorization: Bearer`."""
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import ValidationError
+
+from gangline import __version__
+from gangline.errors import HTTP_STATUS, GanglineError, InvalidRequestError
+from gangline.framework.api import cluster, dashboard, jobs, tokens
+from gangline.framework.api.asking import Asker, Parts, answer, authenticate
+
+_router = APIRouter()
+
+
+def create_app(parts: Parts) -> FastAPI:
+    app = FastAPI(title="Gangline", version=__version__, openapi_url=None)
+    app.state.parts = parts
+    for routes in (jobs, cluster, tokens):
+        app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authenticate)])
+    app.include_router(_router)
+    app.include_router(dashboard.router, include_in_schema=False)
+    for refusal in (GanglineError, RequestValidationError, ValidationError):
+        app.add_exception_handler(refusal, _refuse)
+    return app
+
+
+@_router.get("/health")
+async def health() -> Response:
+    return answer({"ok": True})
+
+
+@_router.get("/v1/openapi.json")
+def describe(asker: Asker) -> Response:
+    return answer(asker.request.app.openapi())
+
+
+@_router.get("/metrics")
+def metrics(asker: Asker) -> Response:
+    """For Prometheus."""
+    service = asker.parts.service
+    text = service.metrics.render(service.ask(service.metrics.snapshot))
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError | ValidationError):
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ")
+        error = InvalidRequestError(f"{('the request', *problem['loc'])[-1]}: {message}")
+    assert isinstance(error, GanglineError)
+    return answer({"error": str(error)}, HTTP_STATUS.get(type(error), 500))

@@ -1,0 +1,72 @@
+"""The dashboard's files, which hold no data, and the routes that only it uses.
+
+Nothing under /ui is part of the public API.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from gangline.errors import NotFoundError
+from gangline.framework import fleet, gpu_map
+from gangline.framework.api.asking import Asker, answer, bearer_secret
+
+router = APIRouter()
+
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_FOLDER = Path(__file__).parents[1] / "dashboard"
+_FILES = {path.name: path for path in _FOLDER.iterdir() if path.suffix in _TYPES}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cache-Control": "no-cache",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@router.post("/ui/tickets")
+async def new_ticket(asker: Asker) -> Response:
+    return answer(asker.parts.passes.new_ticket(asker.token))
+
+
+@router.post("/ui/passes")
+async def redeem(request: Request, ticket: Annotated[str, Depends(bearer_secret)]) -> Response:
+    return answer(request.app.state.parts.passes.redeem(ticket))
+
+
+@router.get("/ui/map")
+def cluster_map(asker: Asker) -> Response:
+    service = asker.parts.service
+    return answer(service.ask(lambda: gpu_map.draw(service.core)))
+
+
+@router.get("/ui/host")
+def host(asker: Asker, name: str) -> Response:
+    service = asker.parts.service
+    return answer(service.ask(lambda: fleet.present_cluster(service.core, only=name)))
+
+
+@router.get("/ui/use/{job_id}")
+def use(asker: Asker, job_id: int) -> Response:
+    service = asker.parts.service
+    return answer(service.ask(lambda: service.use_history.of(job_id)))
+
+
+@router.get("/")
+def page() -> Response:
+    return file("index.html")
+
+
+@router.get("/ui/{name}")
+def file(name: str) -> Response:
+    if not (path := _FILES.get(name)):
+        raise NotFoundError("the dashboard has no such file")
+    return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])

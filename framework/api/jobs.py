@@ -1,0 +1,173 @@
+"""Routes about jobs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.concurrency import iterate_in_threadpool, run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+
+from gangline import archive, codec, views
+from gangline.errors import GanglineError
+from gangline.framework.api.asking import Asker, answer, body_of
+from gangline.framework.logs import Cursor
+from gangline.spec import Command, JobSpec, Priority, TimeLimit, parse_spec
+
+router = APIRouter()
+_FOLLOW_EVERY_S = (0.05, 0.5)  # while output flows, and when it has dried up
+_EXEC_EVERY_S = 0.05
+
+
+@router.post("/jobs", status_code=201, response_model=views.JobView, openapi_extra=body_of(JobSpec))
+async def submit(
+    asker: Asker, key: Annotated[str | None, Query(max_length=100)] = None
+) -> Response:
+    """Requests with the same `key` make one job."""
+    spec = parse_spec(await asker.body())
+    ask = partial(asker.desk.submit, asker.caller, spec, key)
+    queued = await run_in_threadpool(ask) if spec.after else ask()
+    return answer(await asyncio.wrap_future(queued), 201)
+
+
+@router.get("/jobs", response_model=views.JobList)
+def list_jobs(
+    asker: Asker,
+    limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+    user: str | None = None,
+    state: views.State | None = None,
+    sweep: Annotated[int | None, Query(description="Only this job and its members.")] = None,
+) -> Response:
+    return answer(asker.desk.jobs(asker.caller, limit, user, state, sweep))
+
+
+class JobChange(BaseModel, extra="forbid"):
+    priority: Priority | None = None
+    time_limit: TimeLimit | None = None
+
+
+@router.patch("/jobs/{job_id}", response_model=views.JobView, openapi_extra=body_of(JobChange))
+async def update(asker: Asker, job_id: int) -> Response:
+    asked = JobChange.model_validate(await asker.body())
+    return answer(
+        await run_in_threadpool(
+            asker.desk.update, asker.caller, job_id, asked.priority, asked.time_limit
+        )
+    )
+
+
+@router.post("/cancel", response_model=list[int])
+def cancel_matching(
+    asker: Asker, user: str | None = None, state: views.State | None = None
+) -> Response:
+    """Cancel the unfinished jobs of a user, who is the caller unless named."""
+    return answer(asker.desk.cancel_matching(asker.caller, user, state))
+
+
+@router.get("/jobs/{job_id}", response_model=views.JobView)
+def status(asker: Asker, job_id: int) -> Response:
+    return answer(asker.desk.status(asker.caller, job_id))
+
+
+@router.get("/jobs/{job_id}/spec", response_model=JobSpec)
+def spec(asker: Asker, job_id: int) -> Response:
+    return answer(asker.desk.spec(asker.caller, job_id).model_dump())
+
+
+@router.get("/jobs/{job_id}/why", response_model=views.Why)
+def why(asker: Asker, job_id: int) -> Response:
+    return answer(asker.desk.why(job_id))
+
+
+@router.post("/jobs/{job_id}/cancel", response_model=views.JobView)
+def cancel(asker: Asker, job_id: int) -> Response:
+    return answer(asker.desk.cancel(asker.caller, job_id))
+
+
+@router.post("/jobs/{job_id}/retry", response_model=views.JobView)
+def retry(asker: Asker, job_id: int) -> Response:
+    """Run a failed or cancelled job again under its id, or a sweep's failed members."""
+    return answer(asker.desk.retry(asker.caller, job_id))
+
+
+@router.get("/jobs/{job_id}/logs", response_model=views.LogChunk)
+def logs(
+    asker: Asker,
+    job_id: int,
+    follow: bool = False,
+    rank: int | None = None,
+    attempt: int | None = None,
+) -> Response:
+    """One chunk to a line, with `data` in base64. An empty line keeps the connection alive."""
+    cursor: Cursor = {}
+    first = asker.desk.output(asker.caller, job_id, cursor)  # here, so a refusal has its status
+
+    async def lines() -> AsyncIterator[bytes]:
+        (finished, chunks), pause_s = first, _FOLLOW_EVERY_S[0]
+        while not asker.stopping:
+            pause_s = min(pause_s * 1.2, _FOLLOW_EVERY_S[1])
+            async for chunk in iterate_in_threadpool(chunks):
+                pause_s = _FOLLOW_EVERY_S[0] if chunk.data else pause_s
+                if attempt in (None, chunk.attempt) and (
+                    chunk.problem or rank in (None, chunk.rank)
+                ):
+                    yield codec.encode(chunk) + b"\n"
+            if finished or not follow:
+                yield codec.encode(views.LogChunk(end=True)) + b"\n"
+                return
+            yield b"\n"
+            await asyncio.sleep(pause_s)
+            try:
+                finished, chunks = await run_in_threadpool(
+                    asker.desk.output, asker.identify(), job_id, cursor
+                )
+            except GanglineError:
+                return  # The client asks again, and is told why.
+
+    return StreamingResponse(lines(), media_type="application/x-ndjson")
+
+
+class ExecRequest(BaseModel, extra="forbid"):
+    command: Command
+    rank: Annotated[int, Field(ge=0)] = 0
+
+
+@router.post(
+    "/jobs/{job_id}/exec", response_model=views.ExecChunk, openapi_extra=body_of(ExecRequest)
+)
+async def execute(asker: Asker, job_id: int) -> Response:
+    """Chunks as for logs. The last has `exit_code`. Hanging up stops the command."""
+    asked = ExecRequest.model_validate(await asker.body())
+    visit = await run_in_threadpool(
+        asker.desk.visit, asker.caller, job_id, asked.rank, asked.command
+    )
+
+    async def lines() -> AsyncIterator[bytes]:
+        while not asker.stopping:
+            try:
+                asker.identify()
+                chunks = await run_in_threadpool(visit.read)
+            except GanglineError as error:
+                chunks = [views.ExecChunk(exit_code=1, problem=str(error))]
+            yield b"".join(codec.encode(chunk) + b"\n" for chunk in chunks) or b"\n"
+            if not chunks:
+                await asyncio.sleep(_EXEC_EVERY_S)
+            elif chunks[-1].exit_code is not None:
+                return
+
+    return StreamingResponse(lines(), media_type="application/x-ndjson")
+
+
+@router.post(
+    "/uploads",
+    status_code=201,
+    response_model=views.Upload,
+    openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}},
+)
+async def upload(asker: Asker) -> Response:
+    """Keep a gzipped tar, for a job's `upload_id`."""
+    packed = await asker.raw_body(archive.MAX_BYTES)
+    upload_id = await run_in_threadpool(asker.parts.uploads.add, asker.caller.user, packed)
+    return answer(views.Upload(upload_id=upload_id), 201)
