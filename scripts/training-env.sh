@@ -1,6 +1,6 @@
 #!/bin/bash
-# Install PyTorch and Horovod (Gloo, CPU) into a virtualenv. Horovod needs g++ and CMake 3, and
-# minutes to compile, so its wheel is cached.
+# Install PyTorch, Horovod (Gloo, CPU), TensorFlow and PySpark into a virtualenv. Horovod needs g++
+# and CMake 3, and minutes to compile, so its wheel is cached.
 set -euo pipefail
 venv=$(realpath "$1")
 "$venv/bin/pip" install --quiet torch==2.13.0 numpy 'setuptools<80' wheel packaging
@@ -21,3 +21,7 @@ WRAPPER
     "$venv/bin/pip" wheel --no-build-isolation --no-deps --no-cache-dir -w "$wheels" horovod==0.28.1
 fi
 "$venv/bin/pip" install --quiet "$wheels"/horovod-*.whl
+
+tensorflow=tensorflow
+[[ $(uname -m) != x86_64 ]] || tensorflow=tensorflow-cpu
+"$venv/bin/pip" install --quiet "$tensorflow==2.22.*" 'pyspark==4.3.*'
