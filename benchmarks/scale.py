@@ -16,14 +16,15 @@ from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.settings import Settings
 
 TOTAL = Resources(8, 64_000, 512 * 1024, ((31000, 32000),))
-DEMANDS = [Demand(slots=gpus) for gpus in (1, 1, 1, 1, 2, 2, 4, 4, 8, 16)]
+SIZES = (1, 1, 1, 1, 2, 2, 4, 4, 8, 16)
 USERS, STEADY_GANGS = 100, 5000
 
 
 class Load:
     """Offers a host's free resources when it joins, and when a task on it ends."""
 
-    def __init__(self, agents):
+    def __init__(self, agents, preemptible):
+        self.demands = [Demand(slots=gpus, preemptible=preemptible) for gpus in SIZES]
         self.settings = Settings(probe_hosts=False, executor_idle_s=0)
         self.core, self.random, self.now = Scheduler(self.settings, Random(0)), Random(1), 0.0
         self.hosts = {
@@ -48,14 +49,17 @@ class Load:
                     self.free[offer.host.id] += offer.resources
                 for each in getattr(action, "assignments", ()):
                     self.free[action.host_id] -= each.task.resources + self.settings.executor
-                    started += [each.job] * (each.host_index == 0)
+                    started += [each.attempt] * (each.host_index == 0)
         self.placed += len(started)
         self.running += started
-        for task in (task for job in started for task in job.attempt.tasks):
+        for task in (task for attempt in started for task in attempt.tasks):
             self.send(events.TaskUpdated(task.id, task.host_id, "running"))
+        for action in done:
+            if isinstance(action, actions.KillTask) and action.task_id in self.core.live_tasks:
+                self.end(self.core.live_tasks[action.task_id][1], "killed")
 
     def submit(self):
-        user, demand = f"user{self.random.randrange(USERS)}", self.random.choice(DEMANDS)
+        user, demand = f"user{self.random.randrange(USERS)}", self.random.choice(self.demands)
         job = Job(id=next(self.job_ids), user=user, name="", demand=demand, submitted_at=self.now)
         self.send(events.JobSubmitted(job))
 
@@ -65,10 +69,14 @@ class Load:
         self.send(events.OffersReceived((offer,)))
 
     def finish(self):
-        for task in self.running.popleft().attempt.tasks:
-            self.free[task.host_id] += task.resources + self.settings.executor
-            self.send(events.TaskUpdated(task.id, task.host_id, "finished"))
-            self.offer(task.host_id)
+        for task in self.running.popleft().tasks:
+            if task.phase != "ended":
+                self.end(task, "finished")
+
+    def end(self, task, phase):
+        self.free[task.host_id] += task.resources + self.settings.executor
+        self.send(events.TaskUpdated(task.id, task.host_id, phase))
+        self.offer(task.host_id)
 
     def report(self, label):
         seconds, total = sorted(self.seconds), sum(self.seconds)
@@ -79,9 +87,9 @@ class Load:
         self.seconds, self.placed = [], 0
 
 
-def measure(agents):
-    print(f"{agents} agents, {10 * agents} queued jobs")
-    load = Load(agents)
+def measure(agents, preemptible):
+    print(f"{agents} agents, {10 * agents} queued jobs{', all preemptible' * preemptible}")
+    load = Load(agents, preemptible)
     for _ in range(10 * agents):
         load.submit()
     load.seconds = []
@@ -91,6 +99,7 @@ def measure(agents):
             load.submit()
     load.report("filling")
     load.random.shuffle(load.running)
+    load.now += 3600 * preemptible  # past the minimum run time
     for _ in range(STEADY_GANGS):
         load.finish()
         load.submit()
@@ -99,6 +108,6 @@ def measure(agents):
 
 
 if __name__ == "__main__":
-    for size in (1000, 10_000):
-        measure(size)
+    for case in ((1000, False), (10_000, False), (10_000, True)):
+        measure(*case)
         gc.collect()

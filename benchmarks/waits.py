@@ -40,35 +40,33 @@ def replay(path, nodes, run):
     return results
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help=f"with a CSV file for each of {', '.join(NODES)}")
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1, help="of each cluster's size")
-    options = parser.parse_args()
+def report(folder, label, scale, runs):
     with ProcessPoolExecutor() as pool:
         futures = {
             name: [
-                pool.submit(
-                    replay, options.folder / f"{name}.csv", round(nodes * options.scale), run
-                )
-                for run in range(options.runs)
+                pool.submit(replay, folder / f"{name}.csv", round(nodes * scale), n) for n in runs
             ]
             for name, nodes in NODES.items()
         }
-    for mode, label in ((1, "none preemptible"), (2, "all preemptible")):
-        print(f"{label}: mean wait, worst gang wait, longest replay")
+    for mode, kind in ((1, "none preemptible"), (2, "all preemptible")):
+        print(f"{label}, {kind}: mean wait, worst gang wait, longest replay")
         rows = []
-        for name, runs in futures.items():
-            results = [run.result() for run in runs]
+        for name, replays in futures.items():
+            results = [each.result() for each in replays]
             rows.append(
                 [sum(r[mode][k] for r in results) / sum(r[0][k] for r in results) for k in (0, 1)]
             )
             seconds = max(result[mode][2] for result in results)
             print(f"  {name:15} {rows[-1][0]:.2f}  {rows[-1][1]:.2f}  {seconds:.0f} s")
         means = (f"{geometric_mean(column):.2f}" for column in zip(*rows, strict=True))
-        print(f"  {'geometric mean':15} {'  '.join(means)}")
+        print(f"  {'geometric mean':15} {'  '.join(means)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help=f"with a CSV file for each of {', '.join(NODES)}")
+    traces = parser.parse_args().folder
+    report(traces, "as recorded", 1, [0])
+    report(traces, "perturbed", 1, [1, 2, 3])
+    report(traces, "10% fewer nodes", 0.9, [0, 1])
+    report(traces, "15% more nodes", 1.15, [0, 1])

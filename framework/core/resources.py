@@ -44,10 +44,11 @@ NOTHING = Resources()
 
 def without_ports(ranges: PortRanges, taken: PortRanges) -> PortRanges:
     for low, high in taken if ranges else ():
-        ranges = tuple(
-            piece
-            for first, last in ranges
-            for piece in ((first, min(last, low - 1)), (max(first, high + 1), last))
-            if piece[0] <= piece[1]
-        )
+        left = []
+        for first, last in ranges:
+            if first < low:
+                left.append((first, last if last < low else low - 1))
+            if last > high:
+                left.append((first if first > high else high + 1, last))
+        ranges = tuple(left)
     return ranges
