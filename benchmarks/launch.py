@@ -126,7 +126,14 @@ if __name__ == "__main__":
     parser.add_argument("--samples", type=int, default=5)
     parser.add_argument("--slurm-profiles", nargs="*", default=["tuned", "aggressive"])
     options = parser.parse_args()
-    for folder in ("gangline", "cli"):  # as an installed wheel is
+    for folder in (
+        "gangline",
+        "cli",
+        "discovery",
+        "executor",
+        "framework",
+        "localcluster",
+    ):  # as an installed wheel is
         compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         ours = measure_gangline(Path(scratch), options.samples)

@@ -33,7 +33,7 @@ class Load:
         }
         self.free = dict.fromkeys(self.hosts, TOTAL)
         self.offers, self.ids, self.job_ids = {}, itertools.count(), itertools.count(1)
-        self.running, self.seconds, self.placed = deque(), [], 0
+        self.running, self.kills, self.seconds, self.placed = deque(), [], [], 0
         self.send(events.HostsSurveyed(tuple(self.hosts.values())))
         self.send(events.Connected())
 
@@ -54,9 +54,7 @@ class Load:
         self.running += started
         for task in (task for attempt in started for task in attempt.tasks):
             self.send(events.TaskUpdated(task.id, task.host_id, "running"))
-        for action in done:
-            if isinstance(action, actions.KillTask) and action.task_id in self.core.live_tasks:
-                self.end(self.core.live_tasks[action.task_id][1], "killed")
+        self.kills += [action.task_id for action in done if isinstance(action, actions.KillTask)]
 
     def submit(self):
         user, demand = f"user{self.random.randrange(USERS)}", self.random.choice(self.demands)
@@ -72,6 +70,13 @@ class Load:
         for task in self.running.popleft().tasks:
             if task.phase != "ended":
                 self.end(task, "finished")
+        kills, self.kills = self.kills, []
+        for task_id in kills:
+            if live := self.core.live_tasks.get(task_id):
+                self.end(live[1], "killed")
+        for host_id in list(self.core.placer.reservations) if kills else ():
+            if self.free[host_id].gpus:  # what a REVIVE would bring back
+                self.offer(host_id)
 
     def end(self, task, phase):
         self.free[task.host_id] += task.resources + self.settings.executor
@@ -100,7 +105,7 @@ def measure(agents, preemptible):
     load.report("filling")
     load.random.shuffle(load.running)
     load.now += 3600 * preemptible  # past the minimum run time
-    for _ in range(STEADY_GANGS):
+    while load.placed < STEADY_GANGS:
         load.finish()
         load.submit()
     load.report("steady")

@@ -22,7 +22,9 @@ NODES = {"philly-ee9e8c": 64, "philly-7f04ca": 32, "itp-03": 24, "helios-vcvGl":
 
 
 def figures(by_job):
-    return fmean(by_job.values()), max(wait for job, wait in by_job.items() if job.gpus >= 8)
+    """At least a second each, so that there is a ratio also where nobody waits."""
+    worst = max(wait for job, wait in by_job.items() if job.gpus >= 8)
+    return max(1, fmean(by_job.values())), max(1, worst)
 
 
 def replay(path, nodes, run):

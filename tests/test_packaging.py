@@ -28,6 +28,7 @@ def test_a_wheel_built_from_the_sdist(pytestconfig, tmp_path):
         names = archive.namelist()
     assert all(name.startswith(("gangline/", "gangline-")) for name in names)
     assert any(name.endswith("pymesos.txt") for name in names)
+    assert {"gangline/py.typed", "gangline/framework/dashboard/app.js"} <= set(names)
     install_and_demo(f"{wheel}[demo]", tmp_path)
 
 

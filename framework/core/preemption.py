@@ -1,7 +1,7 @@
 """Make room for a gang by stopping preemptible jobs, and only if the whole gang then fits."""
 
 import itertools
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from gangline.framework.core.cluster import Cluster
@@ -15,7 +15,9 @@ from gangline.framework.core.policy import Policy
 from gangline.framework.core.sizing import Size
 from gangline.framework.core.turn import Turn
 
-_MOST_CANDIDATES = 256  # the longest running
+_MOST_CANDIDATES = 128  # for each host of the gang
+_SPARE_CHOICES = 6
+_MOST_UNDER_WAY = 16  # Every pass looks at each of them.
 _OFFERS_DUE_S = 10
 
 
@@ -35,10 +37,9 @@ class Preemption:
         self._gangs, self._holds = gangs, holds
         self.under_way: dict[int, Eviction] = {}
         """By the job that they are for. It preempts nothing more until its own has expired."""
-        self._ripe: list[Job] | None = None
 
     def begin_pass(self) -> list[Eviction]:
-        now, self._ripe = self._turn.now, None
+        now = self._turn.now
         for key, eviction in list(self.under_way.items()):
             stopping = any(
                 v.state in ("starting", "running") and v.stopping for v in eviction.victims
@@ -51,28 +52,27 @@ class Preemption:
         return list(self.under_way.values())
 
     def make_room(self, job: Job, demand: Demand, size: Size) -> Shares | None:
-        by_host: defaultdict[Host, list[Job]] = defaultdict(list)
-        if not self._gangs.preemptible:
+        if not self._gangs.preemptible or len(self.under_way) >= _MOST_UNDER_WAY:
             return None
-        for victim in self._policy.victims(job, self._candidates()):
-            for task in () if victim.stopping else victim.attempt.live_tasks:
-                by_host[self._cluster.hosts[task.host_id]].append(victim)
-        if not by_host:
-            return None
-        free = itertools.islice(self._cluster.by_expected.descending(1), 2 * size.hosts)
-        hosts = [h for h in dict.fromkeys([*free, *by_host]) if self._holds.is_open(h, demand)]
-        rooms = {host: self._room(host, demand, by_host[host]) for host in hosts}
+        by_host: dict[Host, list[Job]] = {}
+        rooms: dict[Host, int] = {}
+        for host in self._likely_hosts(job, size):
+            if host not in by_host and self._holds.is_open(host, demand):
+                by_host[host] = list(self._victims(job, (each for each, _ in host.tasks.values())))
+                if (room := self._room(host, demand, by_host[host])) >= size.least_slots:
+                    rooms[host] = room
+                    if len(rooms) >= 2 * size.hosts + _SPARE_CHOICES:
+                        break
         share = -(-demand.slots // size.hosts)
 
         def price(host: Host) -> tuple[int, int]:
             victims = self._fewest(host, demand, min(share, rooms[host]), by_host[host])
             return -min(share, rooms[host]), sum(victim.attempt.gpus for victim in victims)
 
-        usable = [host for host in hosts if rooms[host] >= size.least_slots]
-        roomiest = sorted(usable, key=lambda host: -rooms[host])[: size.hosts]
+        roomiest = sorted(rooms, key=lambda host: -rooms[host])[: size.hosts]
         if len(roomiest) < size.hosts or sum(rooms[host] for host in roomiest) < demand.slots:
             return None
-        chosen = sorted(usable, key=price)[: size.hosts]
+        chosen = sorted(rooms, key=price)[: size.hosts]
         if sum(rooms[host] for host in chosen) < demand.slots:  # Hosts differ in size.
             chosen = roomiest
         shares = divide(demand, [(host, rooms[host]) for host in chosen])
@@ -84,12 +84,22 @@ class Preemption:
         self.under_way[job.id] = Eviction(job, shares, list(victims.values()))
         return shares
 
-    def _candidates(self) -> list[Job]:
-        if self._ripe is None:
-            ripe_by = self._turn.now - self._turn.limits.min_run_s
-            oldest = itertools.islice(self._gangs.preemptible.values(), _MOST_CANDIDATES)
-            self._ripe = [job for job in oldest if (job.attempt.started_at or 0) <= ripe_by]
-        return self._ripe
+    def _likely_hosts(self, job: Job, size: Size) -> Iterator[Host]:
+        """The emptiest, and those of the longest running victims. None if there is no victim."""
+        oldest = itertools.islice(self._gangs.preemptible.values(), _MOST_CANDIDATES * size.hosts)
+        for place, victim in enumerate(self._victims(job, oldest)):
+            if place == 0:
+                yield from itertools.islice(self._cluster.by_expected.descending(1), 2 * size.hosts)
+            yield from (self._cluster.hosts[task.host_id] for task in victim.attempt.live_tasks)
+
+    def _victims(self, job: Job, running: Iterable[Job]) -> Iterator[Job]:
+        ripe_by = self._turn.now - self._turn.limits.min_run_s
+        ripe = (
+            each
+            for each in running
+            if each.id in self._gangs.preemptible and (each.attempts[-1].started_at or 0) <= ripe_by
+        )
+        return (victim for victim in self._policy.victims(job, ripe) if not victim.stopping)
 
     def _fewest(self, host: Host, demand: Demand, slots: int, victims: list[Job]) -> list[Job]:
         """Spare whoever can be spared: the largest gangs first, then those that have run least."""
