@@ -14,7 +14,7 @@ def load_config(context: typer.Context, path: Path | None) -> None:
     """Make the file's values the flags' defaults. A relative path starts from the file's folder."""
     if path is None:
         return
-    file = read_yaml(path, may_be_empty=True)
+    file = read_yaml(path)
     options = {each.name or "": each for each in context.command.params if each.name != "config"}
     file.refuse_unknown(options)
     context.default_map = {}

@@ -22,7 +22,7 @@ from gangline.framework.api.asking import Parts
 from gangline.framework.backends.base import Backend
 from gangline.framework.backends.mesos import MesosBackend
 from gangline.framework.backends.mesos_settings import MesosSettings
-from gangline.framework.backends.standalone import StandaloneBackend
+from gangline.framework.backends.standalone import HOST_ID, StandaloneBackend
 from gangline.framework.cluster_desk import ClusterDesk
 from gangline.framework.core.events import LimitsChanged
 from gangline.framework.core.settings import Settings
@@ -166,6 +166,12 @@ def _backend(settings: ServerSettings, store: Store) -> Backend:
     cluster, executor = settings.cluster, settings.scheduling.executor
     if isinstance(cluster, MesosSettings):
         return MesosBackend(cluster, store, executor)
+    for job in store.unfinished_jobs():  # It would take them for lost, and run them a second time.
+        if job.attempts and any(task.host_id != HOST_ID for task in job.attempt.live_tasks):
+            raise InvalidRequestError(
+                f"job {job.id} in {settings.home} runs on Mesos; give --master, or to serve this "
+                "machine alone, another GANGLINE_HOME"
+            )
     sandbox = settings.home / "sandbox"
     return StandaloneBackend(cluster.inventory, sandbox, executor)
 

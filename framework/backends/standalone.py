@@ -22,6 +22,7 @@ from gangline.framework.core.jobs import Task
 from gangline.framework.core.resources import Resources
 from gangline.messages import FINAL_PHASES, Failure, Fetch, Go, ToExecutor, decode_for_scheduler
 
+HOST_ID = "standalone"
 _PORTS = (31000, 32000)  # as a Mesos agent's
 
 
@@ -38,7 +39,7 @@ class StandaloneBackend:
             memory_mib=psutil.virtual_memory().total >> 20,
             ports=(_PORTS,),
         )
-        self._host = HostInfo("standalone", socket.gethostname(), "127.0.0.1", 0, self._free)
+        self._host = HostInfo(HOST_ID, socket.gethostname(), "127.0.0.1", 0, self._free)
         self._inventory = inventory
         self._sandbox, self._executor_share = sandbox, executor_share
         self._lock = threading.Lock()

@@ -38,7 +38,10 @@ def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
     with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
         db.executescript(dump.read_text())
     with contextlib.closing(Store(tmp_path / "db")) as store:
-        (running,), (failed,) = store.unfinished_jobs(), store.finished_jobs(10)
+        (running, sweep, *members), (failed,) = store.unfinished_jobs(), store.finished_jobs(10)
+        assert (sweep.after, sweep.gated, sweep.sweep.max_parallel) == ((running.id,), True, 1)
+        assert [store.spec(job.id).command for job in members] == [["echo", "a"], ["echo", "b"]]
+        assert store.uploads_since(0) == [("u1", "0" * 64)]
         assert (running.attempt.gpus, running.demand.require) == (2, ("memory>=1G",))
         assert failed.attempt.failure.exit_code == 3
         assert store.spec(running.id).env == {"A": "1"}

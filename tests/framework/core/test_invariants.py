@@ -13,6 +13,7 @@ from gangline.framework.core.resources import Resources
 from support.bench import HOST_FAILED, Bench, host, only, rank_failed
 
 TERMS = [{}, {"user": "u2"}, {"preemptible": True}, {"priority": 1}, {"time_limit": "2m"}]
+TERMS += [{"command": ["{n}"], "sweep": {"n": "a,b,c"}, "max_parallel": 2}]
 picks = st.integers(0, 99)
 
 
@@ -44,6 +45,11 @@ class Cluster(RuleBasedStateMachine):
     def submit(self, ranks, each, hosts, terms):
         shape = {"gpus_per_rank": each, "hosts": hosts and min(hosts, ranks)} if ranks else {}
         self.bench.submit(ranks * each, **shape, **terms)
+
+    @precondition(lambda self: self.bench.jobs)
+    @rule(which=st.lists(picks, min_size=1, max_size=2), terms=st.sampled_from(TERMS))
+    def submit_after(self, which, terms):
+        self.bench.submit(after=[pick(self.bench.jobs, each) for each in which], **terms)
 
     @precondition(lambda self: self.connected)
     @rule()
@@ -123,6 +129,17 @@ class Cluster(RuleBasedStateMachine):
             assert not any(task.id in self.bench.live for past in over for task in past.tasks)
 
     @invariant()
+    def gates_hold(self):
+        jobs = self.bench.jobs
+        for job in jobs.values():
+            if job.attempts:
+                after = jobs[job.member_of or job.id].after
+                assert all(jobs[other].state == "succeeded" for other in after)
+            members = [jobs[key] for key in job.members]
+            assert sum(member.state in ("starting", "running") for member in members) <= 2
+            assert not members or job.finished == all(member.finished for member in members)
+
+    @invariant()
     def no_offer_leaks(self):
         hosts = self.bench.core.cluster.hosts.values()
         assert {offer for each in hosts for offer in each.offers} == set(self.bench.offers)
@@ -142,7 +159,17 @@ class Cluster(RuleBasedStateMachine):
                 self._move_on(task)
             self.bench.wait(10)
         for job in self.bench.jobs.values():
-            assert job.finished or "cannot fit" in self.bench.why(job)
+            assert job.finished or self._is_stuck(job)
+
+    def _is_stuck(self, job):
+        jobs = self.bench.jobs
+        if job.member_of and job.gated:
+            return self._is_stuck(jobs[job.member_of])
+        if job.gated or job.sweep:
+            others = [jobs[key] for key in (job.after if job.gated else job.members)]
+            others = [each for each in others if job.gated or not each.gated]
+            return any(not each.finished and self._is_stuck(each) for each in others)
+        return "cannot fit" in self.bench.why(job)
 
     def _move_on(self, task):
         job = next(job for job in self.bench.jobs.values() if job.has_task(task.id))

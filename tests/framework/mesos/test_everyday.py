@@ -67,6 +67,14 @@ def test_retry_reruns_only_the_failures_also_after_a_restart(site, tmp_path):
     assert "only a failure" in site.run("retry", later, code=2).stderr
 
 
+def test_a_server_started_without_its_master_does_not_run_a_job_twice(site):
+    job = site.submit(until_exists("/never"))
+    site.reach(job, "running")
+    site.stop()
+    assert "runs on Mesos" in site.run("serve", "--port", 0, "--cpu-devices", 1, code=2).stderr
+    assert len(site.serve().api.status(job).attempts) == 1
+
+
 def test_a_cancelled_sweep_stops_whole_and_can_be_resumed(site, tmp_path):
     sweep = site.submit([*until_exists(tmp_path / "go"), "{n}"], sweep={"n": "a,b"}, max_parallel=1)
     (pid,) = site.pids(sweep + 1, 1)
