@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from gangline import sweeps
 from gangline.api import Api
 from gangline.cli.notices import plain, say
 from gangline.cli.output import print_output
@@ -33,7 +34,7 @@ def each_gang(api: Api, job: JobView) -> Iterator[JobView]:
     """The job itself, or a sweep's members, each announced in its turn."""
     if not job.members:
         yield job
-    for member in map(api.status, job.members):
+    for member in (next(api.watch(key)) for key in job.members):  # `watch` rides out a restart.
         print(plain(f"==> job {member.id}: {member.name} <=="), flush=True)
         yield member
 
@@ -48,17 +49,21 @@ def exit_code_for(job: JobView) -> int:
 @app.command("list")
 def list_jobs(
     sweep: Annotated[
-        int | None, typer.Argument(metavar="[ID]", min=1, help="Only this sweep and its members.")
+        int | None, typer.Argument(metavar="ID", min=1, help="Only this sweep and its members.")
     ] = None,
     limit: Annotated[
-        int, typer.Option(min=1, help="At most this many unfinished jobs, and as many finished.")
-    ] = 1000,
+        int | None,
+        typer.Option(min=1, help="Unfinished jobs, and as many finished. [default: 1000]"),
+    ] = None,
     user: _User = None,
     state: _State = None,
     as_json: AsJson = False,
 ) -> None:
     """List jobs."""
+    limit = limit or (sweeps.MAX_MEMBERS + 1 if sweep else 1000)
     listing = connect().jobs(limit, user, state, sweep)
+    if not sweep and sum(job.ended_at is None for job in listing.jobs) == limit:
+        say(f"showing the first {limit} unfinished jobs; raise --limit if there are more")
     if as_json:
         print_json(listing)
     else:
@@ -123,7 +128,7 @@ def wait(job_id: JobId) -> None:
 
 @app.command()
 def cancel(
-    job_ids: Annotated[list[int] | None, typer.Argument(metavar="[ID]…", min=1)] = None,
+    job_ids: Annotated[list[int] | None, typer.Argument(metavar="ID", min=1)] = None,
     user: _User = None,
     state: _State = None,
 ) -> None:
@@ -141,8 +146,8 @@ def cancel(
 @app.command("exec")
 def execute(
     job_id: JobId,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND…")],
-    rank: Annotated[int, typer.Option(min=0)] = 0,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="After --.")],
+    rank: Annotated[int, typer.Option(min=0, help="Whose environment it gets.")] = 0,
 ) -> None:
     """Run a command in the environment of a running rank of your own job."""
     for chunk in connect().execute(job_id, rank, command):

@@ -11,7 +11,6 @@ from typer import Option
 
 from gangline.cli.config_file import load_config
 from gangline.cli.devices import NO_DEVICES, CpuDevices, cpu_device_env, this_machine
-from gangline.cli.notices import say
 from gangline.cli.server_log import log_to_stderr
 from gangline.cli.terminal import duration
 from gangline.errors import GanglineError, InvalidRequestError
@@ -90,9 +89,11 @@ def serve(
     )
     cluster: mesos_settings.MesosSettings | Standalone
     if master is None:
+        if credential or executor_command or role != "*":
+            raise InvalidRequestError("--role, --credential and --executor-command need --master")
         cluster = this_machine(cpu_devices)
         if not cluster.inventory.devices:
-            say(f"{NO_DEVICES}. Until then only jobs with --gpus 0 can run.")
+            logging.warning("%s. Until then only jobs with --gpus 0 can run.", NO_DEVICES)
     else:
         master = mesos_settings.parse_master(master)
         credential = credential or _local_cluster_credential(master)

@@ -81,6 +81,8 @@ def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
     if "after" in given:
         given["after"] = ",".join(given["after"]).split(",")
     for key in given.keys() & {"directory", "upload"}:
+        if not given[key]:  # as from a shell variable that is not set
+            raise InvalidRequestError(f"--{key} is empty; the current folder is written as .")
         given[key] = os.path.abspath(given[key])
     fields = _job_fields(job_file, given)
     if name == "run":

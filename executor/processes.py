@@ -64,7 +64,9 @@ class Ranks:
     def start_beside(
         self, message: Exec, env: dict[str, str], out: int, err: int, exited: Callable[[int], None]
     ) -> int:
-        env = env | {"GANGLINE_RANK_PID": str(self._pids[message.rank])}
+        if (pid := self._pids[message.rank]) not in self._running:
+            raise ValueError(f"rank {message.rank} has exited")
+        env = env | {"GANGLINE_RANK_PID": str(pid)}
         return self._spawn(message.command, env, out, err, exited)
 
     def watch(self) -> None:

@@ -57,7 +57,7 @@ class Task:
     def run(self) -> None:
         with ExitStack() as cleanup:
             try:
-                if self._settle_in():
+                if self._settle_in(cleanup):
                     environments = self._prepare(cleanup)
                     if self._pass_barrier():
                         self._run_ranks(environments)
@@ -68,15 +68,18 @@ class Task:
             (self._folder / logfiles.RESULT).write_bytes(codec.encode(self._state(phase)))
         self._report(phase)
 
-    def _settle_in(self) -> bool:
+    def _settle_in(self, cleanup: ExitStack) -> bool:
         """Find the job's user and fetch its upload. False if the task was stopped meanwhile."""
         launch = self._launch
         if launch.version > messages.VERSION:
             raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
         self._identity = identity_to_assume(launch.user)
         if launch.upload_id:
-            download = Download(launch.task_id, launch.upload_id, self._inbox, self._link)
-            if not (folder := download.unpack(self._identity, self._is_stop)):
+            download = Download(
+                launch.task_id, launch.upload_id, self._identity, self._inbox, self._link
+            )
+            cleanup.callback(download.discard)
+            if not (folder := download.unpack(self._is_stop)):
                 return False
             self._launch = replace(launch, directory=str(folder))
         return True

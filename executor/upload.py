@@ -4,11 +4,13 @@ It comes in framework messages, the one path to the scheduler that every agent h
 lost, so the executor asks for each piece until it has it.
 """
 
+import errno
 import hashlib
 import os
 import queue
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -19,31 +21,44 @@ from gangline.executor.inbox import Inbox, Link, Message
 from gangline.messages import Fetch, Piece
 
 _FIRST_PATIENCE_S, _LONGEST_PATIENCE_S = 2, 30
+_HOSTS_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class Download:
-    def __init__(self, task_id: str, upload_id: str, inbox: Inbox, link: Link) -> None:
+    def __init__(
+        self, task_id: str, upload_id: str, identity: Identity | None, inbox: Inbox, link: Link
+    ) -> None:
+        self._identity = identity
+        self._stamps: dict[Path, tuple[int, int]] = {}
         self._task_id, self._upload_id, self._inbox, self._link = task_id, upload_id, inbox, link
         self._patience_s = _FIRST_PATIENCE_S  # It grows, or many hosts would swamp the scheduler.
 
-    def unpack(self, identity: Identity | None, is_stop: Callable[[Message], bool]) -> Path | None:
+    def unpack(self, is_stop: Callable[[Message], bool]) -> Path | None:
         """Its folder in the sandbox, or None if the task was stopped first."""
         folder = Path(logfiles.upload_folder(self._task_id)).absolute()
         try:
             folder.mkdir(parents=True)
             folder.chmod(0o700)
-            if identity:
-                os.chown(folder, identity.uid, identity.gid)
+            if self._identity:
+                os.chown(folder, self._identity.uid, self._identity.gid)
             with tempfile.TemporaryFile(dir=folder.parent) as packed:
                 if not self._fetch(packed, is_stop):
                     return None
-                with acting_as(identity):
-                    archive.unpack(packed, folder)
-        except (PermissionError, ValueError) as error:
-            raise TaskError("job", f"cannot unpack the upload in the sandbox: {error}") from error
-        except OSError as error:
-            raise TaskError("cluster", f"cannot unpack the upload: {error}") from error
+                with acting_as(self._identity):
+                    self._stamps = {path: _stamp(path) for path in archive.unpack(packed, folder)}
+        except (OSError, ValueError) as error:
+            hosts_fault = isinstance(error, OSError) and error.errno in _HOSTS_FAULTS
+            message = f"cannot unpack the upload in the sandbox: {error}"
+            raise TaskError("cluster" if hosts_fault else "job", message) from error
         return folder
+
+    def discard(self) -> None:
+        """Copies would fill the agent's disk. What the ranks wrote or changed stays."""
+        with acting_as(self._identity):
+            for path, stamp in self._stamps.items():
+                with suppress(OSError):
+                    if _stamp(path) == stamp:
+                        path.unlink()
 
     def _fetch(self, packed: IO[bytes], is_stop: Callable[[Message], bool]) -> bool:
         digest = hashlib.sha256()
@@ -73,3 +88,8 @@ class Download:
                     return message.data
             elif is_stop(message):
                 return None
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.lstat()
+    return status.st_ino, status.st_mtime_ns

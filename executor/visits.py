@@ -95,9 +95,8 @@ class _Visit:
                     problem = "stopped at the limit of 16 MiB of output"
                 elif time.monotonic() > self._expires_at:
                     problem = "stopped, as nobody was reading its output"
-        if self._code is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)  # It may have left something in the background.
         for source in streams:
             os.close(source)
         code = 128 + signal.SIGKILL if problem else self._code

@@ -60,8 +60,7 @@ class Desk:
             kept = {k: v for k, v in spec.inherited_env.items() if variables.is_inherited(k)}
             spec = spec.model_copy(update={"inherited_env": None if spec.clean_env else kept})
         job = intake.new_job(0, spec, caller.user, time.time())
-        if len(self._core.jobs) + len(job.members) >= self._max_queue:
-            raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
+        self._check_room(1 + len(job.members))
         submission = Submission(job, spec, key and f"{caller.user} {key}")
         return self._service.submit(submission, partial(self._present, caller))
 
@@ -75,7 +74,7 @@ class Desk:
     def jobs(
         self, caller: Caller, limit: int, user: str | None, state: State | None, sweep: int | None
     ) -> JobList:
-        """The oldest `limit` unfinished jobs and the newest `limit` finished ones, by id."""
+        """The first `limit` unfinished jobs to arrive and the newest `limit` finished, by id."""
         ids = None
         if sweep is not None:
             ids = range(sweep, self._service.ask(lambda: self._job(sweep).members.stop))
@@ -92,17 +91,23 @@ class Desk:
     def update(
         self, caller: Caller, job_id: int, priority: int | None, time_limit: str | None
     ) -> JobView:
-        job = self._service.ask(lambda: copy.copy(self._own_job(caller, job_id)))
-        if job.finished:
-            raise InvalidRequestError(f"job {job_id} has already ended")
-        if priority is not None and priority > job.priority:
-            require_admin(caller, "raise a priority")
         limit_s = parse_seconds(time_limit) if time_limit else None
         if limit_s and not caller.admin:
             intake.check_time_limit(limit_s, self._limits.current())
-            if job.state != "pending" and limit_s > (job.demand.time_limit_s or math.inf):
-                require_admin(caller, "extend a running job")  # Others were planned around it.
-        self._service.post(JobChanged(job_id, priority, limit_s))
+
+        def change() -> JobChanged:
+            job = self._own_job(caller, job_id)
+            if job.finished:
+                raise InvalidRequestError(f"job {job_id} has already ended")
+            for each in filter(None, map(self._core.jobs.get, (job.id, *job.members))):
+                if priority is not None and priority > each.priority:
+                    require_admin(caller, "raise a priority")
+                launched = each.state != "pending" and not each.sweep
+                if launched and (limit_s or 0) > (each.demand.time_limit_s or math.inf):
+                    require_admin(caller, "extend a running job")  # Others were planned around it.
+            return JobChanged(job_id, priority, limit_s)
+
+        self._service.decide(change)
         return self._once_saved(caller, job_id)
 
     def why(self, job_id: int) -> Why:
@@ -122,7 +127,21 @@ class Desk:
         job = self._service.ask(lambda: self._own_job(caller, job_id))
         if upload_id := self._store.spec(job.id).upload_id:
             self._uploads.renew(job.user, upload_id)
-        self._service.decide(lambda: self._retry_request(self._own_job(caller, job_id)))
+        limits = self._limits.current()
+
+        def request() -> RetryRequested:
+            asked = self._retry_request(self._own_job(caller, job_id))
+            gangs = asked.members or [asked.job]
+            self._check_room(len(gangs))
+            if not caller.admin:  # It is admitted as a new job would be.
+                intake.check_time_limit(
+                    max(j.demand.time_limit_s or math.inf for j in gangs), limits
+                )
+                for each in gangs:
+                    each.priority = min(each.priority, 0)
+            return asked
+
+        self._service.decide(request)
         return self._once_saved(caller, job_id)
 
     def cancel_matching(self, caller: Caller, user: str | None, state: State | None) -> list[int]:
@@ -164,6 +183,10 @@ class Desk:
             return Visit(self._service, self._backend, job, rank, command)
 
         return self._service.ask(begin)
+
+    def _check_room(self, jobs: int) -> None:
+        if len(self._core.jobs) + jobs > self._max_queue:
+            raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
 
     def _retry_request(self, job: Job) -> RetryRequested:
         members = []

@@ -154,16 +154,19 @@ class Service:
     def _admit(self) -> None:
         batch, self._submissions = self._submissions, []
         try:
+            earlier = [self.ended_before(each.job) for each, _, _ in batch]  # It reads the store.
             added = self._store.add_jobs([each for each, _, _ in batch]) if batch else []
         except UnavailableError as error:
             for _, _, answer in batch:
                 answer.set_exception(error)
             return
-        for (job, new), (_, present, answer) in zip(added, batch, strict=True):
+        for (job, new), ended, (_, present, answer) in zip(added, earlier, batch, strict=True):
             if new:
                 _log_story(job, since=0)
+            just_now = filter(None, map(self._unsaved.get, job.after))
+            ended |= {other.id: other.state for other in just_now if other.finished}
             for each in new:
-                self._handle(events.JobSubmitted(each, ended=self.ended_before(each)))
+                self._handle(events.JobSubmitted(each, ended=ended if each.after else {}))
             self._questions.append((partial(present, self.core.jobs.get(job.id, job)), answer))
 
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:

@@ -1,7 +1,6 @@
 """The scheduler's side of `gangline exec`."""
 
 import secrets
-import time
 from collections.abc import Sequence
 
 from gangline import codec, logfiles
@@ -12,12 +11,11 @@ from gangline.framework.service import Service
 from gangline.messages import Exec
 from gangline.views import ExecChunk
 
-_RENEW_S = 1
 _BLOCK_BYTES = 1 << 20
 
 
 class Visit:
-    """One command beside one rank. The executor stops it soon after the last call of `read`."""
+    """One command beside one rank. It runs from the first `renew` until soon after the last."""
 
     def __init__(
         self, service: Service, backend: Backend, job: Job, rank: int, command: Sequence[str]
@@ -26,19 +24,19 @@ class Visit:
         self._message = Exec(
             task_id=self._task.id, exec_id=secrets.token_hex(8), rank=rank, command=tuple(command)
         )
-        self._renew_at, self._offset, self._live = 0.0, 0, True
-        self._partial = b""
+        self._offset, self._partial, self._live = 0, b"", True
+
+    def renew(self) -> None:
+        self._service.ask(self._tell)
 
     def read(self) -> list[ExecChunk]:
         """What is new. The last chunk of all has an exit code."""
-        if time.monotonic() >= self._renew_at:
-            self._renew_at = time.monotonic() + _RENEW_S
-            self._live = self._service.ask(self._renew)
+        live = self._live  # before the read, which then has all that an ended task left
         try:
             chunks = [codec.decode(line, ExecChunk) for line in self._whole_lines()]
         except (OSError, ValueError) as error:
             raise UnavailableError(f"cannot read from {self._task.hostname}: {error}") from error
-        if not (chunks or self._live):
+        if not (chunks or live):
             raise UnavailableError(f"rank {self._message.rank} has ended")
         return chunks
 
@@ -53,10 +51,10 @@ class Visit:
             *lines, self._partial = (self._partial + data).split(b"\n")
         return lines
 
-    def _renew(self) -> bool:
-        if live := self._task.phase != "ended":
+    def _tell(self) -> None:
+        self._live = self._task.phase != "ended"
+        if self._live:
             self._backend.tell(self._task, self._message)
-        return live
 
 
 def _task_of(job: Job, rank: int) -> Task:

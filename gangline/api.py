@@ -1,5 +1,6 @@
 """The operations of the HTTP API."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from typing import Any
 
 from gangline import codec
 from gangline.connection import Connection, ConnectionLostError, Outage
+from gangline.errors import WaitTimeoutError
 from gangline.submission import Progress, submit
 from gangline.views import (
     FINAL_STATES,
@@ -27,6 +29,7 @@ class Api:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self.connection = Connection(url, token)
         self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
+        self._outage = Outage(lambda error: self.on_outage(error), _OUTAGE_S)
 
     def submit(self, fields: Mapping[str, Any], progress: Progress = iter) -> JobView:
         return codec.decode(submit(self.connection, fields, self.on_outage, progress), JobView)
@@ -85,29 +88,33 @@ class Api:
                     return
         raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
 
-    def watch(self, job_id: int) -> Iterator[JobView]:
+    def watch(self, job_id: int, timeout_s: float = math.inf) -> Iterator[JobView]:
         """The job's status, again and again until it has finished."""
-        outage, pause_s = Outage(self.on_outage, _OUTAGE_S), 0.02
+        outage, pause_s, deadline = self._outage, 0.02, time.monotonic() + timeout_s
         while True:
             try:
                 job = self.status(job_id)
             except ConnectionLostError as error:
                 outage.endure(error)
+                if time.monotonic() >= deadline:
+                    raise WaitTimeoutError(f"no word of job {job_id} in time: {error}") from error
                 continue
             outage.end()
             yield job
             if job.state in FINAL_STATES:
                 return
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(f"job {job_id} is still {job.state}: {job.reason}")
             time.sleep(pause_s := min(pause_s * 1.1, 1))
 
-    def wait(self, job_id: int) -> JobView:
-        return next(job for job in self.watch(job_id) if job.state in FINAL_STATES)
+    def wait(self, job_id: int, timeout_s: float = math.inf) -> JobView:
+        return next(job for job in self.watch(job_id, timeout_s) if job.state in FINAL_STATES)
 
     def logs(
         self, job_id: int, follow: bool = False, rank: int | None = None, attempt: int | None = None
     ) -> Iterator[LogChunk | None]:
         """Each byte once, also across a restart of the server. None marks a lull."""
-        outage = Outage(self.on_outage, _OUTAGE_S)
+        outage = self._outage
         seen: dict[tuple[int, int], int] = {}
         path = f"/v1/jobs/{job_id}/logs"
         while True:

@@ -22,8 +22,9 @@ def check(packed: IO[bytes]) -> None:
             pass
 
 
-def unpack(packed: IO[bytes], folder: Path) -> None:
-    """Into an empty folder. Raises ValueError or OSError."""
+def unpack(packed: IO[bytes], folder: Path) -> list[Path]:
+    """Into an empty folder. Returns the files. Raises ValueError or OSError."""
+    files = []
     with _opened(packed) as tar:
         for entry in _entries(tar):
             path = folder / entry.name
@@ -37,6 +38,8 @@ def unpack(packed: IO[bytes], folder: Path) -> None:
                     shutil.copyfileobj(source, file)
                 path.chmod(0o755 if entry.mode & 0o100 else 0o644)
                 os.utime(path, (entry.mtime, entry.mtime))
+                files.append(path)
+    return files
 
 
 @contextmanager

@@ -1,13 +1,13 @@
 """Gangline from Python."""
 
+import math
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict, Unpack
 
 from gangline.api import Api
-from gangline.errors import InvalidRequestError, WaitTimeoutError
-from gangline.views import FINAL_STATES, State
+from gangline.errors import InvalidRequestError
+from gangline.views import State
 
 
 class JobOptions(TypedDict, total=False):
@@ -71,12 +71,7 @@ class Job:
 
     def wait(self, timeout_s: float | None = None) -> State:
         """Its final state, whichever that is. Raises WaitTimeoutError, and the job goes on."""
-        began = time.monotonic()
-        for status in self._api.watch(self.id):
-            late = timeout_s is not None and time.monotonic() - began >= timeout_s
-            if late and status.state not in FINAL_STATES:
-                raise WaitTimeoutError(f"job {self.id} is still {status.state}: {status.reason}")
-        return status.state
+        return self._api.wait(self.id, math.inf if timeout_s is None else timeout_s).state
 
     def logs(self, *, rank: int | None = None, attempt: int | None = None) -> str:
         """What has been printed so far and kept: by member, then attempt, then rank."""
@@ -105,15 +100,15 @@ class Client:
         self, command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOptions]
     ) -> Job:
         """Queue a gang that starts in this process's directory and environment."""
-        if isinstance(command, str):
+        if isinstance(command, str) or not isinstance(command, Sequence):
             raise InvalidRequestError('the command must be a list, like ["python", "train.py"]')
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
         fields: dict[str, object] = {**options, "command": words}
         for key, value in options.items():
             if key in ("directory", "upload") and isinstance(value, str | os.PathLike):
-                fields[key] = os.path.abspath(value)
+                fields[key] = value and os.path.abspath(value)
             elif isinstance(value, Mapping):
-                fields[key] = dict(value)
+                fields[key] = {k: list(v) if isinstance(v, range) else v for k, v in value.items()}
         if after := options.get("after"):
             jobs = after if isinstance(after, list | tuple) else [after]
             fields["after"] = [job.id if isinstance(job, Job) else job for job in jobs]
@@ -124,4 +119,4 @@ class Client:
 
     def job(self, job_id: int) -> Job:
         """Raises NotFoundError."""
-        return Job(self._api, self._api.status(job_id).id)
+        return Job(self._api, self._api.status(int(job_id)).id)

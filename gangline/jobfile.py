@@ -22,11 +22,12 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
             fields[key] = {**file.fields[key], **overrides.get(key, {})}
     for key in overrides.keys() & file.fields.keys() & {"require", "prefer", "after"}:
         own = file.fields[key]
+        own = own.split(",") if key == "after" and isinstance(own, str) else own
         fields[key] = [*overrides[key], *(own if isinstance(own, list) else [own])]
     if isinstance(fields.get("command"), str):
         fields["command"] = _split(fields["command"], file.locate("command"))
     for key in ("directory", "upload"):
-        if isinstance(fields.get(key), str):
+        if fields.get(key) and isinstance(fields[key], str):
             fields[key] = os.path.abspath(os.path.expanduser(fields[key]))
     spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))
     return spec.model_dump(exclude_unset=True)

@@ -1,28 +1,21 @@
 """Pack a folder for `--upload`, leaving out what git would."""
 
 import io
-import os
 import stat
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
-from gangline import archive
+from gangline import archive, gitignore
 from gangline.errors import InvalidRequestError
 from gangline.units import format_bytes, listed
-from gangline.yamlfile import decode_text
-
-_Rules = list[tuple[Path, GitIgnoreSpec]]
-"""Each with the folder that its patterns start from, the outermost first."""
 
 
 def pack(folder: Path) -> bytes:
     """A gzipped tar. Links stay links, and devices, pipes and sockets are left out."""
-    folder = folder.resolve()
     try:
-        paths = list(_walk(folder, _outer_rules(folder)))
+        folder = folder.resolve()
+        paths = list(_walk(folder, gitignore.rules_around(folder)))
         sizes = {path: path.lstat().st_size for path in paths}
         if not paths:
             raise InvalidRequestError(f"upload: {folder} is empty, or all of it is ignored")
@@ -38,50 +31,24 @@ def pack(folder: Path) -> bytes:
     except OSError as error:
         problem = f"cannot read {error.filename or folder}: {error.strerror or error}"
         raise InvalidRequestError(f"upload: {problem}") from None
+    except ValueError as error:
+        raise InvalidRequestError(f"upload: cannot read {folder}: {error}") from None
     if packed.tell() > archive.MAX_BYTES:
         raise _too_large(folder, sizes)
     return packed.getvalue()
 
 
-def _walk(folder: Path, rules: _Rules) -> Iterator[Path]:
-    rules = [*rules, *_read_rules(folder, folder / ".gitignore")]
+def _walk(folder: Path, rules: list[gitignore.Rule]) -> Iterator[Path]:
+    rules = [*rules, *gitignore.rules_in(folder)]
     for path in sorted(folder.iterdir()):
         mode = path.lstat().st_mode
-        if path.name == ".git" or _is_ignored(path, stat.S_ISDIR(mode), rules):
+        if path.name == ".git" or gitignore.is_ignored(path, stat.S_ISDIR(mode), rules):
             continue
         if stat.S_ISDIR(mode):
             yield path
             yield from _walk(path, rules)
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             yield path
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
-    for base, patterns in reversed(rules):
-        name = path.relative_to(base).as_posix() + "/" * is_folder
-        if (ignored := patterns.check_file(name).include) is not None:
-            return ignored
-    return False
-
-
-def _outer_rules(folder: Path) -> _Rules:
-    """Those of the repository around it, if there is one."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
-    rules = _read_rules(top, top / ".git" / "info" / "exclude")
-    for parent in reversed(folder.parents):
-        if parent.is_relative_to(top):
-            rules += _read_rules(parent, parent / ".gitignore")
-    return rules
-
-
-def _read_rules(base: Path, file: Path) -> _Rules:
-    if not os.path.isfile(file):
-        return []
-    try:
-        lines = decode_text(file.read_bytes(), fallback="cp1252").splitlines()
-        return [(base, GitIgnoreSpec.from_lines(lines))]
-    except ValueError as error:
-        raise InvalidRequestError(f"upload: {file}: {error}") from None
 
 
 def _too_large(folder: Path, sizes: dict[Path, int]) -> InvalidRequestError:

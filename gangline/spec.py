@@ -166,7 +166,7 @@ class JobSpec(pydantic.BaseModel):
     """Also append each rank's output to this file on its host."""
     directory: Annotated[str, AfterValidator(_absolute)] | None = None
     """Where ranks start. Clients send their own working directory."""
-    upload: _Text | None = None
+    upload: Annotated[str, AfterValidator(_absolute)] | None = None
     """A folder to send to every host, less what .gitignore names. Ranks start in their copy."""
     upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """What POST /v1/uploads answered for that folder, which clients fill in."""

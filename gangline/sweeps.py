@@ -1,10 +1,12 @@
 """A sweep's combinations, and the command that each makes."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 
 MAX_MEMBERS = 10_000
+_MAX_FILLED_BYTES = 64 << 10
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
 
 
@@ -18,6 +20,10 @@ def check(sweep: Mapping[str, Sequence[str]], command: Sequence[str]) -> None:
             raise ValueError(f"sweep: {name} has an empty value")
         if name not in used:
             raise ValueError(f"sweep: the command has no {{{name}}} to fill")
+    longest = {name: max(len(os.fsencode(v)) for v in values) for name, values in sweep.items()}
+    filled = sum(longest.get(name, 0) for word in command for name in _PLACEHOLDER.findall(word))
+    if filled > _MAX_FILLED_BYTES:
+        raise ValueError("sweep: its values add more than the limit of 64 KiB to the command")
     if size(sweep) > MAX_MEMBERS:
         raise ValueError(f"sweep: it has more combinations than the limit of {MAX_MEMBERS}")
 

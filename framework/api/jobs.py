@@ -1,6 +1,7 @@
 """Routes about jobs."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated
@@ -9,6 +10,7 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import iterate_in_threadpool, run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
+from starlette.background import BackgroundTask
 
 from gangline import archive, codec, views
 from gangline.errors import GanglineError
@@ -18,7 +20,7 @@ from gangline.spec import Command, JobSpec, Priority, TimeLimit, parse_spec
 
 router = APIRouter()
 _FOLLOW_EVERY_S = (0.05, 0.5)  # while output flows, and when it has dried up
-_EXEC_EVERY_S = 0.05
+_EXEC_EVERY_S, _RENEW_EVERY_S = 0.05, 1
 
 
 @router.post("/jobs", status_code=201, response_model=views.JobView, openapi_extra=body_of(JobSpec))
@@ -144,6 +146,14 @@ async def execute(asker: Asker, job_id: int) -> Response:
         asker.desk.visit, asker.caller, job_id, asked.rank, asked.command
     )
 
+    async def renew() -> None:
+        """Apart from `lines`, which a slow reader holds up."""
+        with contextlib.suppress(GanglineError):
+            while not await asker.request.is_disconnected():
+                asker.identify()
+                await run_in_threadpool(visit.renew)
+                await asyncio.sleep(_RENEW_EVERY_S)
+
     async def lines() -> AsyncIterator[bytes]:
         while not asker.stopping:
             try:
@@ -157,7 +167,12 @@ async def execute(asker: Asker, job_id: int) -> Response:
             elif chunks[-1].exit_code is not None:
                 return
 
-    return StreamingResponse(lines(), media_type="application/x-ndjson")
+    afterwards = BackgroundTask(_cancel, asyncio.create_task(renew()))
+    return StreamingResponse(lines(), media_type="application/x-ndjson", background=afterwards)
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
 
 
 @router.post(

@@ -56,7 +56,7 @@ class Pipelines:
     def cancel(self, job_id: int) -> None:
         job = self._jobs.get(job_id)
         if job and job.sweep:
-            self._cancel_sweep(job, "cancel requested")
+            self._cancel_sweep(job, "cancelled" if job.gated else "cancel requested")
         else:
             self._gangs.cancel(job_id)
 
@@ -134,7 +134,8 @@ class Pipelines:
             self._admission.close(parent, "succeeded", sweep.tally)
         else:
             failed = sweep.ended.get("failed") and not parent.cancelling
-            self._admission.close(parent, "failed" if failed else "cancelled", sweep.tally)
+            words = parent.timeline[-1].what if parent.gated and parent.cancelling else sweep.tally
+            self._admission.close(parent, "failed" if failed else "cancelled", words)
 
     def _cancel_sweep(self, parent: Job, words: str) -> None:
         if not parent.cancelling:

@@ -60,7 +60,10 @@ export function jobPage(id, signal) {
       redraw(
         members,
         jobs.filter((each) => each.id !== id),
-        jobTable,
+        (shown) => [
+          jobTable(shown),
+          shown.length < job.members.length && note(`\`gangline list ${id}\` has the rest.`),
+        ],
       );
     } else {
       const shares = job.attempts.at(-1)?.hosts ?? [];

@@ -115,3 +115,22 @@ def test_durations(text):
 def test_an_ambiguous_duration_is_refused(text):
     with pytest.raises(ValueError, match="not a duration"):
         parse_seconds(text)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"sweep": {"rl": "1,2"}}, "has no {rl}"),
+        ({"sweep": {"lr": "1,"}}, "empty value"),
+        ({"sweep": {"a b": "1"}}, "not a name"),
+        ({"sweep": {"lr": list(range(10_001))}}, "limit of 10000"),
+        ({"sweep": {"lr": ["x" * 40_000]}}, "limit of 64 KiB"),
+        ({"max_parallel": 2}, "goes with a sweep"),
+        ({"upload": ""}, "upload"),
+        ({"upload": "/a", "directory": "/b"}, "excludes directory"),
+    ],
+)
+def test_a_bad_sweep_or_upload_is_refused(fields, words):
+    with pytest.raises(InvalidRequestError) as caught:
+        parse_spec({"command": ["echo", "{lr}{lr}"], **fields})
+    assert words in str(caught.value)

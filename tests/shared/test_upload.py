@@ -5,6 +5,8 @@ import subprocess
 import tarfile
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from gangline import archive
 from gangline.errors import InvalidRequestError
@@ -39,6 +41,33 @@ def test_it_ships_what_git_would(tmp_path, part):
     git = ["git", "ls-files", "-z", "--others", "--exclude-standard"]
     listed = subprocess.check_output(git, cwd=tmp_path / part, text=True)
     assert shipped(tmp_path / part) == sorted(listed.split("\0")[:-1])
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repository")
+    subprocess.run(["git", "init", "--quiet", folder], check=True)
+    make(folder, dict.fromkeys(["a.py", "b", "d/a.py", "d/b", "d/d/a.py", "d/d/.b", "s/d"], ""))
+    return folder
+
+
+WORDS = st.sampled_from(["*", "**", "d", "b", "*.py", "?.py", "[[:alpha:]].py", "[!a]*", "[z-a]"])
+PATTERNS = st.tuples(
+    st.sampled_from(["", "!", "/", "!/"]),
+    st.lists(WORDS, min_size=1, max_size=3).map("/".join),
+    st.sampled_from(["", "/", " "]),
+).map("".join)
+
+
+@settings(max_examples=300)
+@given(st.lists(PATTERNS, max_size=4))
+@example(["*", "!*/", "!*.py"])
+@example(["d/**", "!d/b", "!", "b\\"])
+def test_any_patterns_mean_what_they_do_to_git(repository, patterns):
+    make(repository, {".gitignore": "\n".join([*patterns, "!.gitignore"])})
+    git = ["git", "ls-files", "--others", "--exclude-standard"]
+    listed = subprocess.check_output(git, cwd=repository, text=True).split()
+    assert shipped(repository) == sorted(listed), patterns
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

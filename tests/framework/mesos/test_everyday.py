@@ -1,9 +1,12 @@
 """Sweeps, pipelines, exec and uploads."""
 
 import hashlib
+import io
 import json
+import os
 import random
 import sys
+import tarfile
 
 import pytest
 
@@ -117,6 +120,57 @@ def test_exec_runs_in_the_ranks_environment(site):
     assert site.output(job)[3] == f"started {pids[3]}\n"
 
 
+def test_an_exec_takes_its_background_with_it_and_needs_a_live_rank(site):
+    job = site.submit(shell("[ $RANK = 1 ] || sleep 999"), gpus=2)
+    site.reach(job, "running")
+    pid = int(site.run("exec", job, "--", *shell("sleep 999 & echo $!")).stdout)
+    until(lambda: not alive(pid))
+    until(lambda: list(site.api.execute(job, 1, ["true"]))[-1].exit_code)
+    assert "rank 1 has exited" in site.run("exec", job, "--rank", 1, "--", "true", code=126).stderr
+
+
+def test_a_sweep_or_a_retry_is_no_way_round_an_admin(site):
+    user = Api(site.api.connection.url, site.run("token", "create", "daemon").stdout)
+    fields = {"command": ["{n}"], "sweep": {"n": "a,b"}, "gpus": 64, "time_limit": "10h"}
+    sweep = user.submit(fields).id
+    site.api.update(sweep + 1, -5, None)
+    with pytest.raises(ForbiddenError, match="raise a priority"):
+        user.update(sweep, 0, None)
+    site.api.update(sweep + 2, 5, None)
+    user.cancel(sweep)
+    user.retry(sweep)
+    assert [user.status(sweep + n).priority for n in (1, 2)] == [-5, 0]
+    user.cancel(sweep)
+    (site.home / "limits.yaml").write_text("max_time_limit: 1h")
+    with pytest.raises(gangline.InvalidRequestError, match="at most 1h"):
+        user.retry(sweep)
+    (site.home / "limits.yaml").unlink()
+
+
+def test_following_a_sweep_and_a_timeout_outlast_an_absent_server(site, tmp_path):
+    sweep = site.submit([*until_exists(tmp_path / "go"), "{n}"], sweep={"n": "a,b"})
+    handle = gangline.Client(site.api.connection.url, site.token).job(sweep)
+    with pytest.raises(gangline.WaitTimeoutError, match="is still"):
+        handle.wait(0)
+    with site.start("logs", "-f", sweep) as reader:
+        until(lambda: "started" in reader.stdout.readline())
+        site.stop(kill=True)
+        with pytest.raises(gangline.WaitTimeoutError, match="cannot reach"):
+            handle.wait(0)
+        (tmp_path / "go").touch()
+        site.serve()
+        assert (reader.stdout.read().count("started"), reader.wait()) == (1, 0)
+
+
+def test_an_archive_that_cannot_unpack_is_the_jobs_fault(site):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        tar.addfile(tarfile.TarInfo("x" * 300))
+    sent = json.loads(site.api.connection.send("POST", "/v1/uploads", iter([packed.getvalue()])))
+    job = json.loads(site.api.connection.send("POST", "/v1/jobs", {"command": ["true"], **sent}))
+    assert [each.failure.fault for each in site.reach(job["id"], "failed").attempts] == ["job"]
+
+
 def test_exec_is_for_the_owner_alone_and_for_running_jobs(site):
     job = site.submit(until_exists("/never"))
     site.reach(job, "running")
@@ -144,7 +198,7 @@ def test_an_upload_reaches_every_host_without_what_git_ignores(site, tmp_path):
     (tmp_path / ".gitignore").write_text("*.key\n")
     (tmp_path / "secret.key").touch()
     (tmp_path / "go.sh").write_text(
-        "#!/bin/sh\npwd; ls; sha256sum <weights; [ $GANGLINE_ATTEMPT = 2 ]"
+        "#!/bin/sh\npwd; ls; sha256sum <weights; : >made; [ $GANGLINE_ATTEMPT = 2 ]"
     )
     (tmp_path / "go.sh").chmod(0o755)
     sent = site.run("submit", "--upload", tmp_path, "--hosts", 2, "--", "./go.sh")
@@ -159,6 +213,7 @@ def test_an_upload_reaches_every_host_without_what_git_ignores(site, tmp_path):
     ] * 2
     assert all("/executors/" in copy[0] for copy in copies)
     assert copies[0][0] != copies[1][0]
+    assert os.listdir(copies[0][0]) == ["made"]
 
     spec = site.api.connection.request("GET", f"/v1/jobs/{job}/spec", dict)
     other = Api(site.api.connection.url, site.run("token", "create", "daemon").stdout).connection

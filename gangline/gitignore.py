@@ -1,0 +1,56 @@
+"""Which files git would ignore, with no need of git or of a repository."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from wcmatch import glob
+
+from gangline.yamlfile import decode_text
+
+
+@dataclass(frozen=True)
+class Rule:
+    base: Path
+    matcher: "glob.WcMatcher[str]"
+    ignores: bool
+    folders_only: bool
+
+
+def rules_in(folder: Path, name: str = ".gitignore") -> list[Rule]:
+    if not os.path.isfile(folder / name):
+        return []
+    lines = decode_text((folder / name).read_bytes(), fallback="cp1252").splitlines()
+    return [rule for line in lines if (rule := _rule(folder, line))]
+
+
+def rules_around(folder: Path) -> list[Rule]:
+    """Those of the repository that it lies in, the outermost first."""
+    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+    parents = (parent for parent in reversed(folder.parents) if parent.is_relative_to(top))
+    return rules_in(top, ".git/info/exclude") + [r for parent in parents for r in rules_in(parent)]
+
+
+def is_ignored(path: Path, is_folder: bool, rules: list[Rule]) -> bool:
+    """For a path whose folder is not. The last rule that matches the path itself decides."""
+    for rule in reversed(rules):
+        applies = is_folder or not rule.folders_only
+        if applies and rule.matcher.match(path.relative_to(rule.base).as_posix()):
+            return rule.ignores
+    return False
+
+
+def _rule(base: Path, line: str) -> Rule | None:
+    line = re.sub(r"(?<!\\) +$", "", line)
+    pattern = line.removeprefix("!").removesuffix("/")
+    if line.startswith("#") or not pattern or pattern.replace("\\\\", "").endswith("\\"):
+        return None
+    pattern = pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"
+    if pattern.endswith("/**"):
+        pattern += "/*"  # What is inside, and not the folder itself.
+    try:
+        matcher = glob.compile(pattern, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.CASE)
+    except re.error:
+        return None  # Git, too, matches nothing with a broken pattern.
+    return Rule(base, matcher, not line.startswith("!"), line.endswith("/"))
