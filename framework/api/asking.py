@@ -44,8 +44,8 @@ class Asking:
         self.desk = self.parts.desk
         self.token = self.parts.passes.token_of(secret) or secret
         self.caller = self.identify()
-        cancels = request.url.path.endswith("/cancel")
-        if self.token != secret and request.method != "GET" and not cancels:
+        by_pass = self.token != secret
+        if by_pass and request.method != "GET" and not request.url.path.endswith("/cancel"):
             raise ForbiddenError("the dashboard's pass can only read and cancel")
 
     def identify(self) -> Caller:
