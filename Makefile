@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PACKAGES := scripts/debian-packages.sh
 PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 
 .PHONY: demo test test-training test-packaging chaos bench lint
@@ -8,6 +9,8 @@ demo: .venv/demo
 	$(BIN)/gangline demo
 
 test: .venv/dev
+	$(PACKAGES) gcc libc6-dev git libsasl2-2 openssl
+	$(PACKAGES) chromium fonts-dejavu-core iproute2 systemd vagrant zookeeper
 	$(PYTEST) -n 3 --dist loadfile
 
 test-training: .venv/dev .venv-training/ready
@@ -17,6 +20,7 @@ test-packaging: .venv/dev
 	$(PYTEST) -m packaging
 
 chaos: .venv/dev
+	$(PACKAGES) zookeeper
 	$(PYTEST) -m chaos -s
 
 # TRACES names a folder of traces. Slurm is measured too where it is installed, as root.
@@ -41,6 +45,7 @@ lint: .venv/dev
 	touch $@ .venv/demo
 
 .venv-training/ready: scripts/training-env.sh
+	$(PACKAGES) cmake g++ default-jre-headless
 	$(PYTHON) -m venv .venv-training
 	scripts/training-env.sh .venv-training
 	touch $@

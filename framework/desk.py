@@ -12,11 +12,7 @@ from gangline import variables
 from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, UnavailableError
 from gangline.framework import intake
 from gangline.framework.backends.base import Backend
-from gangline.framework.core.events import (
-    CancelRequested,
-    JobChanged,
-    RetryRequested,
-)
+from gangline.framework.core.events import CancelRequested, JobChanged, RetryRequested
 from gangline.framework.core.jobs import Job
 from gangline.framework.limits_file import LimitsFile
 from gangline.framework.logs import Cursor, Logs

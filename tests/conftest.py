@@ -1,6 +1,7 @@
 import contextlib
 import os
 import platform
+import shutil
 import threading
 import time
 
@@ -23,6 +24,13 @@ _ABLE["isolator"] = (
     and platform.machine() == "x86_64"  # The agent itself loads the stand-in NVML.
     and all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in ("devices", "freezer"))
 )
+_TOOLS = {
+    "chromium": shutil.which("chromium"),
+    "systemd": shutil.which("systemd-analyze"),
+    "vagrant": shutil.which("vagrant"),
+    "zookeeper": os.path.exists("/usr/share/java/zookeeper.jar"),
+}
+_ABLE |= {name: bool(found or os.environ.get("CI")) for name, found in _TOOLS.items()}
 
 
 def pytest_configure():

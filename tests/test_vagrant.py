@@ -16,6 +16,7 @@ from support.waiting import until
 NODES = {"master": "192.168.56.10", "gpu-1": "192.168.56.11", "gpu-2": "192.168.56.12"}
 
 
+@pytest.mark.vagrant
 def test_vagrant_accepts_the_vagrantfile(tmp_path, pytestconfig):
     folder = shutil.copytree(pytestconfig.rootpath / "vagrant", tmp_path / "vagrant")
     env = os.environ | {"VAGRANT_HOME": str(tmp_path / "home"), "VAGRANT_CHECKPOINT_DISABLE": "1"}

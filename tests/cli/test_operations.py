@@ -52,6 +52,7 @@ def test_the_sample_config_has_only_known_keys(site, pytestconfig):
     assert f"{sample.parent}/credential" in site.run("serve", "--config", sample, code=2).stderr
 
 
+@pytest.mark.systemd
 @pytest.mark.parametrize("unit", ["systemd/gangline.service", "vagrant/gangline-node@.service"])
 def test_systemd_finds_no_fault_in_a_unit(tmp_path, pytestconfig, unit):
     text = (pytestconfig.rootpath / unit).read_text()

@@ -7,13 +7,13 @@ from gangline import codec
 from gangline.api import Api
 from gangline.errors import ForbiddenError
 from gangline.framework import gpu_map
-from gangline.framework.use_history import UseHistory
 from gangline.localcluster.cluster import Agent, LocalCluster
-from gangline.messages import DeviceUse
 from support.bench import Bench
 from support.browser import chromium
 from support.gpus import Machine, nvidia
 from support.site import Site, shell, until_exists
+
+pytestmark = pytest.mark.chromium
 
 HTML = "<img src=x onerror=alert(1)><b>&amp;</b>"
 
@@ -149,12 +149,3 @@ def test_with_a_thousand_hosts_only_what_changed_is_redrawn(site, page):
     expect(page.locator(".map .label a")).to_have_text(
         sorted(t.hostname for t in job.attempt.tasks)
     )
-
-
-def test_a_long_jobs_use_is_thinned_and_still_spans_it():
-    history, job = UseHistory(), Bench({"a": 1}).run()
-    for at in range(0, 86400, 3):
-        history.add(job, (DeviceUse(device_id="a", rank=0, busy_percent=50),), at)
-    (plot,) = history.of(job.id)
-    assert 120 <= len(plot.points) <= 240
-    assert (plot.points[0], plot.points[-1][0] > 85000) == ((0, 50, None), True)

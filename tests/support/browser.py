@@ -10,7 +10,7 @@ expect.set_options(timeout=60_000)
 
 @contextlib.contextmanager
 def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    path = shutil.which("chromium")
     assert path, "the dashboard's tests need Chromium on PATH"
     rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     with (

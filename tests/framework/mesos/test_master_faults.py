@@ -2,12 +2,15 @@
 
 import time
 
+import pytest
+
 from gangline.localcluster.cluster import Agent, LocalCluster
 from support.faults import QUICK_PINGS, recorded, starts, two_agents
 from support.waiting import alive, until
 from support.zookeeper import zookeeper
 
 
+@pytest.mark.zookeeper
 def test_the_scheduler_follows_a_new_leader_and_gangs_run_on(site, tmp_path):
     with zookeeper(tmp_path / "zk") as url, two_agents(tmp_path, zookeeper=url) as cluster:
         job = site.serve_on(cluster).submit(recorded(tmp_path), gpus=2)
