@@ -77,6 +77,11 @@ class Preemption:
             chosen = roomiest
         shares = divide(demand, [(host, rooms[host]) for host in chosen])
         victims = {v.id: v for h, n in shares for v in self._fewest(h, demand, n, by_host[h])}
+        for victim in list(victims.values()):  # One stopped for this host leaves its others too.
+            rest = [other for other in victims.values() if other is not victim]
+            own = {task.host_id for task in victim.attempt.live_tasks}
+            if all(self._room(h, demand, rest) >= n for h, n in shares if h.id in own):
+                del victims[victim.id]
         if not victims:
             return None  # There is room already, and its offers are on their way.
         for victim in victims.values():

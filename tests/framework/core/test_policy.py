@@ -110,6 +110,15 @@ def test_nothing_is_evicted_unless_the_whole_gang_then_fits_and_no_more_meanwhil
     assert (small.state, killed(bench, guests)) == ("starting", victims)
 
 
+def test_a_victim_on_two_hosts_makes_room_on_both():
+    bench = Bench({"a": 2, "b": 2})
+    wide = bench.run(2, hosts=2, preemptible=True)
+    fixed, small = bench.run(1), bench.run(1, preemptible=True)
+    bench.wait(600)
+    bench.submit(2, hosts=2)
+    assert killed(bench, [wide, fixed, small]) == [wide]
+
+
 def test_preemption_costs_no_retry_and_no_requeue():
     bench = Bench({"a": 1}, max_requeues=0)
     guest = bench.run(preemptible=True)
