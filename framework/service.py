@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from random import SystemRandom
@@ -120,8 +120,7 @@ class Service:
 
     def ended_before(self, job: Job) -> dict[int, State]:
         """For use inside a question. Of the jobs that this one comes after, those that are over."""
-        others = map(self.job, job.after if job.gated or job.finished else ())
-        return {other.id: other.state for other in others if other and other.finished}
+        return _final_states(map(self.job, job.after if job.gated or job.finished else ()))
 
     def _run(self) -> None:
         try:
@@ -163,8 +162,7 @@ class Service:
         for (job, new), ended, (_, present, answer) in zip(added, earlier, batch, strict=True):
             if new:
                 _log_story(job, since=0)
-            just_now = filter(None, map(self._unsaved.get, job.after))
-            ended |= {other.id: other.state for other in just_now if other.finished}
+            ended |= _final_states(map(self._unsaved.get, job.after))  # any since that read
             for each in new:
                 self._handle(events.JobSubmitted(each, ended=ended if each.after else {}))
             self._questions.append((partial(present, self.core.jobs.get(job.id, job)), answer))
@@ -251,6 +249,10 @@ class Service:
             log.warning(
                 "task %s is not in the store, so is left running; see `gangline strays`", task_id
             )
+
+
+def _final_states(jobs: Iterable[Job | None]) -> dict[int, State]:
+    return {job.id: job.state for job in jobs if job and job.finished}
 
 
 def _log_story(job: Job, since: float) -> None:

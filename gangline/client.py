@@ -90,7 +90,7 @@ class Job:
 
 
 class Client:
-    """Every failure is a GanglineError."""
+    """Refusals, timeouts and lost connections raise subclasses of GanglineError."""
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""

@@ -19,7 +19,12 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes | str, kind: type[_T]) -> _T:
     """Raises ValueError."""
+    return convert(json.loads(data), kind)
+
+
+def convert(value: object, kind: type[_T]) -> _T:
+    """From JSON that is already parsed. Raises ValueError."""
     try:
-        return msgspec.convert(json.loads(data), kind, str_keys=True)
+        return msgspec.convert(value, kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from error

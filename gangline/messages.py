@@ -73,8 +73,8 @@ class Probe:
 
 
 def decode_task(data: bytes) -> Launch | Probe:
-    is_probe = "probe" in codec.decode(data, dict[str, Any])
-    return codec.decode(data, Probe) if is_probe else codec.decode(data, Launch)
+    fields = codec.decode(data, dict[str, Any])
+    return codec.convert(fields, Probe) if "probe" in fields else codec.convert(fields, Launch)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,13 +121,13 @@ ToExecutor = Go | Exec | Piece
 def decode_for_executor(data: bytes) -> ToExecutor | None:
     """None for a kind that only a newer executor knows."""
     kinds: dict[str, type[ToExecutor]] = {"go": Go, "exec": Exec, "piece": Piece}
-    kind = kinds.get(codec.decode(data, _Envelope).kind)
-    return codec.decode(data, kind) if kind else None
+    name, fields = _opened(data)
+    return codec.convert(fields, kinds[name]) if name in kinds else None
 
 
-@dataclass(frozen=True)
-class _Envelope:
-    kind: str = ""
+def _opened(data: bytes) -> tuple[str, dict[str, Any]]:
+    fields = codec.decode(data, dict[str, Any])
+    return codec.convert(fields.get("kind", ""), str), fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,5 +178,5 @@ class Report:
 
 def decode_for_scheduler(data: bytes) -> Report | Fetch:
     """Raises ValueError."""
-    is_fetch = codec.decode(data, _Envelope).kind == "fetch"
-    return codec.decode(data, Fetch) if is_fetch else codec.decode(data, Report)
+    name, fields = _opened(data)
+    return codec.convert(fields, Fetch) if name == "fetch" else codec.convert(fields, Report)

@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import msgspec
-
+from gangline import codec
 from gangline.discovery import Inventory
 from gangline.framework.core import actions
 from gangline.framework.core.events import Event, TaskUpdated
@@ -39,10 +38,7 @@ class Order:
 
 def update_from(report: Report, host_id: str) -> TaskUpdated:
     """Raises ValueError."""
-    try:
-        inventory = msgspec.convert(report.inventory, Inventory | None)
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from error
+    inventory = None if report.inventory is None else codec.convert(report.inventory, Inventory)
     return TaskUpdated(
         report.task_id,
         host_id,

@@ -76,17 +76,13 @@ class Preemption:
         if sum(rooms[host] for host in chosen) < demand.slots:  # Hosts differ in size.
             chosen = roomiest
         shares = divide(demand, [(host, rooms[host]) for host in chosen])
-        victims = {v.id: v for h, n in shares for v in self._fewest(h, demand, n, by_host[h])}
-        for victim in list(victims.values()):  # One stopped for this host leaves its others too.
-            rest = [other for other in victims.values() if other is not victim]
-            own = {task.host_id for task in victim.attempt.live_tasks}
-            if all(self._room(h, demand, rest) >= n for h, n in shares if h.id in own):
-                del victims[victim.id]
+        each = {v.id: v for h, n in shares for v in self._fewest(h, demand, n, by_host[h])}
+        victims = self._sparing(shares, demand, list(each.values()), order=each.values())
         if not victims:
             return None  # There is room already, and its offers are on their way.
-        for victim in victims.values():
+        for victim in victims:
             self._gangs.preempt(victim, job)
-        self.under_way[job.id] = Eviction(job, shares, list(victims.values()))
+        self.under_way[job.id] = Eviction(job, shares, victims)
         return shares
 
     def _likely_hosts(self, job: Job, size: Size) -> Iterator[Host]:
@@ -108,12 +104,19 @@ class Preemption:
 
     def _fewest(self, host: Host, demand: Demand, slots: int, victims: list[Job]) -> list[Job]:
         """Spare whoever can be spared: the largest gangs first, then those that have run least."""
-        needed = list(victims)
-        for victim in sorted(victims, key=lambda v: (-v.attempt.gpus, -v.attempt.launched_at)):
-            rest = [other for other in needed if other is not victim]
-            if self._room(host, demand, rest) >= slots:
-                needed = rest
-        return needed
+        order = sorted(victims, key=lambda v: (-v.attempt.gpus, -v.attempt.launched_at))
+        return self._sparing([(host, slots)], demand, victims, order)
+
+    def _sparing(
+        self, shares: Shares, demand: Demand, victims: list[Job], order: Iterable[Job]
+    ) -> list[Job]:
+        """Less each in turn that the shares fit without. A victim leaves all of its hosts."""
+        for victim in order:
+            rest = [other for other in victims if other is not victim]
+            own = {task.host_id for task in victim.attempt.tasks}
+            if all(self._room(h, demand, rest) >= n for h, n in shares if h.id in own):
+                victims = rest
+        return victims
 
     def _room(self, host: Host, demand: Demand, victims: list[Job]) -> int:
         """The slots that the host would have without these jobs."""
