@@ -52,7 +52,7 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> int:
         serving(ServerSettings(home=Path(folder), cluster=machine)) as server,
     ):
         api = connect(server.url, server.token)
-        job = api.submit(fields)
+        job = api.submit(fields, upload_progress)
         reason = api.status(job.members[0]).reason if job.members else job.reason
         does_without = spec.gpu_range[0] == 0 < spec.gpu_range[1]
         if "cannot fit" in reason and not does_without:  # No host will ever join.

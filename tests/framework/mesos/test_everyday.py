@@ -237,5 +237,6 @@ def test_with_no_server_run_does_a_sweep_from_an_upload(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "square.py").write_text("import sys; print(int(sys.argv[1]) ** 2)")
     flags = ["--cpu-devices", 1, "--upload", "code", "--sweep", "n=3,4"]
-    printed = Site(tmp_path).run("run", *flags, "--", sys.executable, "square.py", "{n}").stdout
-    assert printed.splitlines()[1::2] == ["[0] 9", "[0] 16"]
+    done = Site(tmp_path).run("run", *flags, "--", sys.executable, "square.py", "{n}")
+    assert done.stdout.splitlines()[1::2] == ["[0] 9", "[0] 16"]
+    assert "uploading" in done.stderr
