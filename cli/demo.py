@@ -1,6 +1,7 @@
 """`gangline demo`."""
 
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -11,7 +12,9 @@ from gangline.api import Api
 from gangline.cli.devices import local_inventory
 from gangline.cli.local_mesos import local_cluster
 from gangline.cli.output import print_output
+from gangline.discovery import Device, pocl
 from gangline.errors import GanglineError
+from gangline.executor.pinning import pin
 from gangline.framework.backends.mesos_settings import MesosSettings, read_credential
 from gangline.framework.server import ServerSettings, Standalone, serving
 from gangline.localcluster.install import obstacle
@@ -25,8 +28,8 @@ def run_demo() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gangline-demo-")))
         os.environ["GANGLINE_RUNTIME_DIR"] = str(folder / "devices")  # Leave real locks alone.
         inventory = local_inventory(cpu_devices=2)
-        if not inventory.devices[0].opencl:
-            _tell("There is no OpenCL CPU device here, so the ranks compute with NumPy.")
+        if no_opencl := _opencl_obstacle(inventory.devices[0], folder):
+            _tell(f"The ranks compute with NumPy, since {no_opencl}.")
         cluster: MesosSettings | Standalone
         if reason := obstacle():
             _tell(f"Using the standalone backend, since {reason}.")
@@ -43,16 +46,37 @@ def run_demo() -> None:
         server = stack.enter_context(serving(ServerSettings(home=folder / "home", cluster=cluster)))
         if not reason:
             _tell("Registered Gangline as a framework.")
-        _play(Api(server.url, server.token), folder)
+        _play(Api(server.url, server.token), folder, "numpy" if no_opencl else "opencl")
 
 
-def _play(api: Api, folder: Path) -> None:
+def _opencl_obstacle(device: Device, folder: Path) -> str | None:
+    """Why the ranks' kernel cannot run on this device, if it cannot."""
+    if not device.opencl:
+        return f"there is no OpenCL driver for the CPU ({pocl.INSTALL})"
+    trial = subprocess.run(
+        [*_RANK, "try-opencl"],
+        env=os.environ | pin([device], visible=None, by_uuid=False),
+        cwd=folder,  # An abort may leave a core file.
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if trial.returncode == 0:
+        return None
+    if missing := pocl.missing_for_linking():
+        return f"PoCL cannot link kernels without {missing}"
+    lines = trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"]
+    error = next((line for line in lines if "error:" in line.lower()), lines[-1])
+    return f"OpenCL could not run a kernel ({error})"
+
+
+def _play(api: Api, folder: Path, library: str) -> None:
     cue = folder / "cue"
     short = api.submit({"name": "short", "command": [*_RANK, "idle", str(cue)]})
     short = _await(api, short, lambda job: job.state == "running")
     _tell(f"\nJob {short.id}, a short one, is {short.reason}.")
 
-    gang = api.submit({"name": "train", "gpus": 2, "command": [*_RANK, "train"]})
+    gang = api.submit({"name": "train", "gpus": 2, "command": [*_RANK, "train", library]})
     gang = _await(api, gang, lambda job: "holding" in job.reason)
     _tell(f"Job {gang.id}, a gang, is {gang.state}. `gangline why {gang.id}` says:")
     _tell(f"    {gang.reason}")

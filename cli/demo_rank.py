@@ -31,12 +31,9 @@ __kernel void terms(__global const float *x, __global const float *y, __global c
 """
 
 
-def train() -> None:
+def train(on_opencl: bool) -> None:
     rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    truth = np.random.default_rng(0).normal(size=_FEATURES)
-    x = np.random.default_rng(1 + rank).normal(size=(_SAMPLES, _FEATURES)).astype(np.float32)
-    y = (x @ truth > 0).astype(np.float32)
-    how, step = _on_opencl(x, y) if "PYOPENCL_CTX" in os.environ else _on_numpy(x, y)
+    how, step = (_on_opencl if on_opencl else _on_numpy)(*_shard(rank))
     print(f"rank {rank} of {world} computes on {os.environ['GANGLINE_DEVICE_IDS']}, {how}")
 
     peers = _connect(rank, world)
@@ -46,6 +43,18 @@ def train() -> None:
         weights -= mean[:-1]
         if rank == 0 and number % 15 == 0:
             print(f"step {number:2}  loss {mean[-1]:.4f}")
+
+
+def try_opencl() -> None:
+    """Take one step alone. A driver that cannot run the kernel may abort the process."""
+    _, step = _on_opencl(*_shard(0))
+    step(np.zeros(_FEATURES, np.float32))
+
+
+def _shard(rank: int) -> tuple[Vector, Vector]:
+    truth = np.random.default_rng(0).normal(size=_FEATURES)
+    x = np.random.default_rng(1 + rank).normal(size=(_SAMPLES, _FEATURES)).astype(np.float32)
+    return x, (x @ truth > 0).astype(np.float32)
 
 
 def _on_opencl(x: Vector, y: Vector) -> tuple[str, Step]:
@@ -109,4 +118,12 @@ def idle(cue: Path) -> None:
 
 
 if __name__ == "__main__":
-    train() if sys.argv[1] == "train" else idle(Path(sys.argv[2]))
+    match sys.argv[1:]:
+        case ["train", library]:
+            train(on_opencl=library == "opencl")
+        case ["try-opencl"]:
+            try_opencl()
+        case ["idle", cue]:
+            idle(Path(cue))
+        case _:
+            sys.exit("expected one of: train opencl, train numpy, try-opencl, idle FILE")

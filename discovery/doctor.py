@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gangline.discovery import probes
+from gangline.discovery import pocl, probes
 from gangline.discovery.devices import Device, Inventory
 from gangline.discovery.probing import run_probe
 from gangline.units import counted
@@ -78,7 +78,8 @@ def _kernels(devices: tuple[Device, ...]) -> Iterator[Finding]:
     for device in devices:
         label, where = f"{device.id} ({device.name})", device.opencl
         if where is None:
-            yield Finding("warning", f"{label} ran no kernel, since OpenCL does not see it")
+            cure = f"install PoCL ({pocl.INSTALL})" if device.type == "cpu" else None
+            yield Finding("warning", f"{label} ran no kernel, since OpenCL does not see it", cure)
         elif (where.platform_index, where.device_index) in passed:
             yield Finding("ok", f"{label} ran a kernel")
         else:
@@ -89,4 +90,6 @@ def _kernels(devices: tuple[Device, ...]) -> Iterator[Finding]:
                 (n.partition(piece)[2] for n in tried.notes if piece in n), "it was not reached"
             )
             cure = "see whether another process has it to itself; if not, reset or cordon it"
+            if device.type == "cpu" and (missing := pocl.missing_for_linking()):
+                cure = f"to link kernels, PoCL needs {missing}"
             yield Finding("problem", f"{label} could not run a kernel: {why}", cure)

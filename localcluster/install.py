@@ -30,7 +30,7 @@ def obstacle() -> str | None:
     try:
         ctypes.CDLL("libsasl2.so.2")
     except OSError:
-        return "the local Mesos needs libsasl2.so.2 (package libsasl2-2 on Debian and Ubuntu)"
+        return "the local Mesos needs libsasl2.so.2 (on Debian 12: apt install libsasl2-2)"
     return None
 
 

@@ -25,6 +25,15 @@ main()
     printed = subprocess.check_output([sys.executable, "-Pc", program, "demo"], env=env, text=True)
     check_demo(printed)
     assert "Using the standalone backend, since the local Mesos needs Linux x86-64" in printed
+    assert "apt install pocl-opencl-icd" in printed
+    assert printed.count("with NumPy") == 3
+
+
+def test_where_opencl_cannot_build_the_kernel_the_demo_says_why_and_still_trains(site):
+    printed = site.run("demo", env={"PYOPENCL_BUILD_OPTIONS": "-no-such-option"}).stdout
+    check_demo(printed)
+    assert re.search("since OpenCL could not run a kernel .*INVALID_BUILD_OPTIONS", printed)
+    assert "Started Apache Mesos" in printed
     assert printed.count("with NumPy") == 3
 
 
