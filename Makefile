@@ -1,30 +1,37 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := scripts/debian-packages.sh
+PACKAGES := PYTHON='$(PYTHON)' scripts/debian-packages.sh
 PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 
+# The Debian packages of each target. Only x86-64 runs Mesos unemulated and has a wheel of PoCL.
+MESOS := $(if $(filter x86_64,$(shell uname -m)),libsasl2-2,qemu-user pocl-opencl-icd)
+FOR_test := gcc libc6-dev git openssl $(MESOS) \
+	--optional chromium fonts-dejavu-core iproute2 systemd vagrant zookeeper
+FOR_test-training := cmake g++ default-jre-headless $(MESOS)
+FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
+FOR_chaos := zookeeper $(MESOS)
+FOR_bench := $(MESOS)
+
 .PHONY: demo test test-training test-packaging chaos bench lint
+.NOTPARALLEL: # Packages are checked before a virtualenv is built.
 
 demo: .venv/demo
 	$(BIN)/gangline demo
 
-test: .venv/dev
-	$(PACKAGES) gcc libc6-dev git libsasl2-2 openssl
-	$(PACKAGES) chromium fonts-dejavu-core iproute2 systemd vagrant zookeeper
+test: packages-for-test .venv/dev
 	$(PYTEST) -n 3 --dist loadfile
 
-test-training: .venv/dev .venv-training/ready
+test-training: packages-for-test-training .venv/dev .venv-training/ready
 	$(PYTEST) -m training
 
-test-packaging: .venv/dev
+test-packaging: packages-for-test-packaging .venv/dev
 	$(PYTEST) -m packaging
 
-chaos: .venv/dev
-	$(PACKAGES) zookeeper
+chaos: packages-for-chaos .venv/dev
 	$(PYTEST) -m chaos -s
 
 # TRACES names a folder of traces. Slurm is measured too where it is installed, as root.
-bench: .venv/dev
+bench: packages-for-bench .venv/dev
 	$(if $(TRACES),$(BIN)/python benchmarks/waits.py $(TRACES))
 	$(BIN)/python benchmarks/scale.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/launch.py
@@ -34,18 +41,22 @@ lint: .venv/dev
 	$(BIN)/ruff format --check
 	scripts/typecheck.sh $(BIN)/mypy
 
+packages-for-%:
+	@$(PACKAGES) python3-venv $(FOR_$*)
+
 .venv/demo: setup.cfg setup.py
+	@$(PACKAGES) python3-venv
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e '.[demo]'
 	touch $@
 
 .venv/dev: setup.cfg setup.py
+	@$(PACKAGES) python3-venv
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e '.[demo,dev]'
 	touch $@ .venv/demo
 
 .venv-training/ready: scripts/training-env.sh
-	$(PACKAGES) cmake g++ default-jre-headless
 	$(PYTHON) -m venv .venv-training
 	scripts/training-env.sh .venv-training
 	touch $@
