@@ -52,7 +52,7 @@ def run_demo() -> None:
 def _opencl_obstacle(device: Device, folder: Path) -> str | None:
     """Why the ranks' kernel cannot run on this device, if it cannot."""
     if not device.opencl:
-        return f"there is no OpenCL driver for the CPU ({pocl.INSTALL})"
+        return f"OpenCL shows no CPU device ({pocl.INSTALL})"
     trial = subprocess.run(
         [*_RANK, "try-opencl"],
         env=os.environ | pin([device], visible=None, by_uuid=False),
