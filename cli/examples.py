@@ -6,16 +6,17 @@ _EXAMPLES = {
         --gpus 16 --require 'memory>=40GiB' --time-limit 12h -- python train.py
         --sweep lr=0.1,0.01 --max-parallel 2 -- python train.py --lr {lr}
         --after 12 --upload . job.yaml
+        --like 12 --gpus 32
     """,
     "run": """
         --gpus 8 -- python train.py
         --gpus 16 --per-host -- torchrun train.py
         --gpus 2 --cpu-devices 2 -- printenv RANK
     """,
-    "list": "--state pending\n12 --json",
+    "list": "--state pending\n--name bert --since 2d\n12 --json",
     "status": "12",
     "why": "12",
-    "logs": "-f 12\n12 --rank 0 --attempt 2",
+    "logs": "-f 12 --tail 20\n12 --rank 0 --attempt 2",
     "wait": "12 && echo done",
     "cancel": "12 13\n--state pending",
     "retry": "12",

@@ -2,20 +2,22 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from gangline import sweeps
 from gangline.api import Api
+from gangline.cli.job_status import print_jobs, print_status
 from gangline.cli.notices import plain, say
 from gangline.cli.output import print_output
-from gangline.cli.terminal import AsJson, print_json, print_table
+from gangline.cli.terminal import AsJson, print_json
 from gangline.errors import InvalidRequestError
-from gangline.messages import DeviceUse
-from gangline.units import counted, format_mib, format_seconds
-from gangline.views import AttemptView, JobView
+from gangline.units import counted, parse_seconds
+from gangline.views import JobView
 
 app = typer.Typer()
 
@@ -30,12 +32,13 @@ def connect(url: str | None = None, token: str | None = None) -> Api:
     return api
 
 
-def each_gang(api: Api, job: JobView) -> Iterator[JobView]:
+def each_gang(api: Api, job: JobView, raw: bool) -> Iterator[JobView]:
     """The job itself, or a sweep's members, each announced in its turn."""
     if not job.members:
         yield job
     for member in (next(api.watch(key)) for key in job.members):  # `watch` rides out a restart.
-        print(plain(f"==> job {member.id}: {member.name} <=="), flush=True)
+        heading = plain(f"==> job {member.id}: {member.name} <==")
+        print(heading, file=sys.stderr if raw else sys.stdout, flush=True)
         yield member
 
 
@@ -57,39 +60,47 @@ def list_jobs(
     ] = None,
     user: _User = None,
     state: _State = None,
+    name: Annotated[str | None, typer.Option(help="Only names that contain this.")] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="2d|DATE", help="Only those submitted in that time, or since then."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """List jobs."""
     limit = limit or (sweeps.MAX_MEMBERS + 1 if sweep else 1000)
-    listing = connect().jobs(limit, user, state, sweep)
+    listing = connect().jobs(
+        limit, user, state, sweep, name, None if since is None else _moment(since)
+    )
     if not sweep and sum(job.ended_at is None for job in listing.jobs) == limit:
         say(f"showing the first {limit} unfinished jobs; raise --limit if there are more")
     if as_json:
         print_json(listing)
     else:
-        _print_jobs(listing.jobs)
+        print_jobs(listing.jobs)
+
+
+def _moment(text: str) -> float:
+    with suppress(ValueError):
+        return time.time() - parse_seconds(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise InvalidRequestError(
+            f"--since: {text!r} is neither a duration like 2d nor a date like 2026-03-31 14:00"
+        ) from None
 
 
 @app.command()
 def status(job_id: JobId, as_json: AsJson = False) -> None:
-    """Show a job's state, hosts, devices and timeline."""
+    """Show a job's state, command, hosts, devices and timeline."""
     api = connect()
-    job = api.status(job_id)
+    job = api.status(job_id, with_fields=True)
     if as_json:
         print_json(job)
-        return
-    print(plain(f"Job {job.id} ({job.name}) of {job.user}, {counted(job.gpus, 'GPU')}"))
-    print(plain(f"{job.state}: {job.reason}" if job.reason != job.state else job.state))
-    for warning in job.warnings:
-        print(f"warning: {plain(warning)}")
-    for attempt in job.attempts:
-        _print_attempt(attempt)
-    if job.members:
-        print()
-        _print_jobs(api.jobs(len(job.members) + 1, sweep=job.id).jobs[1:])
-    print("\nTimeline")
-    for moment in job.timeline:
-        print(f"  {time.strftime('%F %T', time.localtime(moment.at))}  {plain(moment.what)}")
+    else:
+        members = api.jobs(len(job.members) + 1, sweep=job.id).jobs[1:] if job.members else ()
+        print_status(job, members)
 
 
 @app.command()
@@ -108,16 +119,20 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
     rank: Annotated[int | None, typer.Option(min=0, help="Only this rank's.")] = None,
     attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt's.")] = None,
+    tail: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Only each rank's last N lines.")
+    ] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Without ranks' numbers.")] = False,
 ) -> None:
     """Print a job's output, each line under its rank."""
     api = connect()
-    for job in each_gang(api, api.status(job_id)):
+    for job in each_gang(api, api.status(job_id), raw):
         ranks = max((a.hosts[-1].ranks[-1] + 1 for a in job.attempts), default=None)
         if rank is not None and ranks is not None and rank >= ranks:
             raise InvalidRequestError(f"job {job.id} has {counted(ranks, 'rank')}, from 0")
         if attempt and attempt > len(job.attempts) and (job.ended_at or not follow):
             say(f"job {job.id} has had {counted(len(job.attempts), 'attempt')}")
-        print_output(api.logs(job.id, follow, rank, attempt))
+        print_output(api.logs(job.id, follow, rank, attempt, tail), raw)
 
 
 @app.command()
@@ -172,40 +187,3 @@ def schema() -> None:
     from gangline.jobschema import job_file_schema
 
     print_json(job_file_schema())
-
-
-def _print_jobs(jobs: Sequence[JobView]) -> None:
-    print_table(
-        ("ID", "NAME", "USER", "STATE", "GPUS", "TIME", "REASON"),
-        ((j.id, j.name, j.user, j.state, j.gpus, _run_time(j), j.reason) for j in jobs),
-    )
-
-
-def _run_time(job: JobView) -> str | None:
-    if job.started_at is None or job.state == "pending":
-        return None
-    return format_seconds(max(0, (job.ended_at or time.time()) - job.started_at))
-
-
-def _print_attempt(attempt: AttemptView) -> None:
-    print(f"\nAttempt {attempt.number}")
-    for share in attempt.hosts:
-        first, last = share.ranks[0], share.ranks[-1]
-        ranks = f"rank {first}" if first == last else f"ranks {first}-{last}"
-        amounts = f"{counted(share.cpus, 'cpu')}, {format_mib(share.memory_mib)}"
-        print(plain(f"  {share.host}: {ranks}; {', '.join([amounts, *share.devices])}"))
-        for use in share.use:
-            print(plain(f"    rank {use.rank}, {use.device_id}: {_figures(use)}"))
-    if attempt.failure:
-        print(f"  cause ({attempt.failure.fault}): {plain(attempt.failure.message)}")
-        for line in attempt.failure.last_lines:
-            print(f"    | {plain(line)}")
-
-
-def _figures(use: DeviceUse) -> str:
-    parts = []
-    if use.busy_percent is not None:
-        parts.append(f"{use.busy_percent}% busy (peak {use.peak_busy_percent}%)")
-    if use.memory_mib is not None and use.peak_memory_mib is not None:
-        parts.append(f"{format_mib(use.memory_mib)} (peak {format_mib(use.peak_memory_mib)})")
-    return ", ".join(parts) or "no figures"

@@ -21,13 +21,13 @@ from gangline.views import JobView, LogChunk
 _QUIET_S = 1  # A wait shorter than this is not worth a word.
 
 
-def run(fields: dict[str, Any], cpu_devices: int | None) -> int:
+def run(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         api = connect()
     except NotConfiguredError:
-        return _run_here(fields, cpu_devices)
+        return _run_here(fields, cpu_devices, raw)
     if cpu_devices:
         say(f"--cpu-devices has no effect, since the job goes to {api.connection.url}")
     try:
@@ -35,10 +35,10 @@ def run(fields: dict[str, Any], cpu_devices: int | None) -> int:
     except ConnectionLostError as error:
         advice = f"start it, or to run on this machine unset GANGLINE_URL and remove {home()}/url"
         raise ConnectionLostError(f"{error}; {advice}") from error
-    return _follow(api, job)
+    return _follow(api, job, raw)
 
 
-def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> int:
+def _run_here(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
     from gangline.framework.server import ServerSettings, serving
     from gangline.spec import parse_spec
 
@@ -57,13 +57,18 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None) -> int:
         does_without = spec.gpu_range[0] == 0 < spec.gpu_range[1]
         if "cannot fit" in reason and not does_without:  # No host will ever join.
             raise InvalidRequestError(f"the job {reason}")
-        return _follow(api, job)
+        return _follow(api, job, raw)
 
 
-def _follow(api: Api, job: JobView) -> int:
+def _follow(api: Api, job: JobView, raw: bool) -> int:
     try:
-        for gang in each_gang(api, job):
-            print_output(_with_progress(api, gang))
+        say(f"submitted job {job.id}")
+        for warning in job.warnings:
+            say(f"warning: {warning}")
+        told: set[str] = set()
+        for gang in each_gang(api, job, raw):
+            print_output(_with_progress(api, gang, told), raw)
+            _tell_notes(api.wait(gang.id), told)
         return exit_code_for(api.wait(job.id))
     except (KeyboardInterrupt, BrokenPipeError):
         api.cancel(job.id)
@@ -73,8 +78,8 @@ def _follow(api: Api, job: JobView) -> int:
         return 130
 
 
-def _with_progress(api: Api, job: JobView) -> Iterator[LogChunk | None]:
-    """The output, and between its chunks a word on what the job is waiting for."""
+def _with_progress(api: Api, job: JobView, told: set[str]) -> Iterator[LogChunk | None]:
+    """The output, and between its chunks the job's notes and what it is waiting for."""
     looked_at, said = time.monotonic(), None
     for chunk in api.logs(job.id, follow=True):
         yield chunk
@@ -85,3 +90,11 @@ def _with_progress(api: Api, job: JobView) -> Iterator[LogChunk | None]:
             if job.state == "pending" and job.reason != said:
                 say(f"job {job.id} {job.reason}")
                 said = job.reason
+            _tell_notes(job, told)
+
+
+def _tell_notes(job: JobView, told: set[str]) -> None:
+    for note in job.notes:
+        if note not in told:
+            told.add(note)
+            say(f"note: {note}")

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from gangline.cli.examples import examples
+from gangline.cli.launcher_warnings import launcher_warnings
 from gangline.cli.notices import say, upload_progress
+from gangline.cli.shell_scripts import read_script, script_of
 from gangline.connection import Connection
 from gangline.errors import InvalidRequestError
 from gangline.submission import submit
@@ -21,21 +23,16 @@ COMMANDS = {
     "submit": "Queue a job and print its id.",
     "run": "Submit a job, show its output, and exit with its code. Ctrl-C cancels it.",
 }
-_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
-_LAUNCHER_MODULES = (
-    "torch.distributed.run",
-    "torch.distributed.launch",
-    "accelerate.commands.launch",
-)
 _REPEATABLE = ("require", "prefer", "env", "sweep", "after")
 # Each is a field of a job, with its placeholder, or None for a switch. The server checks values.
 _FLAGS = {
     "gpus": ("N", "the gang's total, or a range like 2-8 (default: 1)"),
     "gpus-per-rank": ("N", "(default: 1)"),
     "hosts": ("N", "(default: the fewest that could hold the gang)"),
+    "gpus-per-host": ("N", "exactly this many on each host"),
     "per-host": (None, "one process on each host, for torchrun and its like"),
-    "launcher": ("tensorflow", "also set TF_CONFIG"),
-    "sweep": ("NAME=A,B", "a gang for each combination, with {NAME} filled in the command"),
+    "launcher": ("tensorflow|jax", "also set what that framework needs to find its peers"),
+    "sweep": ("NAME=A,B", "a gang for each combination, with {NAME} filled in"),
     "max-parallel": ("N", "members of the sweep at a time"),
     "after": ("ID", "start once that job or sweep has succeeded"),
     "cpus-per-rank": ("N", "(default: its GPUs' share of the host)"),
@@ -48,20 +45,26 @@ _FLAGS = {
     "no-requeue": (None, "never start again after a fault of the cluster"),
     "time-limit": ("TIME", "like 90m or 1:30:00"),
     "grace": ("TIME", "from SIGTERM to SIGKILL (default: 10s)"),
+    "signal": ("USR1@5m", "send ranks this signal that long before the time limit"),
     "priority": ("N", "higher goes first; above 0 is for admins"),
     "preemptible": (None, "may be stopped and requeued to make room"),
     "output": ("PATTERN", "also write to files, like '{job}.{rank}.log'"),
-    "env": ("K=V", "set a variable"),
+    "env": ("NAME[=VALUE]", "set a variable, or pass on your own"),
     "clean-env": (None, "do not pass on your environment"),
     "directory": ("DIR", "where ranks start (default: here)"),
     "upload": ("DIR", "send this folder, less what .gitignore names, and start in it"),
     "name": ("S", "shown in listings"),
 }
-_RUN_FLAGS = {"cpu-devices": ("N", "with no server: use N CPU OpenCL devices in place of GPUs")}
+# These are no fields of a job.
+_LIKE_FLAG = {"like": ("ID", "start from that job's command, directory, environment and fields")}
+_RUN_FLAGS = {
+    "raw": (None, "print the output without ranks' numbers"),
+    "cpu-devices": ("N", "with no server: use N CPU OpenCL devices in place of GPUs"),
+}
 
 
 def flags(name: str) -> Mapping[str, tuple[str | None, str]]:
-    return {**_FLAGS, **_RUN_FLAGS} if name == "run" else _FLAGS
+    return {**_LIKE_FLAG, **_FLAGS, **(_RUN_FLAGS if name == "run" else {})}
 
 
 def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
@@ -72,10 +75,11 @@ def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
         raise InvalidRequestError(f"there is no option {extra[0]}; see `gangline {name} --help`")
     given = {key: value for key, value in vars(options).items() if value is not None}
     job_file, cpu_devices = given.pop("job_file", None), given.pop("cpu_devices", None)
+    like, raw = given.pop("like", None), given.pop("raw", False)
     if command:
         given["command"] = command
     if "env" in given:
-        given["env"] = dict(_assignment("--env", text) for text in given["env"])
+        given["env"] = dict(map(_variable, given["env"]))
     if "sweep" in given:
         given["sweep"] = _sweep(given["sweep"])
     if "after" in given:
@@ -84,15 +88,19 @@ def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
         if not given[key]:  # as from a shell variable that is not set
             raise InvalidRequestError(f"--{key} is empty; the current folder is written as .")
         given[key] = os.path.abspath(given[key])
-    fields = _job_fields(job_file, given)
+    fields = _job_fields(job_file, like, given)
+    _warn_of_command(fields)
     if name == "run":
         from gangline.cli.running import run
 
-        return run(fields, cpu_devices)
+        return run(fields, cpu_devices, raw)
     status = submit(
         Connection(), fields, lambda error: say(f"{error}; trying again"), upload_progress
     )
-    print(json.loads(status)["id"])
+    job = json.loads(status)
+    for warning in job["warnings"]:
+        say(f"warning: {warning}")
+    print(job["id"])
     return 0
 
 
@@ -111,7 +119,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
     for flag, (placeholder, words) in flags(name).items():
         if placeholder:
             action = "append" if flag in _REPEATABLE else "store"
-            kind = int if flag in _RUN_FLAGS else str
+            kind = str if flag in _FLAGS else int
             parser.add_argument(
                 f"--{flag}", action=action, type=kind, metavar=placeholder, help=words
             )
@@ -120,44 +128,55 @@ def _parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _assignment(flag: str, text: str) -> tuple[str, str]:
+def _variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not equals:
-        raise InvalidRequestError(f"{flag} takes NAME=VALUE, and {name!r} has no =")
-    return name, value
+    if not equals and name not in os.environ:
+        raise InvalidRequestError(f"--env {name}: no such variable is set here; give NAME=VALUE")
+    return name, value if equals else os.environ[name]
 
 
 def _sweep(texts: list[str]) -> dict[str, str]:
     sweep = {}
-    for name, values in (_assignment("--sweep", text) for text in texts):
+    for name, equals, values in (text.partition("=") for text in texts):
+        if not equals:
+            raise InvalidRequestError(f"--sweep takes NAME=VALUE, and {name!r} has no =")
         if name in sweep:
             raise InvalidRequestError(f"--sweep {name} is given twice; join its values with commas")
         sweep[name] = values
     return sweep
 
 
-def _job_fields(job_file: Path | None, given: dict[str, Any]) -> dict[str, Any]:
+def _job_fields(job_file: Path | None, like: int | None, given: dict[str, Any]) -> dict[str, Any]:
+    if like is not None:
+        from gangline.cli.like import fields_like
+
+        if job_file:
+            raise InvalidRequestError("give either a job file or --like, and a command after --")
+        return fields_like(like, given)
     if job_file:
         from gangline.jobfile import read_job
 
-        fields = read_job(job_file, given)
-    elif "command" in given:
-        fields = given  # The server checks them, which spares this command pydantic's import.
-    else:
+        try:
+            return read_job(job_file, given)
+        except InvalidRequestError:
+            if advice := _sbatch_advice(read_script(job_file), ["bash", str(job_file)], {}):
+                raise InvalidRequestError(f"{job_file} is a Slurm script, whose {advice}") from None
+            raise
+    if "command" not in given:
         raise InvalidRequestError("nothing to run; give a job file, or a command after --")
-    if not fields.get("per_host") and (launcher := _launcher(fields["command"])):
-        say(
-            f"warning: {launcher} starts a process for each GPU, and so does Gangline; "
-            f"add --per-host, or leave {launcher} out"
-        )
-    return fields
+    return given  # The server checks them, which spares this command pydantic's import.
 
 
-def _launcher(command: list[str]) -> str | None:
-    """Also behind a wrapper, such as `uv run`, `python -m` or `sh -c`."""
-    words = [os.path.basename(word) for argument in command[:5] for word in argument.split()]
-    for before, word in zip(["", *words], words, strict=False):
-        is_a_value = before.startswith("--") or before.endswith(".py")
-        if word in _LAUNCHERS + _LAUNCHER_MODULES and not is_a_value:
-            return word
-    return None
+def _warn_of_command(fields: Mapping[str, Any]) -> None:
+    script = script_of(fields["command"], fields.get("directory") or fields.get("upload") or ".")
+    advice = _sbatch_advice(script, fields["command"], fields)
+    for warning in [advice] if advice else dict.fromkeys(launcher_warnings(fields, script)):
+        say(f"warning: {warning}")
+
+
+def _sbatch_advice(script: str, command: list[str], given: Mapping[str, Any]) -> str | None:
+    if "#SBATCH" not in script:
+        return None
+    from gangline.cli.sbatch import sbatch_advice
+
+    return sbatch_advice(script, command, given)

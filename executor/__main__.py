@@ -18,7 +18,6 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     adopt_orphans()
     inbox = Inbox()
-    # Handling these also undoes an inherited SIG_IGN, which ranks would inherit in turn.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: inbox.put(Shutdown("the executor was told to stop")))
     link = _connect(inbox)

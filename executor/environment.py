@@ -1,18 +1,17 @@
-"""A rank's environment: the submitter's, plus what training frameworks expect of a launcher."""
+"""What each rank is told about its place in the gang, in the words of each framework."""
 
 import json
 import os
-import pwd
 from collections.abc import Sequence
 
 from gangline import variables
 from gangline.discovery import Device
-from gangline.discovery.masks import MASKS
+from gangline.executor.inheritance import inherited_environment
 from gangline.executor.network import interface_of
 from gangline.executor.pinning import pin
 from gangline.messages import Launch
 
-_KEPT_FROM_AGENT = ("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS")
+_LONGEST_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 
 
 def devices_by_rank(launch: Launch, devices: Sequence[Device]) -> dict[int, Sequence[Device]]:
@@ -24,7 +23,7 @@ def rank_environments(
     launch: Launch, devices: Sequence[Device], by_uuid: bool = False
 ) -> dict[int, dict[str, str]]:
     """By rank. A job's own `env` beats what it inherits, and that beats our defaults."""
-    shared = _defaults(launch) | _inherited(launch) | {"PYTHONUNBUFFERED": "1"}
+    inherited = inherited_environment(launch)
     environments = {}
     for rank, own in devices_by_rank(launch, devices).items():
         # A rank with several GPUs sees only its own, since no one index could name them.
@@ -34,24 +33,21 @@ def rank_environments(
         if launch.workers:
             task = {"type": "worker", "index": rank}
             place["TF_CONFIG"] = json.dumps({"cluster": {"worker": launch.workers}, "task": task})
-        pinning = pin(own, visible, by_uuid)
-        environments[rank] = shared | _identity(launch, rank) | place | pinning | launch.env
+        if launch.jax:
+            place |= _jax(launch, rank, own, visible)
+        defaults = _defaults(launch) | _trainer_defaults(launch, own, place)
+        defaults = {k: v for k, v in defaults.items() if k not in inherited and k not in launch.env}
+        environments[rank] = (
+            defaults
+            | inherited
+            | {"PYTHONUNBUFFERED": "1", variables.DEFAULTS: json.dumps(defaults)}
+            | _identity(launch, rank)
+            | _grant(launch)
+            | place
+            | pin(own, visible, by_uuid)
+            | launch.env
+        )
     return environments
-
-
-def _inherited(launch: Launch) -> dict[str, str]:
-    env = _bare_environment(launch.user) if launch.inherited_env is None else launch.inherited_env
-    kept = {k: v for k, v in env.items() if variables.is_inherited(k) and k not in MASKS}
-    return kept | {"PWD": launch.directory or os.getcwd()}
-
-
-def _bare_environment(name: str | None) -> dict[str, str]:
-    env = {"PATH": os.defpath} | {k: os.environ[k] for k in _KEPT_FROM_AGENT if k in os.environ}
-    try:
-        user = pwd.getpwnam(name) if name else pwd.getpwuid(os.getuid())
-    except KeyError:
-        return env
-    return env | {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
 
 
 def _defaults(launch: Launch) -> dict[str, str]:
@@ -66,6 +62,57 @@ def _defaults(launch: Launch) -> dict[str, str]:
         env["GLOO_SOCKET_IFNAME"] = env["HOROVOD_GLOO_IFACE"] = interface
         env["NCCL_SOCKET_IFNAME"] = interface
     return env
+
+
+def _trainer_defaults(
+    launch: Launch, own: Sequence[Device], place: dict[str, str]
+) -> dict[str, str]:
+    """Left to their own defaults, Lightning and Hugging Face make each rank a world of one."""
+    if sum(launch.ranks_by_host) == 1 and not (launch.per_host and launch.gpus > 1):
+        return {}
+    env = {}
+    if all(device.type == "cpu" for device in own):
+        env["ACCELERATE_USE_CPU"] = "true"
+    # These are the defaults of Trainer's arguments, so a script's own still win.
+    if launch.per_host:
+        env["PL_TRAINER_DEVICES"] = place["NPROC_PER_NODE"]
+        env["PL_TRAINER_NUM_NODES"] = place["PET_NNODES"]
+    elif len(own) <= 1:
+        env["PL_TRAINER_DEVICES"] = place["LOCAL_WORLD_SIZE"]
+        env["PL_TRAINER_NUM_NODES"] = place["GROUP_WORLD_SIZE"]
+    return env
+
+
+def _grant(launch: Launch) -> dict[str, str]:
+    """What the gang and this rank have been given."""
+    ranks = len(launch.ranks)
+    env = _as_text(
+        GANGLINE_CPUS=max(1, int(launch.cpus / ranks)),
+        GANGLINE_MEMORY_MIB=launch.memory_mib // ranks,
+    )
+    if len(hosts := ",".join(launch.hostnames)) <= _LONGEST_VALUE:
+        env["GANGLINE_HOSTS"] = hosts
+    return env
+
+
+def _jax(
+    launch: Launch, rank: int, own: Sequence[Device], visible: Sequence[Device] | None
+) -> dict[str, str]:
+    """JAX takes its rank only from a cluster that it recognises, so we pose as Slurm.
+
+    It looks for Slurm before any cluster whose detection asks a cloud's metadata service.
+    """
+    rendezvous = launch.rendezvous
+    indices = (device.index if visible is None else visible.index(device) for device in own)
+    return _as_text(
+        JAX_COORDINATOR_ADDRESS=f"{rendezvous.address}:{rendezvous.torch_port}",
+        JAX_LOCAL_DEVICE_IDS=",".join(map(str, indices)),
+        SLURM_JOB_ID=launch.job_id,
+        SLURM_STEP_NODELIST=rendezvous.address,
+        SLURM_NTASKS=sum(launch.ranks_by_host),
+        SLURM_PROCID=rank,
+        SLURM_LOCALID=rank - launch.ranks.start,
+    )
 
 
 def _identity(launch: Launch, rank: int) -> dict[str, str]:

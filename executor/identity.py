@@ -47,3 +47,11 @@ def acting_as(identity: Identity | None) -> Iterator[None]:
             undo.callback(os.seteuid, os.geteuid())
             os.seteuid(identity.uid)
         yield
+
+
+@contextlib.contextmanager
+def with_umask(umask: int | None) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        if umask is not None:
+            undo.callback(os.umask, os.umask(umask))
+        yield

@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import select
 import threading
+import time
 from pathlib import Path
 
 from gangline import logfiles
+from gangline.executor.output_file import OutputFile
 
 _TAIL_BYTES, _TAIL_LINES = 2048, 10
 
@@ -13,7 +16,7 @@ _TAIL_BYTES, _TAIL_LINES = 2048, 10
 class Output:
     """The reading end of one rank's standard output and error."""
 
-    def __init__(self, folder: Path, rank: int, users_file: int | None) -> None:
+    def __init__(self, folder: Path, rank: int, users_file: OutputFile | None) -> None:
         self._folder, self._rank, self._users_file = folder, rank, users_file
         self._offset = 0
         self._tail = b""
@@ -30,17 +33,28 @@ class Output:
 
     def _copy(self) -> None:
         while True:
+            self._await_output()
             segment, used = divmod(self._offset, logfiles.SEGMENT_BYTES)
             block = os.read(self._source, min(1 << 16, logfiles.SEGMENT_BYTES - used))
             if not block:
                 os.close(self._source)
+                if self._users_file:
+                    self._users_file.flush()
                 return
             self._tail = (self._tail + block)[-_TAIL_BYTES:]
             with contextlib.suppress(OSError):  # A full disk costs the log, never the rank.
                 self._append(segment, block)
-            if self._users_file is not None:
-                with contextlib.suppress(OSError):
-                    os.write(self._users_file, block)
+            if self._users_file:
+                self._users_file.write(block)
+
+    def _await_output(self) -> None:
+        """Flush the user's file if its time comes before more output does."""
+        if self._users_file and (flush_at := self._users_file.flush_at):
+            source = select.poll()
+            source.register(self._source, select.POLLIN)
+            wait_s = flush_at - time.monotonic()
+            if wait_s <= 0 or not source.poll(wait_s * 1000):
+                self._users_file.flush()
 
     def _append(self, segment: int, block: bytes) -> None:
         if segment > logfiles.TAIL_SEGMENTS:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -13,10 +14,14 @@ import psutil
 
 from gangline.executor.identity import Identity
 from gangline.executor.inbox import AllGone, Inbox, RankExited
+from gangline.executor.process_tree import ProcessTree, is_alive
 from gangline.messages import Exec, Launch
+from gangline.resource_limits import limits_for_ranks
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None)
+# What the agent happened to ignore, its ranks would ignore too.
+_IGNORED_SIGNALS = [each for each in signal.Signals if signal.getsignal(each) == signal.SIG_IGN]
 
 
 def adopt_orphans() -> None:
@@ -54,6 +59,8 @@ class Ranks:
         self._pids: dict[int, int] = {}
         self._guard = threading.Lock()  # A child may exit before it is in `_running`.
         self._all_gone = False
+        self._limits = limits_for_ranks(launch.soft_limits)
+        self._stopping: list[psutil.Process] = []
 
     def start(self, rank: int, env: Mapping[str, str], output: int) -> None:
         def exited(code: int) -> None:
@@ -73,17 +80,43 @@ class Ranks:
         """Post each rank's exit and then `AllGone`. Call it after the last `start`."""
         threading.Thread(target=self._reap, daemon=True).start()
 
-    def signal_all(self, number: signal.Signals) -> None:
-        try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:
-            return  # the usual case, which spares a walk over every process of the host
-        except AttributeError:
-            pass  # macOS has no waitid.
-        # psutil checks a process's start time, so a reused pid is never signalled.
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(number)
+    def warn(self, number: signal.Signals) -> bool:
+        """Signal the ranks' scripts. Returns whether any has a handler, and so was signalled."""
+        tree = ProcessTree()
+        scripts = [each for rank in self._ranks_in(tree) for each in tree.to_warn(rank, number)]
+        _signal(scripts, number)
+        return bool(scripts)
+
+    def terminate_next(self) -> None:
+        """Send SIGTERM to the ranks, and on later calls to whatever they have left behind.
+
+        Nothing new is signalled while those of an earlier call live, as they may still need it.
+        """
+        if not _has_children() or any(map(is_alive, self._stopping)):
+            return
+        tree = ProcessTree()
+        roots = (not self._stopping and self._ranks_in(tree)) or tree.next_orphans()
+        scripts = [each for root in roots for each in tree.to_stop(root)]
+        self._stopping = [*roots, *scripts]
+        _signal(scripts, signal.SIGTERM)
+
+    def kill_all(self) -> None:
+        if _has_children():
+            _signal(psutil.Process().children(recursive=True), signal.SIGKILL)
+
+    def _ranks_in(self, tree: ProcessTree) -> list[psutil.Process]:
+        with self._guard:
+            pids = self._running.keys() & self._pids.values()
+        return [root for root in tree.roots if root.pid in pids]
+
+    def _prepare_child(self) -> None:
+        """Runs between fork and exec."""
+        # Left for Mesos to kill, a rank could finish unseen, and its job would run twice.
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        for number in _IGNORED_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        for limit, values in self._limits.items():
+            resource.setrlimit(limit, values)
 
     def _spawn(
         self,
@@ -97,6 +130,9 @@ class Ranks:
         with self._guard:
             if self._all_gone:
                 raise ValueError("the ranks have ended")
+            if identity:  # Only a pipe's owner can open it anew, as /dev/stderr.
+                for pipe in (out, err):
+                    os.fchown(pipe, identity.uid, identity.gid)
             process = subprocess.Popen(
                 command,
                 cwd=self._launch.directory,
@@ -105,8 +141,8 @@ class Ranks:
                 stdout=out,
                 stderr=err,
                 pass_fds=self._locks,
-                # Left for Mesos to kill, a rank could finish unseen, and its job would run twice.
-                preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=self._prepare_child,
+                umask=-1 if self._launch.umask is None else self._launch.umask,
                 user=identity.uid if identity else None,
                 group=identity.gid if identity else None,
                 extra_groups=identity.groups if identity else None,
@@ -129,3 +165,21 @@ class Ranks:
                 process.returncode = os.waitstatus_to_exitcode(status)
                 exited(process.returncode)
         self._inbox.put(AllGone())
+
+
+def _has_children() -> bool:
+    """Usually none is left, which spares a walk over every process of the host."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    except AttributeError:
+        pass  # macOS has no waitid.
+    return True
+
+
+def _signal(processes: Sequence[psutil.Process], number: signal.Signals) -> None:
+    # psutil checks a process's start time, so a reused pid is never signalled.
+    for process in processes:
+        with contextlib.suppress(psutil.Error):  # It has just exited.
+            process.send_signal(number)

@@ -3,19 +3,34 @@
 import hmac
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from socketserver import ThreadingTCPServer
 
 from gangline.executor.errors import TaskError
 from gangline.executor.network import interface_of
-from gangline.messages import Rendezvous
+from gangline.messages import Launch
 
 _MAX_VALUE_BYTES = 16 << 20
 
 
-def host_rendezvous(rendezvous: Rendezvous, cleanup: ExitStack) -> None:
-    """Serve Horovod's store, and check that rank 0 will be able to serve PyTorch's."""
+def check_worker_ports(launch: Launch) -> None:
+    for rank in launch.ranks if launch.workers else ():
+        port = _port(launch.workers[rank])
+        try:
+            socket.create_server(("", port)).close()  # TensorFlow listens on every address.
+        except OSError as error:
+            raise TaskError("cluster", f"cannot use the offered port {port}: {error}") from error
+
+
+def host_rendezvous(launch: Launch, cleanup: ExitStack) -> Callable[[], bool]:
+    """Serve Horovod's store, and check that rank 0 will be able to serve PyTorch's or JAX's.
+
+    Returns a function that tells whether the ranks have used any framework's rendezvous.
+    """
+    rendezvous = launch.rendezvous
     address = rendezvous.address if interface_of(rendezvous.address) else ""
     try:
         socket.create_server((address, rendezvous.torch_port)).close()
@@ -26,6 +41,19 @@ def host_rendezvous(rendezvous: Rendezvous, cleanup: ExitStack) -> None:
     cleanup.enter_context(store)
     threading.Thread(target=store.serve, daemon=True).start()
     cleanup.callback(store.stop)
+    own_ports = {rendezvous.torch_port, *map(_port, launch.workers[:1])}
+    return lambda: bool(store.values) or _any_in_use(own_ports)
+
+
+def _port(address: str) -> int:
+    return int(address.rpartition(":")[2])
+
+
+def _any_in_use(ports: set[int]) -> bool:
+    """Ask the kernel, since connecting or binding would disturb the ranks. True if it won't say."""
+    tables = [path for name in ("tcp", "tcp6") if (path := Path("/proc/net", name)).exists()]
+    rows = (row.split() for table in tables for row in table.read_text().splitlines()[1:])
+    return not tables or any(int(row[1].rpartition(":")[2], 16) in ports for row in rows)
 
 
 class _Store(ThreadingTCPServer):

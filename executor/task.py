@@ -1,34 +1,49 @@
 """Run one task from its launch to its final report. Nothing here knows Mesos."""
 
 import logging
+import math
 import os
 import queue
 import signal
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from gangline import codec, logfiles, messages
 from gangline.discovery import DiscoveryError
-from gangline.executor.checks import check_command, check_worker_ports, open_output_files
 from gangline.executor.claims import Claim, claim
 from gangline.executor.environment import devices_by_rank, rank_environments
 from gangline.executor.errors import TaskError
-from gangline.executor.identity import Identity, acting_as, identity_to_assume
-from gangline.executor.inbox import AllGone, Inbox, Kill, Link, RankExited, Sampled, Shutdown
+from gangline.executor.hostfile import write_hostfile
+from gangline.executor.identity import Identity, acting_as, identity_to_assume, with_umask
+from gangline.executor.inbox import (
+    AllGone,
+    Inbox,
+    Kill,
+    Link,
+    Message,
+    RankExited,
+    Sampled,
+    Shutdown,
+)
 from gangline.executor.monitoring import Monitor
 from gangline.executor.output import Output
+from gangline.executor.output_file import OutputFile, open_output_files
 from gangline.executor.pinning import near_cpus
 from gangline.executor.processes import Ranks, bound_to
-from gangline.executor.rendezvous import host_rendezvous
+from gangline.executor.program import runnable_command
+from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
+from gangline.executor.time_limit import TimeLimit
 from gangline.executor.upload import Download
 from gangline.executor.visits import Visits
-from gangline.messages import Exec, Failure, Go, Launch, Phase, Report
+from gangline.executor.world_check import WorldCheck
+from gangline.messages import Exec, Failure, Go, Launch, Phase, Report, SetTimeLimit
 
 log = logging.getLogger(__name__)
 
-_KILL_AGAIN_S = 0.05
+_STOP_POLL_S = 0.05
 _MENTION_USE_S = 3
 
 
@@ -38,15 +53,20 @@ class Task:
     It claims devices and checks what it can, reports `ready`, and starts its ranks when told to
     go. A rank that fails is reported at once, so that it is blamed and not the peers that it takes
     down. Then, or on a kill, or after the last rank's exit, the stop sequence runs: SIGTERM to
-    every descendant; after the grace period SIGKILL, repeated until none is left; then the
-    devices are unlocked; and only then does the task turn terminal.
+    each rank's script; once those have exited, SIGTERM to what they left behind; after the grace
+    period SIGKILL to every descendant, repeated until none is left; then the devices are
+    unlocked; and only then does the task turn terminal.
     """
 
     def __init__(self, launch: Launch, inbox: Inbox, link: Link) -> None:
         self._launch, self._inbox, self._link = launch, inbox, link
         self._folder = Path(logfiles.task_folder(launch.task_id)).absolute()
         self._outputs: dict[int, Output] = {}
-        self._output_files: dict[int, int] = {}
+        self._output_files: dict[int, OutputFile] = {}
+        self._download: Download | None = None
+        self._rendezvous_used: Callable[[], bool] = lambda: True
+        self._notes: list[str] = []
+        self._world_notes: list[str] = []
         self._identity: Identity | None = None
         self._claim = Claim()
         self._monitor = Monitor(inbox, {})
@@ -75,7 +95,7 @@ class Task:
             raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
         self._identity = identity_to_assume(launch.user)
         if launch.upload_id:
-            download = Download(
+            download = self._download = Download(
                 launch.task_id, launch.upload_id, self._identity, self._inbox, self._link
             )
             cleanup.callback(download.discard)
@@ -91,13 +111,22 @@ class Task:
                 self._claim = claim(launch, cleanup)
             except DiscoveryError as error:
                 raise TaskError("cluster", str(error)) from error
-        environments = rank_environments(launch, self._claim.devices, self._claim.by_uuid)
-        with acting_as(self._identity):
-            check_command(launch, environments[launch.ranks[0]].get("PATH", os.defpath))
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise TaskError("cluster", f"cannot write in the sandbox: {error}") from error
+        with acting_as(self._identity), with_umask(launch.umask):
+            environments = rank_environments(launch, self._claim.devices, self._claim.by_uuid)
+            path = environments[launch.ranks[0]].get("PATH", os.defpath)
+            self._launch = replace(launch, command=runnable_command(launch, path))
             self._output_files = open_output_files(launch, cleanup)
+            # The sandbox is closed to any user but the executor's own.
+            hostfile = write_hostfile(launch, None if self._identity else self._folder, cleanup)
+        for env in environments.values():
+            env.setdefault("GANGLINE_HOSTFILE", hostfile)
         check_worker_ports(launch)
         if launch.host_index == 0:
-            host_rendezvous(launch.rendezvous, cleanup)
+            self._rendezvous_used = host_rendezvous(launch, cleanup)
         return environments
 
     def _pass_barrier(self) -> bool:
@@ -114,11 +143,13 @@ class Task:
 
     def _run_ranks(self, environments: dict[int, dict[str, str]]) -> None:
         ranks = Ranks(self._inbox, self._launch, self._claim.locks, self._identity)
+        time_limit = TimeLimit(self._launch)
+        environments = {rank: time_limit.variables | env for rank, env in environments.items()}
         visits = Visits(self._folder, ranks, environments)
         try:
             self._start_ranks(ranks, environments)
             self._report("running")
-            self._watch(visits)
+            self._watch(ranks, visits, time_limit)
             if self._failure and self._failure.fault == "job":
                 self._monitor.take_last_reading()
                 self._blame_broken_devices()
@@ -127,6 +158,8 @@ class Task:
         visits.drain()
         for output in self._outputs.values():
             output.drain(5)
+        if self._download and (note := self._download.note_on_written_files()):
+            self._notes.append(note)
         if self._failure and self._failure.rank in self._outputs:
             last_lines = self._outputs[self._failure.rank].last_lines()
             self._failure = replace(self._failure, last_lines=last_lines)
@@ -135,7 +168,6 @@ class Task:
         launch = self._launch
         devices = devices_by_rank(launch, self._claim.devices)
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for rank, env in environments.items():
                 output = self._outputs[rank] = Output(
                     self._folder, rank, self._output_files.get(rank)
@@ -149,17 +181,31 @@ class Task:
             self._monitor.start()
         except OSError as error:
             if error.filename == launch.command[0]:
-                message = f"cannot run {launch.command[0]}: {error.strerror}"
+                # The file itself was there a moment ago, when `runnable_command` looked.
+                missing = isinstance(error, FileNotFoundError)
+                cause = (
+                    "its interpreter or dynamic loader is missing" if missing else error.strerror
+                )
+                message = f"cannot run {launch.command[0]}: {cause}"
                 raise TaskError("job", message, exit_code=126) from error
             raise TaskError("cluster", f"cannot start the ranks: {error}") from error
         finally:
             ranks.watch()
 
-    def _watch(self, visits: Visits) -> None:
+    def _watch(self, ranks: Ranks, visits: Visits, time_limit: TimeLimit) -> None:
         running = set(self._launch.ranks)
+        world = WorldCheck(self._launch, self._rendezvous_used)
         mention_at = 0.0
         while running:
-            message = self._inbox.get()
+            if time.monotonic() >= time_limit.warn_at:
+                time_limit.mark_warned()
+                self._warn_of_time_limit(ranks)
+            if time.monotonic() >= world.look_at:
+                world.look()
+                if world.notes != self._world_notes:
+                    self._world_notes = world.notes
+                    self._report("running")
+            message = self._next_message(until=min(time_limit.warn_at, world.look_at))
             if isinstance(message, RankExited):
                 running.remove(message.rank)
                 if message.code:
@@ -174,8 +220,25 @@ class Task:
                     self._link.mention(self._state("running"))
             elif isinstance(message, Exec) and message.task_id == self._launch.task_id:
                 visits.take(message)
+            elif isinstance(message, SetTimeLimit) and message.task_id == self._launch.task_id:
+                time_limit.change(message.time_limit_s)
             elif self._is_stop(message):
                 return
+        world.look(succeeded=True)
+        self._world_notes = world.notes
+
+    def _next_message(self, until: float) -> Message | None:
+        """None if there is none by that time on the monotonic clock."""
+        timeout_s = None if until == math.inf else max(0, until - time.monotonic())
+        with suppress(queue.Empty):
+            return self._inbox.get(timeout=timeout_s)
+        return None
+
+    def _warn_of_time_limit(self, ranks: Ranks) -> None:
+        name = str(self._launch.warning_signal)
+        if not ranks.warn(signal.Signals[name]):
+            self._notes.append(f"{name} was not sent, as no process had a handler for it")
+            self._report("running")
 
     def _blame_broken_devices(self) -> bool:
         if faults := self._monitor.faults:
@@ -185,17 +248,14 @@ class Task:
         return bool(faults)
 
     def _stop(self, ranks: Ranks) -> None:
-        ranks.signal_all(signal.SIGTERM)
         kill_at = time.monotonic() + self._launch.grace_s
-        while True:
-            try:
-                message = self._inbox.get(timeout=max(0, kill_at - time.monotonic()))
-                self.told_to_shut_down |= isinstance(message, Shutdown)
-                if message == AllGone():
-                    return
-            except queue.Empty:
-                ranks.signal_all(signal.SIGKILL)
-                kill_at = time.monotonic() + _KILL_AGAIN_S
+        ranks.terminate_next()
+        while (message := self._next_message(time.monotonic() + _STOP_POLL_S)) != AllGone():
+            self.told_to_shut_down |= isinstance(message, Shutdown)
+            if time.monotonic() >= kill_at:
+                ranks.kill_all()
+            else:
+                ranks.terminate_next()
 
     def _is_stop(self, message: object) -> bool:
         if isinstance(message, Shutdown):
@@ -221,6 +281,7 @@ class Task:
             device_ids=tuple(device.id for device in self._claim.devices),
             failure=self._failure,
             use=tuple(self._monitor.use.values()),
+            notes=(*self._world_notes, *self._notes),
         )
 
 

@@ -6,10 +6,11 @@ lost, so the executor asks for each piece until it has it.
 
 import errno
 import hashlib
+import itertools
 import os
 import queue
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -19,8 +20,10 @@ from gangline.executor.errors import TaskError
 from gangline.executor.identity import Identity, acting_as
 from gangline.executor.inbox import Inbox, Link, Message
 from gangline.messages import Fetch, Piece
+from gangline.units import listed
 
 _FIRST_PATIENCE_S, _LONGEST_PATIENCE_S = 2, 30
+_MOST_NAMED = 3
 _HOSTS_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
@@ -29,13 +32,14 @@ class Download:
         self, task_id: str, upload_id: str, identity: Identity | None, inbox: Inbox, link: Link
     ) -> None:
         self._identity = identity
+        self._folder = Path(logfiles.upload_folder(task_id)).absolute()
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._task_id, self._upload_id, self._inbox, self._link = task_id, upload_id, inbox, link
         self._patience_s = _FIRST_PATIENCE_S  # It grows, or many hosts would swamp the scheduler.
 
     def unpack(self, is_stop: Callable[[Message], bool]) -> Path | None:
         """Its folder in the sandbox, or None if the task was stopped first."""
-        folder = Path(logfiles.upload_folder(self._task_id)).absolute()
+        folder = self._folder
         try:
             folder.mkdir(parents=True)
             folder.chmod(0o700)
@@ -51,6 +55,27 @@ class Download:
             message = f"cannot unpack the upload in the sandbox: {error}"
             raise TaskError("cluster" if hosts_fault else "job", message) from error
         return folder
+
+    def note_on_written_files(self) -> str | None:
+        with acting_as(self._identity):
+            paths = list(itertools.islice(self._written_files(), _MOST_NAMED + 1))
+        if not paths:
+            return None
+        names = [str(path.relative_to(self._folder))[:200] for path in paths]
+        names[_MOST_NAMED:] = ["more"] * (len(names) > _MOST_NAMED)
+        return (
+            f"the job wrote {listed(names)} in its copy of the upload, which is discarded when an "
+            "attempt ends; write what must last to an absolute path"
+        )
+
+    def _written_files(self) -> Iterator[Path]:
+        for folder, subfolders, names in os.walk(self._folder):
+            # Nobody misses these.
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__", ".venv"})
+            for path in (Path(folder, name) for name in sorted(names)):
+                with suppress(OSError):  # a file that the job's user cannot see either
+                    if not path.is_symlink() and _stamp(path) != self._stamps.get(path):
+                        yield path
 
     def discard(self) -> None:
         """Copies would fill the agent's disk. What the ranks wrote or changed stays."""

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 
 from gangline import variables
@@ -14,6 +15,7 @@ from gangline.framework import intake
 from gangline.framework.backends.base import Backend
 from gangline.framework.core.events import CancelRequested, JobChanged, RetryRequested
 from gangline.framework.core.jobs import Job
+from gangline.framework.job_filter import JobFilter
 from gangline.framework.limits_file import LimitsFile
 from gangline.framework.logs import Cursor, Logs
 from gangline.framework.presenting import present, reason
@@ -22,7 +24,7 @@ from gangline.framework.store import Store, Submission
 from gangline.framework.tokens import Caller, owns, require_admin
 from gangline.framework.uploads import Uploads
 from gangline.framework.visits import Visit
-from gangline.spec import JobSpec
+from gangline.spec import FILLED_BY_CLIENTS, JobSpec
 from gangline.units import format_seconds, parse_seconds
 from gangline.views import JobList, JobView, LogChunk, State, Why
 
@@ -60,27 +62,33 @@ class Desk:
         submission = Submission(job, spec, key and f"{caller.user} {key}")
         return self._service.submit(submission, partial(self._present, caller))
 
-    def status(self, caller: Caller, job_id: int) -> JobView:
-        return self._service.ask(lambda: self._present(caller, self._job(job_id)))
+    def status(self, caller: Caller, job_id: int, with_fields: bool = False) -> JobView:
+        def look() -> tuple[JobView, bool]:
+            job = self._job(job_id)
+            return self._present(caller, job), owns(caller, job)
+
+        view, owned = self._service.ask(look)
+        if not (with_fields and owned):
+            return view
+        fields = self._store.spec(job_id).model_dump(exclude_defaults=True)
+        return replace(view, fields={k: v for k, v in fields.items() if k not in FILLED_BY_CLIENTS})
 
     def spec(self, caller: Caller, job_id: int) -> JobSpec:
         self._service.ask(lambda: self._own_job(caller, job_id))
         return self._store.spec(job_id)
 
-    def jobs(
-        self, caller: Caller, limit: int, user: str | None, state: State | None, sweep: int | None
-    ) -> JobList:
+    def jobs(self, caller: Caller, limit: int, wanted: JobFilter, sweep: int | None) -> JobList:
         """The first `limit` unfinished jobs to arrive and the newest `limit` finished, by id."""
-        ids = None
         if sweep is not None:
-            ids = range(sweep, self._service.ask(lambda: self._job(sweep).members.stop))
+            end = self._service.ask(lambda: self._job(sweep).members.stop)
+            wanted = replace(wanted, ids=range(sweep, end))
 
         def unfinished() -> list[JobView]:
-            jobs = (job for job in self._unfinished(user, state) if not ids or job.id in ids)
-            return [self._present(caller, job) for job in itertools.islice(jobs, limit)]
+            jobs = itertools.islice(self._unfinished(wanted), limit)
+            return [self._present(caller, job) for job in jobs]
 
         views = {view.id: view for view in self._service.ask(unfinished)}
-        finished = self._store.finished_jobs(limit, user, state, ids)
+        finished = self._store.finished_jobs(limit, wanted)
         views |= {job.id: self._present(caller, job) for job in finished}
         return JobList(jobs=tuple(views[key] for key in sorted(views)))
 
@@ -146,7 +154,7 @@ class Desk:
         ids = self._service.ask(
             lambda: [
                 job.id
-                for job in self._unfinished(user or caller.user, state)
+                for job in self._unfinished(JobFilter(user=user or caller.user, state=state))
                 if not (state and job.sweep)  # Its members are judged by their own states.
             ]
         )
@@ -157,9 +165,17 @@ class Desk:
         return ids
 
     def output(
-        self, caller: Caller, job_id: int, cursor: Cursor
+        self,
+        caller: Caller,
+        job_id: int,
+        cursor: Cursor,
+        attempt: int | None = None,
+        tail: int | None = None,
     ) -> tuple[bool, Iterator[LogChunk]]:
-        """Whether the job has finished, and its output beyond the cursor."""
+        """Whether the job has finished, and its output beyond the cursor.
+
+        With `tail`, the cursor first moves to that many lines before the end of each rank's.
+        """
         job = self._service.ask(lambda: copy.deepcopy(self._own_job(caller, job_id)))
         if job.sweep:
             first, last = job.members[0], job.members[-1]
@@ -168,7 +184,8 @@ class Desk:
             raise NotFoundError(
                 f"output is kept for {format_seconds(self._logs.keep_s)} after a job ends"
             )
-        return job.finished, self._chunks(job, cursor)
+        attempts = [each for each in job.attempts if attempt in (None, each.number)]
+        return job.finished, self._logs.chunks(job.id, attempts, cursor, tail)
 
     def visit(self, caller: Caller, job_id: int, rank: int, command: Sequence[str]) -> Visit:
         """Not even for admins, who could otherwise act as any user that has a job running."""
@@ -204,19 +221,8 @@ class Desk:
                 raise InvalidRequestError(f"job {job.id} comes after job {other}; retry that first")
         return RetryRequested(job, members, ended)
 
-    def _chunks(self, job: Job, cursor: Cursor) -> Iterator[LogChunk]:
-        for attempt in job.attempts:
-            for task in attempt.tasks:
-                try:
-                    self._logs.refresh(job.id, task)
-                except OSError as error:
-                    problem = f"output from {task.hostname} may be missing: {error}"
-                    yield LogChunk(attempt=attempt.number, problem=problem)
-                yield from self._logs.read(job.id, attempt.number, task, cursor)
-
-    def _unfinished(self, user: str | None, state: State | None) -> Iterator[Job]:
-        jobs = self._core.jobs.values()
-        return (job for job in jobs if user in (None, job.user) and state in (None, job.state))
+    def _unfinished(self, wanted: JobFilter) -> Iterator[Job]:
+        return filter(wanted.admits, self._core.jobs.values())
 
     def _once_saved(self, caller: Caller, job_id: int) -> JobView:
         view = self.status(caller, job_id)

@@ -11,7 +11,7 @@ from gangline.framework.core.demand import Demand
 from gangline.framework.core.jobs import Attempt, Job, Sweep
 from gangline.framework.core.settings import Limits
 from gangline.messages import Launch
-from gangline.spec import JobSpec
+from gangline.spec import JobSpec, parse_signal
 from gangline.units import format_seconds, parse_seconds
 from gangline.views import Moment
 
@@ -25,7 +25,15 @@ def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
     if spec.time_limit:
         check_time_limit(parse_seconds(spec.time_limit), limits)
     elif default_s := limits.default_time_limit_s or limits.max_time_limit_s:
-        return spec.model_copy(update={"time_limit": f"{default_s:.0f}s"})
+        spec = spec.model_copy(update={"time_limit": f"{default_s:.0f}s"})
+    if spec.signal:
+        if not spec.time_limit:
+            raise InvalidRequestError("signal warns of the time limit, so it needs a time_limit")
+        if parse_signal(spec.signal)[1] >= parse_seconds(spec.time_limit):
+            raise InvalidRequestError(
+                f"signal: {spec.signal} would come before the start of a job whose time limit is "
+                f"{spec.time_limit}; give a shorter time after the @"
+            )
     return spec
 
 
@@ -58,11 +66,10 @@ def members(parent: Job, spec: JobSpec) -> list[Job]:
 
     def member(job_id: int) -> Job:
         values = sweeps.combination(spec.sweep, job_id - parent.members.start)
-        label = ",".join(f"{name}={value[:40]}" for name, value in values.items())
         return replace(
             parent,
             id=job_id,
-            name=_printable(f"{parent.name}[{label[:200]}]"),
+            name=_printable(sweeps.member_name(parent.name, values)),
             attempts=[],
             timeline=list(parent.timeline),
             after=(),
@@ -75,13 +82,21 @@ def members(parent: Job, spec: JobSpec) -> list[Job]:
 
 
 def members_spec(spec: JobSpec, place: int) -> JobSpec:
-    command = sweeps.fill(spec.command, sweeps.combination(spec.sweep, place))
-    return spec.model_copy(update={"command": command, "sweep": {}, "max_parallel": None})
+    values = sweeps.combination(spec.sweep, place)
+    filled = {
+        "command": [sweeps.fill(word, values) for word in spec.command],
+        "env": {name: sweeps.fill(value, values) for name, value in spec.env.items()},
+        "name": spec.name and _printable(sweeps.fill(spec.name, values))[:200],
+        "output": spec.output and sweeps.fill_output(spec.output, values),
+    }
+    return spec.model_copy(update=filled | {"sweep": {}, "max_parallel": None})
 
 
 def order(assignment: Assignment, spec: JobSpec) -> Order:
     job, attempt, task = assignment.job, assignment.attempt, assignment.task
+    warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
     launch = Launch(
+        version=2 if warning_signal or spec.launcher == "jax" else 1,
         task_id=task.id,
         job_id=job.id,
         attempt=attempt.number,
@@ -90,19 +105,30 @@ def order(assignment: Assignment, spec: JobSpec) -> Order:
         upload_id=spec.upload_id,
         env=spec.env,
         inherited_env=None if spec.clean_env else spec.inherited_env,
+        umask=spec.inherited_umask,
+        soft_limits=spec.inherited_limits,
         per_host=spec.per_host,
         ranks_by_host=tuple(task.ranks for task in attempt.tasks),
+        hostnames=tuple(task.hostname for task in attempt.tasks),
+        gpus_by_host=tuple(task.resources.gpus for task in attempt.tasks),
         host_index=assignment.host_index,
         address=task.address,
         gpus=task.resources.gpus,
         device_ids=task.device_ids,
         eligible_ids=assignment.eligible_ids,
         # TensorFlow makes a replica on every GPU that it sees.
-        visible="rank" if spec.launcher and spec.visible == "gang" else spec.visible,
+        visible="rank"
+        if spec.launcher == "tensorflow" and spec.visible == "gang"
+        else spec.visible,
         workers=_workers(attempt) if job.demand.port_per_rank else (),
         cpus=task.resources.millicpus / 1000,
         cpus_per_rank=spec.cpus_per_rank,
+        memory_mib=task.resources.memory_mib,
         rendezvous=attempt.rendezvous,
+        jax=spec.launcher == "jax",
+        time_limit_s=job.demand.time_limit_s,
+        warning_signal=warning_signal,
+        warning_lead_s=warning_lead_s,
         grace_s=job.demand.grace_s,
         user=job.user,
         output=spec.output,
@@ -132,6 +158,7 @@ def _demand(spec: JobSpec) -> Demand:
         grace_s=parse_seconds(spec.grace),
         preemptible=spec.preemptible,
         hosts=spec.hosts,
+        slots_per_host=spec.gpus_per_host // gpus_per_slot if spec.gpus_per_host else None,
         per_host=spec.per_host,
         slot_per_host=spec.per_host and spec.gpus_per_rank is not None,
         port_per_rank=spec.launcher == "tensorflow",

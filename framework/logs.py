@@ -6,14 +6,14 @@ import shutil
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gangline import logfiles
 from gangline.errors import UnavailableError
 from gangline.framework.backends.base import Backend
-from gangline.framework.core.jobs import Job, Task
+from gangline.framework.core.jobs import Attempt, Job, Task
 from gangline.framework.store import Store
 from gangline.framework.worker import Worker
 from gangline.views import LogChunk
@@ -55,15 +55,20 @@ class Logs:
             for task in job.attempt.tasks:
                 self._pool.submit(self._keep, job.id, task)
 
-    def read(self, job_id: int, attempt: int, task: Task, cursor: Cursor) -> Iterator[LogChunk]:
-        """What has been copied beyond the cursor, which it moves."""
-        for (rank, segment), path in sorted(_segments(self._task_folder(job_id, task)).items()):
-            start = segment * logfiles.SEGMENT_BYTES
-            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-                offset = start + file.seek(max(0, cursor.get((attempt, rank), 0) - start))
-                while data := file.read(_BLOCK_BYTES):
-                    yield LogChunk(attempt=attempt, rank=rank, offset=offset, data=data)
-                    offset = cursor[attempt, rank] = offset + len(data)
+    def chunks(
+        self, job_id: int, attempts: Sequence[Attempt], cursor: Cursor, tail: int | None
+    ) -> Iterator[LogChunk]:
+        """The attempts' output beyond the cursor, which it moves."""
+        if tail is not None:
+            for attempt in attempts:
+                for task in attempt.tasks:
+                    yield from self._refresh_or_explain(job_id, attempt, task)
+            yield from self._skip_to_tail(job_id, attempts, cursor, tail)
+        for attempt in attempts:
+            for task in attempt.tasks:
+                if tail is None:
+                    yield from self._refresh_or_explain(job_id, attempt, task)
+                yield from self._read(job_id, attempt, task, cursor)
 
     def refresh(self, job_id: int, task: Task) -> None:
         """Bring the copy up to date. Raises OSError."""
@@ -85,6 +90,40 @@ class Logs:
             if final:
                 (folder / _COMPLETE).touch()
                 self._backend.discard_files(task, source)
+
+    def _refresh_or_explain(self, job_id: int, attempt: Attempt, task: Task) -> Iterator[LogChunk]:
+        try:
+            self.refresh(job_id, task)
+        except OSError as error:
+            problem = f"output from {task.hostname} may be missing: {error}"
+            yield LogChunk(attempt=attempt.number, problem=problem)
+
+    def _read(
+        self, job_id: int, attempt: Attempt, task: Task, cursor: Cursor
+    ) -> Iterator[LogChunk]:
+        number, ranks = attempt.number, sum(each.ranks for each in attempt.tasks)
+        for (rank, segment), path in sorted(_segments(self._task_folder(job_id, task)).items()):
+            start = segment * logfiles.SEGMENT_BYTES
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                offset = start + file.seek(max(0, cursor.get((number, rank), 0) - start))
+                while data := file.read(_BLOCK_BYTES):
+                    yield LogChunk(attempt=number, rank=rank, offset=offset, data=data, ranks=ranks)
+                    offset = cursor[number, rank] = offset + len(data)
+
+    def _skip_to_tail(
+        self, job_id: int, attempts: Sequence[Attempt], cursor: Cursor, tail: int
+    ) -> Iterator[LogChunk]:
+        """A rank's last lines may reach back into an earlier attempt."""
+        lines_left: dict[int, int] = {}
+        for attempt in reversed(attempts):
+            by_rank: dict[int, dict[int, Path]] = {}
+            for task in attempt.tasks:
+                for (rank, segment), path in _segments(self._task_folder(job_id, task)).items():
+                    by_rank.setdefault(rank, {})[segment] = path
+            for rank, paths in by_rank.items():
+                offset, lines_left[rank] = _tail_start(paths, lines_left.get(rank, tail))
+                cursor[attempt.number, rank] = offset
+                yield LogChunk(attempt=attempt.number, rank=rank, offset=offset, skipped=True)
 
     def _sweep(self) -> None:
         """Drop what has expired, and catch up on copies that a crash or an absent agent cost."""
@@ -116,6 +155,23 @@ class Logs:
 
 def _segments(folder: Path) -> dict[tuple[int, int], Path]:
     return {key: p for p in folder.glob("*") if (key := logfiles.parse_segment_name(p.name))}
+
+
+def _tail_start(segments: dict[int, Path], lines: int) -> tuple[int, int]:
+    """The offset of the last `lines` lines of a rank's segments, and how many of them it lacks."""
+    is_last = True
+    for segment, path in sorted(segments.items(), reverse=True):
+        start = segment * logfiles.SEGMENT_BYTES
+        with contextlib.suppress(FileNotFoundError):  # It has just been trimmed.
+            if not lines:
+                return start + path.stat().st_size, 0
+            data = path.read_bytes()
+            end = len(data) - is_last  # A line end in the very last byte begins no line.
+            is_last = is_last and not data
+            while (end := data.rfind(b"\n", 0, end)) >= 0:
+                if not (lines := lines - 1):
+                    return start + end + 1, 0
+    return 0, lines if is_last else lines - 1
 
 
 def _trim(folder: Path) -> None:

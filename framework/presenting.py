@@ -9,6 +9,7 @@ from gangline.units import counted, format_seconds
 from gangline.views import AttemptView, HostShare, JobView
 
 _IDLE_S = 60
+_MOST_NOTES = 8  # Each host of a large gang may have its own.
 
 
 def present(job: Job, why: Explainer, with_output: bool) -> JobView:
@@ -27,7 +28,8 @@ def present(job: Job, why: Explainer, with_output: bool) -> JobView:
         ended_at=job.ended_at,
         exit_code=_exit_code(job),
         reason=reason(job, why),
-        warnings=tuple(_warnings(last)) if last else (),
+        warnings=(*why.unknown_names.warnings(job.demand), *(_warnings(last) if last else ())),
+        notes=_notes(job) if with_output else (),
         attempts=tuple(_attempt(attempt, with_output) for attempt in job.attempts),
         timeline=tuple(job.timeline),
         after=job.after,
@@ -60,6 +62,11 @@ def _warnings(attempt: Attempt) -> Iterator[str]:
                 yield f"{device} is also used by process {pid}, which is not this job's"
             for xid in use.xids:
                 yield f"{device} reported Xid {xid}"
+
+
+def _notes(job: Job) -> tuple[str, ...]:
+    tasks = (task for attempt in job.attempts for task in attempt.tasks)
+    return tuple(dict.fromkeys(note for task in tasks for note in task.notes))[:_MOST_NOTES]
 
 
 def _exit_code(job: Job) -> int | None:

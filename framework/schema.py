@@ -38,6 +38,15 @@ MIGRATIONS = (
     CREATE INDEX jobs_by_end ON jobs (ended_at);
     """,
     "CREATE INDEX jobs_by_user ON jobs (user, id);",
+    """
+    ALTER TABLE jobs ADD COLUMN name TEXT;
+    ALTER TABLE jobs ADD COLUMN submitted_at REAL;
+    UPDATE jobs SET
+        name = json_extract(record, '$.name'),
+        submitted_at = json_extract(record, '$.submitted_at');
+    -- A search reads this index, and not every job's record.
+    CREATE INDEX jobs_by_submission ON jobs (submitted_at, name);
+    """,
 )
 
 

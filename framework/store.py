@@ -1,6 +1,7 @@
 """Jobs in SQLite. A method that returns has committed, through to the disk."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 import threading
@@ -13,11 +14,16 @@ from gangline.discovery import Inventory
 from gangline.errors import UnavailableError
 from gangline.framework import intake
 from gangline.framework.core.jobs import Job
+from gangline.framework.job_filter import JobFilter
 from gangline.framework.schema import open_database
 from gangline.spec import JobSpec
 from gangline.views import Cordon
 
 _UNFINISHED = "state IN ('pending', 'starting', 'running')"
+_INSERT = """
+    INSERT INTO jobs (user, state, record, name, submitted_at, submit_key)
+    VALUES ('', '', '', ?, ?, ?)
+"""
 
 
 @dataclass(frozen=True)
@@ -66,21 +72,21 @@ class Store:
     def unfinished_jobs(self) -> list[Job]:
         return self._jobs(f"{_UNFINISHED} ORDER BY id")
 
-    def finished_jobs(
-        self,
-        limit: int,
-        user: str | None = None,
-        state: str | None = None,
-        ids: range | None = None,
-    ) -> list[Job]:
+    def finished_jobs(self, limit: int, wanted: JobFilter | None = None) -> list[Job]:
         """The newest first."""
-        tests = {"user =": user, "state =": state}
-        bounds = {"id >=": ids.start, "id <": ids.stop} if ids else {}
-        filters = {test: value for test, value in {**tests, **bounds}.items() if value is not None}
-        where = "".join(f" AND {test} ?" for test in filters)
-        return self._jobs(
-            f"NOT {_UNFINISHED}{where} ORDER BY id DESC LIMIT ?", *filters.values(), limit
-        )
+        wanted = wanted or JobFilter()
+        tests: dict[str, Sequence[object]] = {f"NOT {_UNFINISHED}": ()}
+        if wanted.user is not None:
+            tests["user = ?"] = (wanted.user,)
+        if wanted.state is not None:
+            tests["state = ?"] = (wanted.state,)
+        if wanted.ids:
+            tests["id >= ? AND id < ?"] = (wanted.ids.start, wanted.ids.stop)
+        if wanted.name_contains or wanted.submitted_since:
+            search = "id IN (SELECT id FROM jobs WHERE submitted_at >= ? AND instr(name, ?))"
+            tests[search] = (wanted.submitted_since or 0, wanted.name_contains or "")
+        values = itertools.chain(*tests.values())
+        return self._jobs(f"{' AND '.join(tests)} ORDER BY id DESC LIMIT ?", *values, limit)
 
     def jobs_ended_since(self, at: float) -> list[Job]:
         return self._jobs("ended_at >= ?", at)
@@ -151,12 +157,13 @@ class Store:
 def _add(db: sqlite3.Connection, submission: Submission) -> tuple[Job, list[Job]]:
     for (record,) in db.execute("SELECT record FROM jobs WHERE submit_key = ?", (submission.key,)):
         return codec.decode(record, Job), []
-    insert = "INSERT INTO jobs (user, state, record, submit_key) VALUES ('', '', '', ?)"
-    job = replace(submission.job, id=db.execute(insert, (submission.key,)).lastrowid or 0)
+    first = db.execute(_INSERT, (submission.job.name, submission.job.submitted_at, submission.key))
+    job = replace(submission.job, id=first.lastrowid or 0)
     fields = json.dumps(submission.spec.model_dump(exclude_defaults=True))
     db.execute("INSERT INTO specs VALUES (?, ?)", (job.id, fields))
-    db.executemany(insert, ((None,) for _ in job.members))
-    new = [job, *intake.members(job, submission.spec)]
+    members = intake.members(job, submission.spec)
+    db.executemany(_INSERT, ((member.name, member.submitted_at, None) for member in members))
+    new = [job, *members]
     _write(db, new)
     return job, new
 

@@ -40,10 +40,11 @@ class Api:
         user: str | None = None,
         state: str | None = None,
         sweep: int | None = None,
+        name: str | None = None,
+        since: float | None = None,
     ) -> JobList:
-        return self.connection.request(
-            "GET", "/v1/jobs", JobList, limit=limit, user=user, state=state, sweep=sweep
-        )
+        filters = {"user": user, "state": state, "sweep": sweep, "name": name, "since": since}
+        return self.connection.request("GET", "/v1/jobs", JobList, limit=limit, **filters)
 
     def update(self, job_id: int, priority: int | None, time_limit: str | None) -> JobView:
         body = {"priority": priority, "time_limit": time_limit}
@@ -55,8 +56,9 @@ class Api:
     def usage(self) -> list[Usage]:
         return self.connection.request("GET", "/v1/usage", list[Usage])
 
-    def status(self, job_id: int) -> JobView:
-        return self.connection.request("GET", f"/v1/jobs/{job_id}", JobView)
+    def status(self, job_id: int, with_fields: bool = False) -> JobView:
+        path = f"/v1/jobs/{job_id}"
+        return self.connection.request("GET", path, JobView, fields=with_fields or None)
 
     def why(self, job_id: int) -> Why:
         return self.connection.request("GET", f"/v1/jobs/{job_id}/why", Why)
@@ -111,7 +113,12 @@ class Api:
         return next(job for job in self.watch(job_id, timeout_s) if job.state in FINAL_STATES)
 
     def logs(
-        self, job_id: int, follow: bool = False, rank: int | None = None, attempt: int | None = None
+        self,
+        job_id: int,
+        follow: bool = False,
+        rank: int | None = None,
+        attempt: int | None = None,
+        tail: int | None = None,
     ) -> Iterator[LogChunk | None]:
         """Each byte once, also across a restart of the server. None marks a lull."""
         outage = self._outage
@@ -120,12 +127,14 @@ class Api:
         while True:
             try:
                 for chunk in self.connection.stream(
-                    "GET", path, LogChunk, follow=follow, rank=rank, attempt=attempt
+                    "GET", path, LogChunk, follow=follow, rank=rank, attempt=attempt, tail=tail
                 ):
                     outage.end()
                     if chunk and chunk.end:
                         return
-                    if chunk and chunk.data:
+                    if chunk is None or chunk.data:
+                        tail = None  # If we must ask again, `seen` now says where to go on.
+                    if chunk and (chunk.data or chunk.skipped):
                         start = max(chunk.offset, seen.get((chunk.attempt, chunk.rank), 0))
                         chunk = replace(
                             chunk, offset=start, data=chunk.data[start - chunk.offset :]

@@ -17,8 +17,9 @@ class JobOptions(TypedDict, total=False):
     gpus: int | str
     gpus_per_rank: int
     hosts: int
+    gpus_per_host: int
     per_host: bool
-    launcher: Literal["tensorflow"]
+    launcher: Literal["tensorflow", "jax"]
     sweep: Mapping[str, Sequence[str | float]]
     max_parallel: int
     after: "int | Job | Sequence[int | Job]"
@@ -32,6 +33,7 @@ class JobOptions(TypedDict, total=False):
     no_requeue: bool
     time_limit: str
     grace: str
+    signal: str
     priority: int
     preemptible: bool
     output: str

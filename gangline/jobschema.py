@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from gangline.spec import JobSpec
+from gangline.spec import FILLED_BY_CLIENTS, JobSpec
 
-_FILLED_BY_CLIENTS = ("inherited_env", "upload_id")
 _SCALAR = {"type": ["string", "number", "boolean"]}  # YAML's types; Gangline reads each as typed.
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
 _LOOSER: dict[str, dict[str, Any]] = {
@@ -23,7 +22,7 @@ _LOOSER: dict[str, dict[str, Any]] = {
 def job_file_schema() -> dict[str, Any]:
     properties = {}
     for name, field in JobSpec.model_json_schema()["properties"].items():
-        if name not in _FILLED_BY_CLIENTS:
+        if name not in FILLED_BY_CLIENTS:
             notes = {key: field.pop(key) for key in ("description", "default") if key in field}
             del field["title"]
             entry = notes | {"anyOf": [_LOOSER.get(name) or _plain(field), {"type": "null"}]}

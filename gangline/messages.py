@@ -5,11 +5,12 @@ Executors outlive an upgrade of the scheduler. So a field is only ever added, wi
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from gangline import codec
 
-VERSION = 1
+VERSION = 2
+"""The newest `Launch` that this executor can run. Version 2 added `warning_signal` and `jax`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,8 @@ class Rendezvous:
 class Launch:
     """One host's share of a gang. It travels as the task's data."""
 
-    version: int = VERSION
+    version: int = 1
+    """The oldest that has everything this job cannot do without."""
     task_id: str
     job_id: int
     attempt: int
@@ -36,8 +38,13 @@ class Launch:
     upload_id: str | None = None
     env: dict[str, str] = field(default_factory=dict)
     inherited_env: dict[str, str] | None = None
+    umask: int | None = None
+    soft_limits: dict[str, int] = field(default_factory=dict)
+    """The submitter's, as `gangline.resource_limits` reads them."""
     per_host: bool = False
     ranks_by_host: tuple[int, ...]
+    hostnames: tuple[str, ...] = ()
+    gpus_by_host: tuple[int, ...] = ()
     host_index: int
     address: str
     gpus: int
@@ -49,10 +56,16 @@ class Launch:
     cpus: float
     cpus_per_rank: float | None = None
     """Where the job stated it."""
+    memory_mib: int = 0
     rendezvous: Rendezvous
     workers: tuple[str, ...] = ()
     """For TensorFlow: each rank's address and port."""
+    jax: bool = False
     grace_s: float
+    time_limit_s: float | None = None
+    warning_signal: str | None = None
+    """Such as SIGUSR1, to be sent `warning_lead_s` before the time limit."""
+    warning_lead_s: float = 0
     output: str | None = None
     wait_for_go: bool = False
     """Even if the gang has one host, and so no other to wait for."""
@@ -87,6 +100,15 @@ class Go:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SetTimeLimit:
+    """The job's time limit has changed since its launch, so its warning signal moves."""
+
+    kind: Literal["time_limit"] = "time_limit"
+    task_id: str
+    time_limit_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Exec:
     """Run a command beside a rank. A repeat says that someone is still reading its output."""
 
@@ -115,12 +137,12 @@ class Piece:
     data: bytes
 
 
-ToExecutor = Go | Exec | Piece
+ToExecutor = Go | SetTimeLimit | Exec | Piece
 
 
 def decode_for_executor(data: bytes) -> ToExecutor | None:
     """None for a kind that only a newer executor knows."""
-    kinds: dict[str, type[ToExecutor]] = {"go": Go, "exec": Exec, "piece": Piece}
+    kinds: dict[str, type[ToExecutor]] = {kind.kind: kind for kind in get_args(ToExecutor)}
     name, fields = _opened(data)
     return codec.convert(fields, kinds[name]) if name in kinds else None
 
@@ -172,6 +194,8 @@ class Report:
     device_ids: tuple[str, ...] = ()
     failure: Failure | None = None
     use: tuple[DeviceUse, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the job's user should know, though it is no failure."""
     inventory: dict[str, Any] | None = None
     """A probe's result: `gangline.discovery.Inventory` as JSON."""
 

@@ -11,6 +11,7 @@ from typing import Any
 from gangline.units import parse_bytes
 
 ATTRIBUTE = "attr."
+HOST = "host"
 
 
 def version(text: str) -> tuple[int, ...]:
@@ -46,8 +47,14 @@ _WORDS: dict[str, Callable[[str], Any]] = {
     "vendor": str.lower,
     "extension": str.lower,
     "type": _type,
+    HOST: str.lower,
 }
-_ALIASES = {"cuda": "cuda_version", "opencl": "opencl_version", "extensions": "extension"}
+_ALIASES = {
+    "cuda": "cuda_version",
+    "opencl": "opencl_version",
+    "extensions": "extension",
+    "hostname": HOST,
+}
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
     "<=": operator.le,

@@ -9,13 +9,16 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from gangline import sweeps, variables
+from gangline import resource_limits, sweeps, variables
 from gangline.errors import InvalidRequestError, unknown_key
 from gangline.requirements import parse_requirement
 from gangline.units import counted, parse_bytes, parse_seconds
 
 MAX_GPUS = 16384
+FILLED_BY_CLIENTS = ("inherited_env", "inherited_umask", "inherited_limits", "upload_id")
 _MAX_ARGUMENT_BYTES = 128 * 1024  # Linux's limit on one argument or variable
+_WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU")
+_DEFAULT_LEAD_S = 60  # as Slurm's
 
 
 def _os_text(text: str) -> str:
@@ -79,9 +82,31 @@ def _duration(text: str) -> str:
 
 
 def _output_pattern(pattern: str) -> str:
-    if re.search(r"[{}]|%[jJtNA]", re.sub(r"\{(job|rank|attempt)\}", "", pattern)) or not pattern:
-        raise ValueError("may use {job}, {rank} and {attempt}, as in out/{job}.{rank}.log")
+    """Its braces are checked with the sweep, whose names it may use."""
+    if not pattern:
+        raise ValueError("is empty; write a pattern like out/{job}.{rank}.log")
     return _os_text(pattern)
+
+
+def parse_signal(text: str) -> tuple[str, float]:
+    """`USR1@5m` as the signal's full name, and the seconds from it until the time limit."""
+    name, at, lead = text.strip().partition("@")
+    name = name.upper().removeprefix("SIG")
+    if name not in _WARNING_SIGNALS:
+        choices = ", ".join(_WARNING_SIGNALS)
+        raise ValueError(f"{text!r} is not like USR1@5m, with a signal from {choices}")
+    return f"SIG{name}", parse_seconds(_positive_duration(lead)) if at else _DEFAULT_LEAD_S
+
+
+def _signal(text: str) -> str:
+    parse_signal(text)
+    return text
+
+
+def _limit_name(name: str) -> str:
+    if name not in resource_limits.NAMES:
+        raise ValueError(f"{name!r} is not one of {', '.join(resource_limits.NAMES)}")
+    return name
 
 
 def _positive_duration(text: str) -> str:
@@ -138,12 +163,14 @@ class JobSpec(pydantic.BaseModel):
     gpus_per_rank: _Positive | None = None
     hosts: _Positive | None = None
     """Exactly this many hosts. By default, the fewest that could hold the gang."""
+    gpus_per_host: _Positive | None = None
+    """Exactly this many GPUs on each host."""
     per_host: bool = False
     """Start one process on each host, for torchrun and its like."""
-    launcher: Literal["tensorflow"] | None = None
-    """Also set TF_CONFIG, with a port for each rank, and show a rank only its own devices."""
+    launcher: Literal["tensorflow", "jax"] | None = None
+    """Also set what this framework needs to find its peers."""
     sweep: dict[str, Annotated[list[_Text], BeforeValidator(_split_at_commas)]] = {}
-    """Make a gang for each combination of these values, which fill {NAME} in the command."""
+    """Make a gang for each combination of these values, which fill {NAME} in other fields."""
     max_parallel: _Positive | None = None
     """How many members of the sweep may be queued or running at a time."""
     after: Annotated[list[_JobId], Field(max_length=1000), BeforeValidator(_split_at_commas)] = []
@@ -162,6 +189,8 @@ class JobSpec(pydantic.BaseModel):
     """For each attempt."""
     grace: _Duration = "10s"
     """From SIGTERM until SIGKILL."""
+    signal: Annotated[str, AfterValidator(_signal)] | None = None
+    """Like USR1@5m: send the ranks this signal that long before the time limit."""
     output: Annotated[str, AfterValidator(_output_pattern)] | None = None
     """Also append each rank's output to this file on its host."""
     directory: Annotated[str, AfterValidator(_absolute)] | None = None
@@ -175,10 +204,17 @@ class JobSpec(pydantic.BaseModel):
     """Start from the agent's bare environment, not the submitter's."""
     inherited_env: dict[Annotated[str, AfterValidator(_variable_name)], _Text] | None = None
     """The submitter's environment, which clients fill in."""
+    inherited_umask: Annotated[int, Field(ge=0, le=0o777)] | None = None
+    """The submitter's umask, which clients fill in."""
+    inherited_limits: dict[
+        Annotated[str, AfterValidator(_limit_name)], Annotated[int, Field(ge=-1, lt=2**63)]
+    ] = {}
+    """The submitter's soft resource limits, with -1 for none, which clients fill in."""
 
     @property
     def gpu_range(self) -> tuple[int, int]:
-        gpus = (self.gpus_per_rank or 1) * (self.hosts or 1) if self.gpus is None else self.gpus
+        on_each_host = self.gpus_per_host or self.gpus_per_rank or 1
+        gpus = on_each_host * (self.hosts or 1) if self.gpus is None else self.gpus
         least, _, most = str(gpus).partition("-")
         return int(least), int(most or least)
 
@@ -195,7 +231,7 @@ class JobSpec(pydantic.BaseModel):
         each = self.gpus_per_rank or 1
         if most > MAX_GPUS:
             raise ValueError(f"{most} GPUs are more than the limit of {MAX_GPUS}")
-        sweeps.check(self.sweep, self.command)
+        sweeps.check(self.sweep, vars(self))
         if self.directory and (self.upload or self.upload_id):
             raise ValueError("ranks start in the upload, so upload excludes directory")
         if self.max_parallel and not self.sweep:
@@ -216,6 +252,25 @@ class JobSpec(pydantic.BaseModel):
                 )
             if self.per_host and self.gpus_per_rank and self.hosts not in (None, ranks):
                 raise ValueError(f"one rank of {each} GPUs on each host makes {ranks} hosts")
+        return self
+
+    @model_validator(mode="after")
+    def _check_gpus_per_host(self) -> Self:
+        if not (on_each := self.gpus_per_host):
+            return self
+        if not self.gpu_range[1]:
+            raise ValueError("gpus_per_host needs GPUs")
+        each = self.gpus_per_rank or 1
+        if on_each % each:
+            raise ValueError(f"{counted(on_each, 'GPU')} on a host cannot make ranks of {each}")
+        if self.per_host and self.gpus_per_rank not in (None, on_each):
+            raise ValueError("with per_host, gpus_per_rank and gpus_per_host must be the same")
+        for gpus in filter(None, self.gpu_range):
+            if gpus % on_each:
+                raise ValueError(f"{counted(gpus, 'GPU')} cannot be split into hosts of {on_each}")
+            if self.hosts not in (None, gpus // on_each):
+                hosts = counted(gpus // on_each, "host")
+                raise ValueError(f"{gpus} GPUs at {on_each} a host make {hosts}, not {self.hosts}")
         return self
 
 

@@ -2,10 +2,11 @@
 
 import json
 import os
+import socket
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from gangline import variables
+from gangline import resource_limits, variables
 from gangline.connection import Connection, ConnectionLostError, Outage
 from gangline.errors import InvalidRequestError
 
@@ -22,13 +23,22 @@ def submit(
     on_outage: Callable[[ConnectionLostError], None],
     progress: Progress = iter,
 ) -> bytes:
-    """The job starts in this process's directory and environment. Returns its status as JSON."""
-    if folder := fields.get("upload"):
-        job = {**fields, "upload_id": _upload(connection, Path(str(folder)), progress)}
-    else:
-        job = {**fields, "directory": fields.get("directory") or _working_directory()}
-    if not fields.get("clean_env"):
-        job["inherited_env"] = {k: v for k, v in os.environ.items() if k != variables.TOKEN}
+    """Returns the job's status as JSON.
+
+    It starts in this process's directory and environment, unless `fields` has those of another job.
+    """
+    job = {
+        "inherited_umask": resource_limits.own_umask(),
+        "inherited_limits": resource_limits.own_soft_limits(),
+        **fields,
+    }
+    if not fields.get("upload_id"):
+        if folder := fields.get("upload"):
+            job["upload_id"] = _upload(connection, Path(str(folder)), progress)
+        else:
+            job["directory"] = fields.get("directory") or _working_directory()
+    if not fields.get("clean_env") and fields.get("inherited_env") is None:
+        job["inherited_env"] = _environment()
     key, outage = os.urandom(16).hex(), Outage(on_outage, _RESUBMIT_S)
     while True:
         try:
@@ -37,6 +47,14 @@ def submit(
             if error.sent and not outage.begun:  # The key makes asking again safe.
                 outage.end()
             outage.endure(error)
+
+
+def _environment() -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if name != variables.TOKEN}
+    # HOST is this machine's name under zsh and csh, but a compiler's target under conda.
+    if env.get("HOST") == socket.gethostname():
+        del env["HOST"]
+    return env
 
 
 def _upload(connection: Connection, folder: Path, progress: Progress) -> str:

@@ -1,27 +1,47 @@
-"""A sweep's combinations, and the command that each makes."""
+"""A sweep's combinations, and the fields that each makes."""
 
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 MAX_MEMBERS = 10_000
 _MAX_FILLED_BYTES = 64 << 10
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
+# An output pattern also has doubled braces for plain ones, and names that the executor fills.
+_OUTPUT_PART = re.compile(r"\{\{|\}\}|\{(?:job|rank|attempt)\}|" + _PLACEHOLDER.pattern)
 
 
-def check(sweep: Mapping[str, Sequence[str]], command: Sequence[str]) -> None:
+def placeholders(fields: Mapping[str, Any]) -> list[str]:
+    """Each {NAME} that a sweep could fill in a job's command, env, name and output."""
+    texts = [*fields["command"], *(fields.get("env") or {}).values(), fields.get("name") or ""]
+    in_output = (part[1] for part in _OUTPUT_PART.finditer(fields.get("output") or ""))
+    return [*_names_in(texts), *filter(None, in_output)]
+
+
+def check(sweep: Mapping[str, Sequence[str]], fields: Mapping[str, Any]) -> None:
     """Raises ValueError."""
-    used = {name for word in command for name in _PLACEHOLDER.findall(word)}
+    output = fields.get("output") or ""
+    if any(part[1] not in (None, *sweep) for part in _OUTPUT_PART.finditer(output)) or re.search(
+        r"[{}]|%[jJtNA]", _OUTPUT_PART.sub("", output)
+    ):
+        raise ValueError(
+            "output: may use {job}, {rank}, {attempt} and a sweep's names, "
+            "as in out/{job}.{rank}.log"
+        )
+    used = placeholders(fields)
     for name, values in sweep.items():
         if not _PLACEHOLDER.fullmatch(f"{{{name}}}"):
             raise ValueError(f"sweep: {name!r} is not a name like lr or batch_size")
         if not values or "" in values:
             raise ValueError(f"sweep: {name} has an empty value")
         if name not in used:
-            raise ValueError(f"sweep: the command has no {{{name}}} to fill")
+            raise ValueError(
+                f"sweep: the command has no {{{name}}} to fill, nor has env, name or output"
+            )
     longest = {name: max(len(os.fsencode(v)) for v in values) for name, values in sweep.items()}
-    filled = sum(longest.get(name, 0) for word in command for name in _PLACEHOLDER.findall(word))
+    filled = sum(longest.get(name, 0) for name in used)
     if filled > _MAX_FILLED_BYTES:
         raise ValueError("sweep: its values add more than the limit of 64 KiB to the command")
     if size(sweep) > MAX_MEMBERS:
@@ -41,6 +61,23 @@ def combination(sweep: Mapping[str, Sequence[str]], place: int) -> dict[str, str
     return dict(reversed(chosen.items()))
 
 
-def fill(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
+def fill(text: str, values: Mapping[str, str]) -> str:
     """Other braces, and braces in a value, stay as they are."""
-    return [_PLACEHOLDER.sub(lambda m: values.get(m[1], m[0]), word) for word in command]
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+
+
+def fill_output(pattern: str, values: Mapping[str, str]) -> str:
+    """The result is a pattern still, so braces in a value are doubled."""
+    escaped = {name: re.sub(r"[{}]", r"\g<0>\g<0>", value) for name, value in values.items()}
+    return _OUTPUT_PART.sub(lambda found: escaped.get(found[1], found[0]), pattern)
+
+
+def member_name(name: str, values: Mapping[str, str]) -> str:
+    """Values that the name has no place for follow it, so that members can be told apart."""
+    placed = _names_in([name])
+    rest = ",".join(f"{key}={value[:40]}" for key, value in values.items() if key not in placed)
+    return fill(name, values)[:200] + (f"[{rest[:200]}]" if rest else "")
+
+
+def _names_in(texts: Iterable[str]) -> list[str]:
+    return [name for text in texts for name in _PLACEHOLDER.findall(text)]

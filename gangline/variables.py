@@ -16,9 +16,28 @@ _PINNING = "CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER ROCR_VISIBLE_DEVICES ZE_AFFIN
 RESERVED = frozenset(_RANK_VARIABLES.split() + _PINNING.split())
 """Gangline decides these, so a job may not set them."""
 
-# Another launcher's idea of the rank, which frameworks would believe over ours.
-_FOREIGN = ("SLURM_", "OMPI_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_ELASTIC")
+DEFAULTS = "GANGLINE_DEFAULTS"
+"""As JSON, the defaults that a rank was given, so that a job which it submits gets its own."""
+
+# These describe the job, terminal or service that the submitter was in. --env may still set them.
+_OF_ANOTHER_JOB = """
+    GANGLINE_DEADLINE GANGLINE_HOSTS GANGLINE_HOSTFILE GANGLINE_CPUS GANGLINE_MEMORY_MIB
+    TF_CONFIG JAX_COORDINATOR_ADDRESS JAX_COORDINATOR_PORT JAX_LOCAL_DEVICE_IDS
+    LOCAL_SIZE CROSS_RANK CROSS_SIZE OMPI_MCA_orte_hnp_uri MPI_LOCALRANKID MPI_LOCALNRANKS
+    JOB_COMPLETION_INDEX NVIDIA_VISIBLE_DEVICES
+"""
+_OF_ANOTHER_SESSION = """
+    SSH_CLIENT SSH_CONNECTION SSH_TTY GPG_TTY TMUX TMUX_PANE STY WAYLAND_DISPLAY OLDPWD
+    INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET
+"""
+_LEFT_BEHIND = RESERVED | {TOKEN, *_OF_ANOTHER_JOB.split(), *_OF_ANOTHER_SESSION.split()}
+# Frameworks would believe another launcher's idea of the rank over ours.
+_LEFT_BEHIND_PREFIXES = (
+    *("SLURM_", "SLURMD_", "PBS_", "LSB_", "JSM_", "FLUX_JOB_", "FLUX_TASK_", "KUBERNETES_"),
+    *("OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_ELASTIC"),
+    *("MESOS_SANDBOX", "MESOS_TASK_", "MESOS_EXECUTOR_", "MESOS_AGENT_", "XDG_SESSION_"),
+)
 
 
 def is_inherited(name: str) -> bool:
-    return name != TOKEN and name not in RESERVED and not name.startswith(_FOREIGN)
+    return name not in _LEFT_BEHIND and not name.startswith(_LEFT_BEHIND_PREFIXES)

@@ -59,6 +59,10 @@ class JobView:
     members: tuple[int, ...] = ()
     """Of a sweep, which has no attempts of its own."""
     member_of: int | None = None
+    notes: tuple[str, ...] = ()
+    """What executors noticed, in any attempt. Only the job's user and admins see them."""
+    fields: dict[str, Any] | None = None
+    """As submitted, less the inherited ones. For the job's user and admins, when asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +148,10 @@ class LogChunk:
     offset: int = 0
     """Where `data` lies in all that the rank printed. A gap is output that was cut."""
     data: bytes = b""
+    ranks: int = 0
+    """How many the attempt has."""
+    skipped: bool = False
+    """The rank's output before `offset` is left out, as `tail` asked."""
     problem: str | None = None
     """Why some output could not be fetched."""
     end: bool = False

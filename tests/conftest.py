@@ -36,6 +36,8 @@ _ABLE |= {name: bool(found or os.environ.get("CI")) for name, found in _TOOLS.it
 def pytest_configure():
     adopt_orphans()  # so that whatever a test leaves behind is found among our children
     threading.Thread(target=_reap_orphans, daemon=True).start()
+    # Or each of thousands of commands and executors would compile Gangline anew.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name in os.environ.keys() - {"GANGLINE_MESOS_SYSROOT"}:
         if name.endswith("_VISIBLE_DEVICES") or name.startswith("GANGLINE_"):
             del os.environ[name]

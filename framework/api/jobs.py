@@ -15,6 +15,7 @@ from starlette.background import BackgroundTask
 from gangline import archive, codec, views
 from gangline.errors import GanglineError
 from gangline.framework.api.asking import Asker, answer, body_of
+from gangline.framework.job_filter import JobFilter
 from gangline.framework.logs import Cursor
 from gangline.spec import Command, JobSpec, Priority, TimeLimit, parse_spec
 
@@ -41,8 +42,13 @@ def list_jobs(
     user: str | None = None,
     state: views.State | None = None,
     sweep: Annotated[int | None, Query(description="Only this job and its members.")] = None,
+    name: Annotated[str | None, Query(description="Only names that contain this.")] = None,
+    since: Annotated[
+        float | None, Query(allow_inf_nan=False, description="Only jobs submitted since then.")
+    ] = None,
 ) -> Response:
-    return answer(asker.desk.jobs(asker.caller, limit, user, state, sweep))
+    wanted = JobFilter(user=user, state=state, name_contains=name, submitted_since=since)
+    return answer(asker.desk.jobs(asker.caller, limit, wanted, sweep))
 
 
 class JobChange(BaseModel, extra="forbid"):
@@ -69,8 +75,8 @@ def cancel_matching(
 
 
 @router.get("/jobs/{job_id}", response_model=views.JobView)
-def status(asker: Asker, job_id: int) -> Response:
-    return answer(asker.desk.status(asker.caller, job_id))
+def status(asker: Asker, job_id: int, fields: bool = False) -> Response:
+    return answer(asker.desk.status(asker.caller, job_id, with_fields=fields))
 
 
 @router.get("/jobs/{job_id}/spec", response_model=JobSpec)
@@ -101,10 +107,12 @@ def logs(
     follow: bool = False,
     rank: int | None = None,
     attempt: int | None = None,
+    tail: Annotated[int | None, Query(ge=0, description="Each rank's last lines only.")] = None,
 ) -> Response:
     """One chunk to a line, with `data` in base64. An empty line keeps the connection alive."""
     cursor: Cursor = {}
-    first = asker.desk.output(asker.caller, job_id, cursor)  # here, so a refusal has its status
+    # Before the stream begins, so that a refusal has its status.
+    first = asker.desk.output(asker.caller, job_id, cursor, attempt, tail)
 
     async def lines() -> AsyncIterator[bytes]:
         (finished, chunks), pause_s = first, _FOLLOW_EVERY_S[0]
@@ -112,9 +120,7 @@ def logs(
             pause_s = min(pause_s * 1.2, _FOLLOW_EVERY_S[1])
             async for chunk in iterate_in_threadpool(chunks):
                 pause_s = _FOLLOW_EVERY_S[0] if chunk.data else pause_s
-                if attempt in (None, chunk.attempt) and (
-                    chunk.problem or rank in (None, chunk.rank)
-                ):
+                if chunk.problem or rank in (None, chunk.rank):
                     yield codec.encode(chunk) + b"\n"
             if finished or not follow:
                 yield codec.encode(views.LogChunk(end=True)) + b"\n"
@@ -123,7 +129,7 @@ def logs(
             await asyncio.sleep(pause_s)
             try:
                 finished, chunks = await run_in_threadpool(
-                    asker.desk.output, asker.identify(), job_id, cursor
+                    asker.desk.output, asker.identify(), job_id, cursor, attempt
                 )
             except GanglineError:
                 return  # The client asks again, and is told why.

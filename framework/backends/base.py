@@ -13,6 +13,7 @@ from gangline.messages import Fetch, Launch, Probe, Report, ToExecutor
 
 Call = (
     actions.StartRanks
+    | actions.TellTimeLimit
     | actions.KillTask
     | actions.RetireExecutor
     | actions.DeclineOffers
@@ -47,6 +48,7 @@ def update_from(report: Report, host_id: str) -> TaskUpdated:
         report.device_ids,
         report.use,
         inventory,
+        notes=report.notes,
     )
 
 

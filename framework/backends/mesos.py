@@ -25,7 +25,7 @@ from gangline.framework.core.resources import Resources
 from gangline.framework.store import Store
 from gangline.framework.worker import Worker
 from gangline.mesos import pymesos
-from gangline.messages import Fetch, Go, Report, ToExecutor, decode_for_scheduler
+from gangline.messages import Fetch, Go, Report, SetTimeLimit, ToExecutor, decode_for_scheduler
 
 log = logging.getLogger(__name__)
 
@@ -281,6 +281,8 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         match call:
             case actions.StartRanks(task):
                 self._tell(task, Go(task_id=task.id))
+            case actions.TellTimeLimit(task, limit_s):
+                self._tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
             case actions.KillTask(task_id, host_id):
                 driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id))
             case actions.RetireExecutor(executor_id, host_id):

@@ -20,7 +20,15 @@ from gangline.framework.core import actions, events
 from gangline.framework.core.hosts import HostInfo, Offer
 from gangline.framework.core.jobs import Task
 from gangline.framework.core.resources import Resources
-from gangline.messages import FINAL_PHASES, Failure, Fetch, Go, ToExecutor, decode_for_scheduler
+from gangline.messages import (
+    FINAL_PHASES,
+    Failure,
+    Fetch,
+    Go,
+    SetTimeLimit,
+    ToExecutor,
+    decode_for_scheduler,
+)
 
 HOST_ID = "standalone"
 _PORTS = (31000, 32000)  # as a Mesos agent's
@@ -77,6 +85,8 @@ class StandaloneBackend:
         match call:
             case actions.StartRanks(task):
                 self.tell(task, Go(task_id=task.id))
+            case actions.TellTimeLimit(task, limit_s):
+                self.tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
             case actions.KillTask(task_id):
                 self._write(task_id, b"kill " + task_id.encode())
             case actions.DeclineOffers(offer_ids):

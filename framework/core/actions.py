@@ -61,6 +61,12 @@ class StartRanks:
 
 
 @dataclass(frozen=True, slots=True)
+class TellTimeLimit:
+    task: Task
+    time_limit_s: float
+
+
+@dataclass(frozen=True, slots=True)
 class KillTask:
     task_id: str
     host_id: str
@@ -116,6 +122,7 @@ Action = (
     | Warn
     | LaunchTasks
     | StartRanks
+    | TellTimeLimit
     | KillTask
     | RetireExecutor
     | DeclineOffers

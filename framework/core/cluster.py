@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
 from gangline.discovery import Inventory
+from gangline.framework.core import matching
+from gangline.framework.core.demand import Demand
 from gangline.framework.core.hosts import Host, HostInfo, Offer
 from gangline.framework.core.jobs import Job, Task
 from gangline.framework.core.resources import NOTHING
@@ -83,6 +85,13 @@ class Cluster:
             if host.info != info or not host.active:
                 host.info, host.size = info, info.total or NOTHING
                 self._activate(host)
+
+    def representatives(self, demand: Demand) -> list[tuple[Host, int]]:
+        """One of each set of active hosts that are alike to the demand, with the set's size."""
+        groups = self.kinds.groups.values()
+        if matching.names_hosts(demand):
+            return [(host, 1) for hosts in groups for host in hosts.values()]
+        return [(next(iter(hosts.values())), len(hosts)) for hosts in groups]
 
     def host(self, info: HostInfo) -> Host:
         return self.hosts.get(info.id) or self.hosts.setdefault(info.id, Host(info))

@@ -25,6 +25,8 @@ class Demand:
     preemptible: bool = False
     gpus_per_slot: int = 1
     hosts: int | None = None
+    slots_per_host: int | None = None
+    """Exactly this many on each host."""
     per_host: bool = False
     slot_per_host: bool = False
     port_per_rank: bool = False
@@ -69,4 +71,7 @@ class Demand:
         slots = resources.gpus // self.gpus_per_slot if self.gpus_per_slot else 1
         if self.slot_per_host:
             return min(slots, 1)
-        return slots if self.per_host else min(slots, ranks)
+        slots = slots if self.per_host else min(slots, ranks)
+        if self.slots_per_host:
+            return self.slots_per_host if slots >= self.slots_per_host else 0
+        return slots

@@ -118,6 +118,8 @@ class TaskUpdated:
     use: tuple[DeviceUse, ...] = ()
     inventory: Inventory | None = None
     executor_gone: bool = False
+    notes: tuple[str, ...] | None = None
+    """None in an update that Mesos made, and not the executor."""
 
 
 @dataclass(frozen=True, slots=True)

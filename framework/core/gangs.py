@@ -8,6 +8,7 @@ from gangline.framework.core.actions import (
     Reconcile,
     SaveCordon,
     StartRanks,
+    TellTimeLimit,
 )
 from gangline.framework.core.admission import Admission
 from gangline.framework.core.cluster import Cluster
@@ -22,6 +23,7 @@ from gangline.units import format_seconds
 from gangline.views import Cordon
 
 _REPEAT_S = 1  # Framework messages and kills can be lost.
+_REPEAT_TIME_LIMIT_S = 30
 _RECONCILE_S = 5
 _AVOID_S, _LONGEST_AVOID_S = 2, 600
 _CATCH_UP_S = 10  # After our absence, for the updates of a gang that ended within its limit.
@@ -78,6 +80,8 @@ class Gangs:
         if time_limit_s is not None:
             if launched and job.demand.time_limit_s is None:
                 self._cluster.limited_tasks += len(job.attempt.live_tasks)
+            if launched:
+                job.attempt.time_limit_changed = True
             job.demand = replace(job.demand, time_limit_s=time_limit_s)
             self._cluster.version += 1  # Holds that count on its end must look again.
             self._turn.save(job, f"time limit set to {format_seconds(time_limit_s)}")
@@ -123,6 +127,9 @@ class Gangs:
         self._unconfirmed.pop(task.id, None)
         before = (task.phase, task.unreachable_at, job.attempt.failure)
         task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
+        if event.notes not in (None, task.notes):
+            task.notes = event.notes or ()
+            self._turn.save(job)
         if event.status == "unreachable":
             task.unreachable_at = task.unreachable_at or self._turn.now
         elif event.status in ALIVE:
@@ -166,6 +173,10 @@ class Gangs:
                 for task in waiting:
                     turn.do(StartRanks(task))
                 deadlines.append(turn.now + _REPEAT_S)
+            elif attempt.time_limit_changed and (limit_s := job.demand.time_limit_s):
+                for task in live:
+                    turn.do(TellTimeLimit(task, limit_s))
+                deadlines.append(turn.now + _REPEAT_TIME_LIMIT_S)
             if deadlines:
                 turn.alarms.set(job.id, min(deadlines), partial(self.drive, job))
 

@@ -135,6 +135,10 @@ class Host:
             self._matches[key] = self._match(demand)
         return self._matches[key]
 
+    def unmet_requirements(self, demand: Demand) -> list[str]:
+        """Of those about the agent, as opposed to its devices."""
+        return matching.unmet_by_agent(demand, self.name, self.info.attributes)
+
     def new_task(self, task_id: str, ranks: int, resources: Resources) -> Task:
         return Task(
             id=task_id,
@@ -148,7 +152,7 @@ class Host:
         )
 
     def _match(self, demand: Demand) -> Match:
-        if None in self.cordons or matching.unmet_by_agent(demand, self.info.attributes):
+        if None in self.cordons or self.unmet_requirements(demand):
             return _NONE
         if not demand.gpus or self.awaits_probe:
             return _ANY

@@ -26,6 +26,7 @@ class Task:
     resources: Resources
     device_ids: tuple[str, ...] = ()
     use: tuple[DeviceUse, ...] = ()
+    notes: tuple[str, ...] = ()
     phase: TaskPhase = "launched"
     succeeded: bool = False
     unreachable_at: float | None = None
@@ -45,6 +46,8 @@ class Attempt:
     """The job for which one of its hosts was being held."""
     released: bool = False
     """Go has been said, so user code may have run."""
+    time_limit_changed: bool = False
+    """Since the launch, so its executors have to be told."""
     started_at: float | None = None
     ended_at: float | None = None
     failure: Failure | None = None

@@ -5,21 +5,36 @@ from typing import Any
 
 from gangline.discovery import Device
 from gangline.framework.core.demand import Demand
-from gangline.requirements import ATTRIBUTE, parse_requirement, version
+from gangline.requirements import ATTRIBUTE, HOST, parse_requirement, version
 from gangline.units import format_bytes
 
 _ONE_RANK_ONLY = "a whole GPU (MIG slices go to one-rank jobs only)"
 _NOT_ASKED_FOR = "a GPU (other accelerators go to jobs that require type=accelerator)"
 
 
-def unmet_by_agent(demand: Demand, attributes: Mapping[str, str]) -> list[str]:
+def unmet_by_agent(demand: Demand, hostname: str, attributes: Mapping[str, str]) -> list[str]:
     unmet = []
     for text in filter(is_about_agent, demand.require):
         requirement = parse_requirement(text)
-        value = attributes.get(requirement.key.removeprefix(ATTRIBUTE))
-        if not requirement.holds([] if value is None else [value]):
+        if requirement.key == HOST:
+            values = host_names(hostname)
+        else:
+            name = requirement.key.removeprefix(ATTRIBUTE)
+            values = [attributes[name]] if name in attributes else []
+        if not requirement.holds(values):
             unmet.append(text)
     return unmet
+
+
+def host_names(hostname: str) -> list[str]:
+    """An agent answers to its full name and, unless that is an address, to its short one."""
+    full = hostname.lower()
+    short = full.partition(".")[0]
+    return [full] if short.isdecimal() else [full, short]
+
+
+def names_hosts(demand: Demand) -> bool:
+    return any(parse_requirement(text).key == HOST for text in demand.require)
 
 
 def unmet_by_device(demand: Demand, device: Device) -> list[str]:
@@ -35,7 +50,8 @@ def unmet_by_device(demand: Demand, device: Device) -> list[str]:
 
 
 def is_about_agent(text: str) -> bool:
-    return parse_requirement(text).key.startswith(ATTRIBUTE)
+    key = parse_requirement(text).key
+    return key == HOST or key.startswith(ATTRIBUTE)
 
 
 def facts(device: Device) -> dict[str, tuple[Any, ...]]:

@@ -31,8 +31,10 @@ def cluster_misfit(demand: Demand, kinds: Sequence[Host], sizer: Sizer, executor
     if lack := _lack(demand, roomy):
         return f"as {lack}"
     largest = max(kinds, key=lambda host: (host.size.gpus, host.size.memory_mib))
+    part = "each host's share" if demand.slots_per_host else "a rank"
+    least = demand.least(demand.slots_per_host or 1) + executor
     return (
-        f"as a rank and its executor take {amounts(demand.least(1) + executor)}, and the largest "
+        f"as {part} and its executor take {amounts(least)}, and the largest "
         f"host ({largest.name}) has {amounts(largest.size)}"
     )
 
@@ -43,9 +45,9 @@ def host_misfit(demand: Demand, host: Host) -> str:
 
 def _lack(demand: Demand, hosts: Sequence[Host]) -> str | None:
     """The requirement that fails and the device that comes nearest, or what else is in the way."""
-    admitted = [h for h in hosts if not matching.unmet_by_agent(demand, h.info.attributes)]
+    admitted = [h for h in hosts if not h.unmet_requirements(demand)]
     if hosts and not admitted:
-        return f"no agent meets {listed(matching.unmet_by_agent(demand, hosts[0].info.attributes))}"
+        return f"no agent meets {listed(hosts[0].unmet_requirements(demand))}"
     owners = {device: host for host in admitted for device in host.usable_devices}
     if demand.gpus and (device := matching.nearest(demand, owners)):
         unmet, host = matching.unmet_by_device(demand, device), owners[device]

@@ -16,7 +16,8 @@ def options(job: Job, now: float, most_gpus: int) -> Iterator[Demand]:
             yield demand
         return
     most = min(demand.slots, most_gpus // demand.gpus_per_slot)
-    for slots in range(most, smallest(demand).slots - 1, -1):
+    step = demand.slots_per_host or 1
+    for slots in range(most - most % step, smallest(demand).slots - 1, -step):
         yield replace(demand, slots=slots, least_slots=None)
     if demand.least_slots == 0 and now >= job.waiting_since + demand.patience_s:
         yield replace(
@@ -24,6 +25,7 @@ def options(job: Job, now: float, most_gpus: int) -> Iterator[Demand]:
             slots=demand.hosts or 1,
             least_slots=None,
             gpus_per_slot=0,
+            slots_per_host=None,
             require=tuple(filter(is_about_agent, demand.require)),
             prefer=tuple(filter(is_about_agent, demand.prefer)),
         )
@@ -33,4 +35,5 @@ def smallest(demand: Demand) -> Demand:
     """The least that a job with a range holds for."""
     if demand.least_slots is None:
         return demand
-    return replace(demand, slots=max(demand.least_slots, demand.hosts or 1), least_slots=None)
+    one_on_each_host = (demand.hosts or 1) * (demand.slots_per_host or 1)
+    return replace(demand, slots=max(demand.least_slots, one_on_each_host), least_slots=None)

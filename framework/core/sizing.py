@@ -34,8 +34,8 @@ class Sizer:
     def census(self, demand: Demand) -> list[tuple[int, int]]:
         """(capacity, number of hosts that have it), largest first."""
         counts: Counter[int] = Counter()
-        for hosts in self._cluster.kinds.groups.values():
-            counts[self.capacity(next(iter(hosts.values())), demand)] += len(hosts)
+        for host, alike in self._cluster.representatives(demand):
+            counts[self.capacity(host, demand)] += alike
         return sorted((entry for entry in counts.items() if entry[0]), reverse=True)
 
     def size(self, demand: Demand) -> Size | None:
@@ -47,8 +47,14 @@ class Sizer:
         return self._sizes[demand]
 
     def _measure(self, demand: Demand) -> Size | None:
+        census = self.census(demand)
+        if demand.hosts and demand.slots % demand.hosts == 0:
+            # Many frameworks assume an even split, so it is worth a wait wherever it is possible.
+            even = demand.slots // demand.hosts
+            if sum(count for capacity, count in census if capacity >= even) >= demand.hosts:
+                return Size(demand.hosts, even)
         hosts = slots = 0
-        for capacity, count in self.census(demand):
+        for capacity, count in census:
             enough = -((slots - demand.slots) // capacity)
             wanted = enough if demand.hosts is None else demand.hosts - hosts
             hosts += min(count, wanted)

@@ -14,6 +14,7 @@ from gangline.framework.core.pipelines import Pipelines
 from gangline.framework.core.placement import Refusal
 from gangline.framework.core.planner import Planner
 from gangline.framework.core.turn import Turn
+from gangline.framework.core.unknown_names import UnknownNames
 from gangline.units import counted, format_seconds, listed
 
 UNNAMED_GPU = "another framework holds one of its GPUs without naming it in gpu_ids"
@@ -27,6 +28,7 @@ class Explainer:
         self._turn, self._cluster = turn, cluster
         self._planner, self._pipelines = planner, pipelines
         self._placer, self._holds = planner.placer, planner.holds
+        self.unknown_names = UnknownNames(cluster)
 
     def sentence(self, job: Job) -> str:
         if awaited := self._pipelines.awaited.get(job.member_of or job.id):
@@ -41,6 +43,8 @@ class Explainer:
             needs += " or more"
         if demand.hosts and demand.hosts > 1:
             needs += f" on {demand.hosts} hosts"
+        if demand.slots_per_host and demand.slots > demand.slots_per_host:
+            needs += f", {demand.slots_per_host * demand.gpus_per_slot} on each host"
         if demand.require:
             needs += f" with {listed(demand.require)}"
         sentence = f"{needs}; {self._obstacle(job, demand)}"
@@ -76,7 +80,7 @@ class Explainer:
         if not self._cluster.kinds.groups:
             return "the cluster has no agents" if self._cluster.surveyed else "waiting for offers"
         if self._placer.sizer.size(demand) is None:
-            kinds = [next(iter(hosts.values())) for hosts in self._cluster.kinds.groups.values()]
+            kinds = [host for host, _ in self._cluster.representatives(demand)]
             why = cluster_misfit(demand, kinds, self._placer.sizer, self._turn.settings.executor)
             return f"it cannot fit this cluster, {why}"
         if any(

@@ -48,7 +48,7 @@ export function jobPage(id, signal) {
       ),
       ...(isSweep ? [] : [section("GPU use", use), section("Output", output.node)]),
     ]);
-    redraw(head, [job.state, job.reason, job.warnings, job.priority], () => drawHead(job, cancel));
+    redraw(head, [job.state, job.reason, job.warnings, job.notes, job.priority], () => drawHead(job, cancel));
     redraw(timeline, job.timeline, () =>
       table(
         null,
@@ -95,7 +95,7 @@ const drawHead = (job, onclick) => [
     job.member_of && [" · member of ", jobLink(job.member_of, `sweep ${job.member_of}`)],
     job.after.flatMap((other) => [" · after ", jobLink(other, `job ${other}`)]),
   ),
-  ...job.warnings.map((warning) => el("p", { class: "warning" }, warning)),
+  ...[...job.warnings, ...job.notes].map((warning) => el("p", { class: "warning" }, warning)),
 ];
 
 function drawHosts(shares) {

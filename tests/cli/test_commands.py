@@ -45,26 +45,20 @@ def test_submit_prints_only_the_id(served):
         (["submit", "--env", "A", "--", "true"], "NAME=VALUE"),
         (["submit", "--memory-per-rank", "lots", "--", "true"], "'lots' is not a size"),
         (["submit", "--gpus", "3", "--gpus-per-rank", "2", "--", "true"], "cannot be split"),
+        (["submit", "--signal", "USR1@5m", "--", "true"], "needs a time_limit"),
+        (["submit", "--signal", "USR1@5m", "--time-limit", "5m", "--", "true"], "before the start"),
+        (["submit", "--signal", "KILL@5m", "--", "true"], "is not like USR1@5m"),
+        (["submit", "--signal", "USR1@300", "--", "true"], "'300' is not a duration"),
+        (["submit", "--gpus", "6", "--gpus-per-host", "4", "--", "true"], "into hosts of 4"),
+        (["submit", "--hosts", "3", "--gpus", "4", "--gpus-per-host", "2", "--", "a"], "not 3"),
+        (["submit", "--output", "{lr}.log", "--", "true"], "a sweep's names"),
+        (["submit", "job.yaml", "--like", "1"], "either a job file or --like"),
+        (["list", "--since", "yesterday"], "neither a duration"),
         (["serve", "--master", "a b"], "must be HOST:PORT"),
     ],
 )
 def test_bad_input_gets_one_message(served, arguments, words):
     assert words in one_line(served.run(*arguments, code=2))
-
-
-@pytest.mark.parametrize(
-    ("command", "warned"),
-    [
-        ("-- /venv/bin/torchrun train.py", True),
-        ("-- python -m torch.distributed.run train.py", True),
-        ("-- uv run accelerate launch train.py", True),
-        ("--per-host -- torchrun train.py", False),
-        ("-- python train.py --strategy deepspeed", False),
-    ],
-)
-def test_a_launcher_without_per_host_is_warned_of(served, command, warned):
-    result = served.run("submit", "--gpus", 64, *command.split())
-    assert ("add --per-host" in result.stderr) == warned
 
 
 def test_clients_take_the_server_from_variables(served, site):

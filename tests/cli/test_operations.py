@@ -89,7 +89,7 @@ def test_the_schema_agrees_with_the_reader_of_job_files(site, pytestconfig):
         "command: [sleep, 1]\ngpus: 2-8\nper-host: true\nenv: {A: 1}\nrequire: memory>1G\nhosts:",
         "command: echo {a}\nsweep: {a: [0.1, x]}\nmax_parallel: 2\nafter: 3\ngrace: 0",
     ]
-    bad = ["gpu: 2", "visible: some", "hosts: 0", "priority: 5000", "env: [A]", "launcher: jax"]
+    bad = ["gpu: 2", "visible: some", "hosts: 0", "priority: 5000", "env: [A]", "launcher: mpi"]
     path = site.folder / "job.yaml"
     for text in good:
         path.write_text(text)

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+from gangline.cli import output
 from gangline.cli.output import print_output
 from gangline.views import LogChunk
 
@@ -18,3 +21,50 @@ def test_a_cut_is_marked(capsys):
     assert (
         capsys.readouterr().out == "[0] head\n[0] [gangline: 1 GiB of output cut here]\n[0] tail\n"
     )
+
+
+def shown(capsys, *pieces, ranks=2, raw=False):
+    """What is on the screen when the pieces have arrived, before the stream ends."""
+    seen, offsets = [], {}
+
+    def stream():
+        for piece in pieces:
+            if piece:
+                rank, data = piece
+                yield replace(chunk(rank, offsets.get(rank, 0), data), ranks=ranks)
+                offsets[rank] = offsets.get(rank, 0) + len(data)
+            else:
+                yield None
+        seen.append(capsys.readouterr().out)
+
+    print_output(stream(), raw)
+    return seen[0]
+
+
+def test_a_progress_bar_shows_its_latest_update(capsys):
+    pieces = [(0, b"\repoch 1"), None, (0, b"\repoch 2"), None]
+    assert shown(capsys, *pieces) == "\r[0] epoch 1\r[0] epoch 2"
+
+
+def test_a_line_of_another_rank_does_not_overwrite_a_progress_bar(capsys):
+    pieces = [(0, b"\r10%"), None, (1, b"hello\n"), (0, b"\r20%"), None, (0, b"\n")]
+    assert shown(capsys, *pieces) == "\r[0] 10%\n[1] hello\n\r[0] 20%\n"
+
+
+def test_a_lone_ranks_unfinished_line_is_shown_at_once(capsys):
+    assert (
+        shown(capsys, (0, b"a\n\nloading"), (0, b"..."), ranks=1) == "[0] a\n[0] \n[0] loading..."
+    )
+
+
+def test_an_overdue_line_is_shown_and_repeated_whole_after_an_interruption(capsys, monkeypatch):
+    monkeypatch.setattr(output, "_HOLD_S", 0)
+    pieces = [(0, b"loading"), None, (1, b"hello\n"), (0, b" done\n")]
+    assert shown(capsys, *pieces) == "[0] loading\n[1] hello\n[0] loading done\n"
+    assert shown(capsys, *pieces, raw=True).endswith("hello\nloading done\n")
+
+
+def test_a_lone_ranks_raw_output_is_exact(capsysbinary):
+    data = b"\xff\r\n\r\0no line end"
+    print_output([replace(chunk(0, 0, data), ranks=1)], raw=True)
+    assert capsysbinary.readouterr().out == data

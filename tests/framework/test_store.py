@@ -6,6 +6,7 @@ import pytest
 
 from gangline.errors import UnavailableError
 from gangline.framework import intake
+from gangline.framework.job_filter import JobFilter
 from gangline.framework.store import Store, Submission
 from gangline.spec import parse_spec
 from support.bench import Bench, host, rank_failed
@@ -45,5 +46,6 @@ def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
         assert (running.attempt.gpus, running.demand.require) == (2, ("memory>=1G",))
         assert failed.attempt.failure.exit_code == 3
         assert store.spec(running.id).env == {"A": "1"}
+        assert store.finished_jobs(10, JobFilter(name_contains="ru", submitted_since=1)) == [failed]
         assert store.cordons()[0].reason == "fans"
         assert store.inventories()[0][1].devices[0].id == "cpu-0"

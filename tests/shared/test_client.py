@@ -5,7 +5,7 @@ import pytest
 import gangline
 from gangline.cli import submitting
 from gangline.client import JobOptions
-from gangline.spec import JobSpec
+from gangline.spec import FILLED_BY_CLIENTS, JobSpec
 from support.faults import two_agents
 from support.site import Site, shell
 
@@ -56,7 +56,7 @@ def test_errors_are_its_own(client, site, monkeypatch, tmp_path):
 
 
 def test_flags_options_and_job_files_have_the_same_fields():
-    fields = JobSpec.model_fields.keys() - {"command", "inherited_env", "upload_id"}
+    fields = JobSpec.model_fields.keys() - {"command", *FILLED_BY_CLIENTS}
     assert {flag.replace("-", "_") for flag in submitting._FLAGS} == fields
     assert JobOptions.__annotations__.keys() == fields
 

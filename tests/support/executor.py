@@ -26,7 +26,7 @@ LAUNCH = Launch(
 
 
 class Executor(subprocess.Popen):
-    def __init__(self, folder, command, environment=(), **fields):
+    def __init__(self, folder, command, environment=(), wrapper=(), **fields):
         folder.mkdir(exist_ok=True)
         self.logs = folder / logfiles.task_folder(LAUNCH.task_id)
         rendezvous = replace(LAUNCH.rendezvous, torch_port=free_port(), horovod_port=free_port())
@@ -37,7 +37,9 @@ class Executor(subprocess.Popen):
             **dict(environment),
         }
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        super().__init__([*EXECUTOR_COMMAND, "--standalone"], cwd=folder, env=env, **pipes)
+        super().__init__(
+            [*wrapper, *EXECUTOR_COMMAND, "--standalone"], cwd=folder, env=env, **pipes
+        )
         self._say(b"launch " + codec.encode(self.launch))
 
     def __exit__(self, *details):
@@ -46,7 +48,10 @@ class Executor(subprocess.Popen):
         super().__exit__(*details)
 
     def go(self, task_id=LAUNCH.task_id):
-        self._say(b"tell " + codec.encode(Go(task_id=task_id)))
+        self.tell(Go(task_id=task_id))
+
+    def tell(self, message):
+        self._say(b"tell " + codec.encode(message))
 
     def kill_task(self):
         self._say(b"kill " + LAUNCH.task_id.encode())

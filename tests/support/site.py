@@ -13,6 +13,7 @@ from support.waiting import until
 
 GANGLINE = str(Path(sys.executable).parent / "gangline")
 PRINT_ENV = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
+SAVER = [sys.executable, str(Path(__file__).with_name("saver.py"))]
 
 
 def shell(script):

@@ -21,6 +21,10 @@ from support.bench import Bench, host, only, placed
         ([8, 8, 8], {"gpus": 4, "gpus_per_rank": 2, "per_host": True}, [2, 2]),
         ([3, 3], {"gpus": 4, "gpus_per_rank": 2}, [2, 2]),
         ([4, 4], {"gpus": 0, "hosts": 2}, [0, 0]),
+        ([8, 8, 8], {"gpus": 6, "gpus_per_host": 2}, [2, 2, 2]),
+        ([8, 2, 8], {"gpus": None, "hosts": 2, "gpus_per_host": 4}, [4, 4]),
+        ([8, 8], {"gpus": 8, "gpus_per_host": 4, "gpus_per_rank": 2}, [4, 4]),
+        ([8, 3, 8], {"gpus": "4-8", "gpus_per_host": 4, "per_host": True}, [4, 4]),
     ],
 )
 def test_shares(hosts, job, shares):
@@ -109,6 +113,10 @@ def test_a_host_whose_gpu_is_held_without_its_id_is_avoided():
         ({"gpus": 9}, "needs 9 GPUs; it cannot fit this cluster, which has room for 8 GPUs of it"),
         ({"gpus": 3, "hosts": 3}, "only 2 hosts could take a rank"),
         ({"gpus": 6, "hosts": 1}, "room for 4 GPUs of it on 1 host"),
+        ({"gpus": 5, "gpus_per_host": 5}, "as each host's share and its executor take 5 GPUs"),
+        ({"gpus": 6, "gpus_per_host": 2}, "2 on each host; it cannot fit this cluster"),
+        ({"require": "host=c"}, "no agent meets host=c"),
+        ({"gpus": 8, "require": "host!=b"}, "room for 4 GPUs of it"),
         ({"memory_per_rank": "1T"}, "the largest host (a) has 4 GPUs, 64 cpus and 256 GiB"),
     ],
 )
@@ -129,3 +137,37 @@ def test_a_gang_that_was_too_large_starts_once_a_host_joins():
     bench.survey()
     bench.offer()
     assert placed(gang) == {"a": 4, "b": 4}
+
+
+@pytest.mark.parametrize("shape", [{"hosts": 2}, {"gpus_per_host": 2}])
+def test_a_gang_waits_for_an_even_split(shape):
+    bench = Bench({"a": 4, "b": 4})
+    other = bench.run(3)
+    gang = bench.submit(4, **shape)
+    bench.offer()
+    assert gang.state == "pending"
+    bench.end(other)
+    bench.offer()
+    assert placed(gang) == {"a": 2, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("condition", "hosts"),
+    [
+        ("host=gpu-2", {"gpu-2.example"}),
+        ("host=GPU-3.example", {"gpu-3.example"}),
+        ("host!=gpu-1", {"gpu-2.example", "gpu-3.example"}),
+        ("host=gpu-1|gpu-3", {"gpu-1.example", "gpu-3.example"}),
+    ],
+)
+def test_a_requirement_tells_alike_hosts_apart_by_name(condition, hosts):
+    bench = Bench({f"gpu-{n}.example": 2 for n in (1, 2, 3)})
+    assert placed(bench.run(2 * len(hosts), require=condition)).keys() == hosts
+
+
+def test_a_range_counts_down_by_whole_hosts():
+    bench = Bench({"a": 8, "b": 3, "c": 8})
+    gang = bench.submit("4-16", gpus_per_host=4)
+    bench.offer()
+    bench.wait(1)
+    assert placed(gang) == {"a": 4, "c": 4}

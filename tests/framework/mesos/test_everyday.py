@@ -7,6 +7,7 @@ import os
 import random
 import sys
 import tarfile
+from datetime import datetime
 
 import pytest
 
@@ -14,6 +15,7 @@ import gangline
 from gangline.api import Api
 from gangline.errors import ForbiddenError, NotFoundError
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
+from gangline.units import parse_seconds
 from support.site import Site, shell, until_exists
 from support.waiting import alive, until
 
@@ -240,3 +242,85 @@ def test_with_no_server_run_does_a_sweep_from_an_upload(tmp_path):
     done = Site(tmp_path).run("run", *flags, "--", sys.executable, "square.py", "{n}")
     assert done.stdout.splitlines()[1::2] == ["[0] 9", "[0] 16"]
     assert "uploading" in done.stderr
+
+
+def test_a_sweep_fills_env_name_and_output(site, tmp_path):
+    flags = ["--sweep", "lr=0.1,{x}", "--sweep", "seed=7", "--env", "RUN=lr{lr}", "--name", "r{lr}"]
+    sweep = submit(
+        site, *flags, "--output", tmp_path / "{lr}.{seed}.{rank}", "--", "printenv", "RUN"
+    )
+    members = site.reach(sweep, "succeeded").members
+    assert [site.api.status(each).name for each in members] == ["r0.1[seed=7]", "r{x}[seed=7]"]
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "0.1.7.0": "lr0.1\n",
+        "{x}.7.0": "lr{x}\n",
+    }
+
+
+def test_env_with_no_value_passes_on_the_submitters(site):
+    flags = ["--raw", "--clean-env", "--env", "MINE"]
+    assert site.run("run", *flags, "--", "printenv", "MINE", env={"MINE": "a=b"}).stdout == "a=b\n"
+
+
+def test_a_job_is_told_that_what_it_wrote_in_its_upload_is_discarded(site, tmp_path):
+    (tmp_path / "train.py").write_text("import helper")
+    (tmp_path / "helper.py").touch()
+    upload = ["run", "--upload", tmp_path, "--retries", 1, "--"]
+    assert "discarded" not in site.run(*upload, sys.executable, "train.py").stderr
+    script = "mkdir checkpoints && touch checkpoints/last.pt && [ $GANGLINE_ATTEMPT = 2 ]"
+    told = site.run(*upload, *shell(script)).stderr
+    assert (
+        told.count("wrote checkpoints/last.pt in its copy of the upload, which is discarded") == 1
+    )
+    assert "checkpoints/last.pt" in site.run("status", site.api.jobs().jobs[-1].id).stdout
+
+
+def test_status_shows_the_command_and_fields_to_the_owner_alone(site, tmp_path):
+    flags = ["--directory", tmp_path, "--env", "A=b c", "--require", "type=cpu", "--preemptible"]
+    job = submit(site, *flags, "--", "true", "my words")
+    shown = site.run("status", job).stdout.splitlines()
+    wanted = ["command: true 'my words'", f"directory: {tmp_path}", "env: 'A=b c'"]
+    assert {*wanted, "require: type=cpu", "preemptible: yes"} <= set(shown)
+    assert "inherited_env" not in site.json("status", job)["fields"]
+    env = {"GANGLINE_TOKEN": site.run("token", "create", "daemon").stdout}
+    assert "my words" not in site.run("status", job, "--json", env=env).stdout
+    site.run("submit", "--like", job, env=env, code=1)
+
+
+def test_list_finds_jobs_by_name_and_time(site):
+    early = site.reach(site.submit(["true"], name="bert 50%"), "succeeded")
+    late = site.reach(site.submit(["true"], name="bert-large"), "succeeded")
+    waiting = site.submit(["true"], name="roberta", gpus=64)
+
+    def found(*flags):
+        return [job["id"] for job in site.json("list", *flags)["jobs"]]
+
+    assert found("--name", "bert", "--since", "1h") == [early.id, late.id, waiting]
+    assert (found("--name", "%"), found("--name", "bert-")) == ([early.id], [late.id])
+    between = datetime.fromtimestamp((early.submitted_at + late.submitted_at) / 2)
+    assert found("--since", between) == [late.id, waiting]
+    assert found("--since", "2999-01-01") == []
+    submitted = datetime.fromtimestamp(late.submitted_at).isoformat(timespec="minutes")
+    assert submitted in site.run("list", "--name", "large").stdout
+
+
+def test_list_counts_the_time_of_all_attempts(site):
+    script = "[ $GANGLINE_ATTEMPT = 2 ] || sleep 999"
+    job = site.submit(shell(script), name="twice", time_limit="2s", retries=1)
+    site.reach(job, "succeeded")
+    header, row = (line.split() for line in site.run("list", "--name", "twice").stdout.splitlines())
+    assert parse_seconds(row[header.index("TIME")]) >= 2
+
+
+def test_like_runs_an_earlier_job_again_with_changes(site, tmp_path):
+    flags = ["--directory", tmp_path, "--env", "A=1", "--env", "B=1", "--sweep", "n=5"]
+    script = shell("echo $PWD $OLD $A $B {n}")
+    first = site.run("submit", *flags, "--", *script, env={"OLD": "old"}).stdout.strip()
+    again = site.run("run", "--raw", "--like", first, "--gpus", 2, "--env", "B=2").stdout
+    assert again == f"{tmp_path} old 1 2 5\n" * 2
+    assert site.run("run", "--like", first, "--", "printenv", "A").stdout == "[0] 1\n"
+    (tmp_path / "sent").write_text("as it was")
+    uploaded = submit(site, "--like", first, "--upload", tmp_path, "--", "cat", "sent")
+    (tmp_path / "sent").unlink()
+    assert site.run("run", "--raw", "--like", uploaded).stdout == "as it was"
+    assert "no job 99999" in site.run("submit", "--like", 99999, code=1).stderr

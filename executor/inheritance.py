@@ -1,0 +1,74 @@
+"""The submitter's environment, corrected where it would be false on the rank's host."""
+
+import json
+import os
+import pwd
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+
+from gangline import variables
+from gangline.discovery.masks import MASKS
+from gangline.messages import Launch
+
+_KEPT_FROM_AGENT = ("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS")
+_TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
+_SESSION_PATHS = ("SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR")
+
+
+def inherited_environment(launch: Launch) -> dict[str, str]:
+    """Call it with the job's own rights, since it asks which paths the job can use."""
+    account = _account(launch.user)
+    submitted = launch.inherited_env
+    if submitted is None:
+        from_agent = {name: os.environ[name] for name in _KEPT_FROM_AGENT if name in os.environ}
+        submitted = {"PATH": os.defpath, **from_agent, **account}
+    outer_defaults = _outer_defaults(submitted)
+    env = {
+        name: value
+        for name, value in submitted.items()
+        if variables.is_inherited(name)
+        and name not in MASKS
+        and value != outer_defaults.get(name)
+        and not _names_absent_session(name, value)
+    }
+    # A token's user need not be the one who is logged in where the job was submitted.
+    if account and env.get("USER", env.get("LOGNAME", account["USER"])) != account["USER"]:
+        env |= account
+    elif account and "HOME" in env and not os.path.isdir(env["HOME"]):
+        env["HOME"] = account["HOME"]
+    for name in env.keys() & _TEMPORARY_FOLDERS:
+        choices = (env[name], os.environ.get("TMPDIR", ""))
+        env[name] = next(filter(_is_writable_folder, choices), "/tmp")
+    if "HOSTNAME" in env:
+        env["HOSTNAME"] = socket.gethostname()
+    return env | {"PWD": launch.directory or os.getcwd()}
+
+
+def _account(name: str | None) -> dict[str, str]:
+    try:
+        user = pwd.getpwnam(name) if name else pwd.getpwuid(os.getuid())
+    except KeyError:
+        return {}
+    return {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
+
+
+def _outer_defaults(submitted: Mapping[str, str]) -> dict[str, object]:
+    """For a job that another job submitted: what Gangline chose for that one."""
+    with suppress(ValueError, TypeError):  # Then it is not of our making.
+        return dict(json.loads(submitted.get(variables.DEFAULTS, "{}")))
+    return {}
+
+
+def _names_absent_session(name: str, value: str) -> bool:
+    if name == "DISPLAY":
+        host, _, display = value.partition(":")
+        x_socket = f"/tmp/.X11-unix/X{display.partition('.')[0]}"
+        return host == "localhost" or not (host or os.path.exists(x_socket))
+    if name == "DBUS_SESSION_BUS_ADDRESS":
+        return not os.path.exists(value.removeprefix("unix:path=").partition(",")[0])
+    return name in _SESSION_PATHS and not os.access(value, os.R_OK, effective_ids=True)
+
+
+def _is_writable_folder(path: str) -> bool:
+    return os.path.isdir(path) and os.access(path, os.W_OK | os.X_OK, effective_ids=True)

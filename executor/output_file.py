@@ -1,0 +1,102 @@
+"""The file that a job's `--output` names."""
+
+import fcntl
+import os
+import re
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from gangline.executor.errors import TaskError
+from gangline.messages import Launch
+
+_HOLD_S = 0.2  # Python writes a line and its end separately, so a line gets this long to finish.
+_LONGEST_LINE_BYTES = 1 << 20
+_PROGRESS_BREAKS = re.compile(rb"\r+(?=[^\r\n])")
+
+
+class OutputFile:
+    """Appends one rank's output.
+
+    A file of the rank's own gets exactly what it printed. One that ranks share gets whole lines
+    only, and each update of a progress bar is a line there.
+    """
+
+    def __init__(self, descriptor: int, shared: bool) -> None:
+        self._descriptor, self._shared = descriptor, shared
+        self._unfinished = b""
+        self._is_progress = False
+        self._shown = False
+        """The last update of a progress bar has been written, with a line end of ours."""
+        self.flush_at: float | None = None
+        """When to call `flush`, on the monotonic clock."""
+
+    def write(self, block: bytes) -> None:
+        text = self._unfinished + block
+        if self._shared:
+            text = self._with_updates_as_lines(text)
+        end = text.rfind(b"\n") + 1
+        self._append(text[:end])
+        self._unfinished = text[end:]
+        if end:
+            self.flush_at = None
+        if len(self._unfinished) > _LONGEST_LINE_BYTES:
+            self.flush()
+        elif self._unfinished and (self._is_progress or not self._shared):
+            self.flush_at = self.flush_at or time.monotonic() + _HOLD_S
+
+    def flush(self) -> None:
+        """Write the unfinished line too."""
+        if not self._shared:
+            self._append(self._unfinished)
+        elif line := self._unfinished.rstrip(b"\r"):
+            self._append(line + b"\n")
+            self._shown = True
+        self._unfinished, self.flush_at = b"", None
+
+    def _with_updates_as_lines(self, text: bytes) -> bytes:
+        if self._shown:
+            text, self._shown = text.lstrip(b"\r").removeprefix(b"\n"), False
+        _, line_end, last_line = text.rpartition(b"\n")
+        self._is_progress = b"\r" in last_line or (self._is_progress and not line_end)
+        return _PROGRESS_BREAKS.sub(
+            lambda found: b"\n" if text[found.start() - 1 : found.start()].strip(b"\n") else b"",
+            text,
+        )
+
+    def _append(self, data: bytes) -> None:
+        if data:
+            self._lock(fcntl.LOCK_EX)
+            with suppress(OSError):  # A full disk costs the log, never the rank.
+                os.write(self._descriptor, data)
+            self._lock(fcntl.LOCK_UN)
+
+    def _lock(self, operation: int) -> None:
+        """On NFS, appends from several hosts overwrite each other unless the file is locked."""
+        if self._shared:
+            with suppress(OSError):  # Some file systems have no locks.
+                fcntl.flock(self._descriptor, operation)
+
+
+def open_output_files(launch: Launch, cleanup: ExitStack) -> dict[int, OutputFile]:
+    """By rank. They are appended to, so that ranks and attempts may share one."""
+    if not (pattern := launch.output):
+        return {}
+
+    def path_of(rank: int) -> Path:
+        name = pattern.format(job=launch.job_id, attempt=launch.attempt, rank=rank)
+        return Path(launch.directory or ".", name)
+
+    shared = sum(launch.ranks_by_host) > 1 and path_of(0) == path_of(1)
+    files = {}
+    for rank in launch.ranks:
+        path = path_of(rank)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(path, flags, 0o666)
+        except OSError as error:
+            raise TaskError("job", f"cannot write --output {path}: {error.strerror}") from error
+        cleanup.callback(os.close, descriptor)
+        files[rank] = OutputFile(descriptor, shared)
+    return files

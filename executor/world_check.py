@@ -1,0 +1,48 @@
+"""Notice when a gang's ranks do not form one world, which frameworks pass over in silence."""
+
+import math
+import time
+from collections.abc import Callable
+
+from gangline.executor.process_tree import ProcessTree
+from gangline.launchers import doubled_launcher_advice
+from gangline.messages import Launch
+
+_LOOK_EVERY_S = 2
+_SETTLED_S = 30  # By then most scripts have imported their framework and met their peers.
+_TRIVIAL_S = 5  # A job that is over sooner has not trained at all.
+_ALONE = (
+    "no rank has opened the gang's rendezvous, so each may be training alone; that is fine if "
+    "they share out their work by themselves, and otherwise see docs/frameworks.md"
+)
+
+
+class WorldCheck:
+    """Runs on rank 0's host, where the rendezvous is."""
+
+    def __init__(self, launch: Launch, rendezvous_used: Callable[[], bool]) -> None:
+        self._launch, self._rendezvous_used = launch, rendezvous_used
+        self._started_at = time.monotonic()
+        self._met = self._alone = False
+        self._launchers: set[str] = set()
+        applies = launch.host_index == 0 and sum(launch.ranks_by_host) > 1
+        self.look_at = self._started_at + _LOOK_EVERY_S if applies else math.inf
+        """When to call `look`, on the monotonic clock."""
+
+    @property
+    def notes(self) -> list[str]:
+        if self._launchers:
+            return [doubled_launcher_advice(name) for name in sorted(self._launchers)]
+        return [_ALONE] if self._alone else []
+
+    def look(self, succeeded: bool = False) -> None:
+        if self.look_at == math.inf:
+            return
+        age_s = time.monotonic() - self._started_at
+        self._met = self._met or self._rendezvous_used()
+        self._alone = not self._met and age_s >= (_TRIVIAL_S if succeeded else _SETTLED_S)
+        if not (self._launch.per_host or succeeded) and age_s < _SETTLED_S:
+            self._launchers |= ProcessTree().launchers()
+        # A closed port stays in the kernel's table for a minute, so later looks can be rarer.
+        pause_s = _LOOK_EVERY_S if age_s < _SETTLED_S else _SETTLED_S
+        self.look_at = math.inf if self._met else time.monotonic() + pause_s

@@ -1,0 +1,33 @@
+"""Recognise other launchers, such as torchrun, in a command or a running process."""
+
+import os
+from collections.abc import Sequence
+
+SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
+
+_LAUNCHER_OF_MODULE = {
+    "torch.distributed.run": "torchrun",
+    "torch.distributed.launch": "torchrun",
+    "accelerate.commands.launch": "accelerate",
+    "accelerate.commands.accelerate_cli": "accelerate",
+    "deepspeed.launcher.runner": "deepspeed",
+    "deepspeed.launcher.launch": "deepspeed",
+}
+
+
+def launcher_named(word: str) -> str | None:
+    """The launcher that a program's path or a Python module's name stands for."""
+    name = os.path.basename(word)
+    return name if name in _LAUNCHER_OF_MODULE.values() else _LAUNCHER_OF_MODULE.get(word)
+
+
+def program_of(arguments: Sequence[str]) -> str:
+    """What a process runs. For Python that is its script or module."""
+    if arguments and os.path.basename(arguments[0]).startswith("python"):
+        return next((word for word in arguments[1:] if not word.startswith("-")), "")
+    return arguments[0] if arguments else ""
+
+
+def doubled_launcher_advice(launcher: str) -> str:
+    advice = f"{launcher} starts a process for each GPU, and so does Gangline; leave {launcher} out"
+    return f"{advice}, or add --per-host" if launcher == "torchrun" else advice

@@ -1,0 +1,101 @@
+"""What `submit` says of a command, or of the script behind it, that would not run as meant."""
+
+import shlex
+
+import pytest
+
+from support.site import Site
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """With no GPU free, so that nothing submitted here ever runs."""
+    with Site(tmp_path_factory.mktemp("site")).serve("--cpu-devices", 1) as site:
+        site.api.cordon(site.api.cluster().hosts[0].name, None, None)
+        yield site
+
+
+def advice(site, arguments, script=""):
+    (site.folder / "job.sh").write_bytes(script.encode())
+    return site.run("submit", *shlex.split(arguments)).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--gpus 2 -- /venv/bin/torchrun train.py", "leave torchrun out, or add --per-host"),
+        ("--gpus 2 -- python -m torch.distributed.run train.py", "leave torchrun out"),
+        ("--gpus 2 -- uv run --frozen accelerate launch train.py", "leave accelerate out\n"),
+        ("--gpus 2 -- sh -c 'cd src && deepspeed train.py'", "leave deepspeed out\n"),
+        ("--gpus 2 --hosts 2 --per-host -- deepspeed train.py", "each would train alone"),
+        ("--gpus 2 --hosts 2 --per-host -- accelerate launch train.py", "each would train alone"),
+        ("--gpus 16 --per-host -- torchrun --standalone train.py", "each host train alone"),
+        ("--gpus 1 --per-host -- deepspeed --num_gpus 1 train.py", "--num_gpus replaces CUDA_"),
+        ("-- accelerate launch --gpu_ids=0 train.py", "--gpu_ids replaces CUDA_VISIBLE_DEVICES"),
+        ("-- env CUDA_VISIBLE_DEVICES=0 python train.py", "sets CUDA_VISIBLE_DEVICES itself"),
+    ],
+)
+def test_a_launcher_that_would_split_the_world_or_take_others_gpus(site, arguments, words):
+    assert words in advice(site, arguments)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--gpus 16 --per-host -- torchrun train.py",
+        "--gpus 4 --gpus-per-rank 4 -- deepspeed train.py --num_gpus 4",
+        "--gpus 2 -- python train.py --strategy deepspeed",
+        "--gpus 2 -- python -m train --strategy deepspeed",
+        "--gpus 2 -- uv run --with deepspeed python train.py",
+        "--gpus 2 -- sh -c 'pip install deepspeed; echo torchrun; python train.py'",
+        "--gpus 2 -- sh -c 'CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES python train.py'",
+    ],
+)
+def test_a_sound_command_gets_no_warning(site, arguments):
+    assert advice(site, arguments) == ""
+
+
+@pytest.mark.parametrize("command", ["bash job.sh", "./job.sh"])
+def test_a_launcher_inside_a_wrapper_script(site, command):
+    script = "#!/bin/bash\n# deepspeed was slower\nA=1 \\\n  torchrun train.py\n"
+    (warning,) = advice(site, f"--gpus 2 -- {command}", script).splitlines()
+    assert "leave torchrun out" in warning
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        (
+            ["--nodes=2", "--ntasks-per-node=8", "--gres=gpu:8", "--time=1-12", "--mem=64G"],
+            "--gpus 16 --hosts 2 --memory-per-rank 8G --time-limit 1d12h",
+        ),
+        (
+            ["-N 2 -t 90", "--gpus-per-node a100:4 # fast ones", "-J 'my run'", "-o %x-%j.out"],
+            "--gpus 8 --hosts 2 --per-host --require 'model~a100' --time-limit 90m "
+            "--name 'my run' --output 'my run-{job}.out'",
+        ),
+        (
+            ["-n4", "--gpus-per-task=2", "-c 6", "--mem-per-cpu=512", "--exclude=a,b"],
+            "--gpus 8 --gpus-per-rank 2 --memory-per-rank 3G --cpus-per-rank 6 "
+            "--require 'host!=a|b'",
+        ),
+        (
+            ["--array=1-5:2%2", "--gres=gpu", "--time=01:30:00", "--signal=B:USR1@120"],
+            "--gpus 1 --hosts 1 --sweep n=1,3,5 --env 'ARRAY_TASK_ID={n}' --max-parallel 2 "
+            "--time-limit 1h30m --signal USR1@120s",
+        ),
+    ],
+)
+def test_sbatch_lines_get_an_equivalent_command_that_gangline_takes(site, options, flags):
+    script = "".join(["#!/bin/bash\n", *(f"#SBATCH {each}\n" for each in options), "true\n"])
+    assert f"gangline submit {flags} -- ./job.sh" in advice(site, "-- ./job.sh", script)
+    assert "#SBATCH" not in advice(site, f"{flags} -- ./job.sh", script)
+
+
+def test_a_slurm_script_as_a_job_file_and_options_with_no_equivalent(site):
+    lines = ["\ufeff#!/bin/bash", "#SBATCH --gpus=2 -n 2 --partition=gpu", "##SBATCH --nodes=9"]
+    lines += ["srun python train.py", "#SBATCH --time=5"]
+    (site.folder / "job.sbatch").write_bytes("\r\n".join(lines).encode())
+    error = site.run("submit", "job.sbatch", code=2).stderr
+    assert "gangline submit --gpus 2 -- bash job.sbatch (not translated: partition)" in error
+    assert "take srun out" in error
