@@ -12,8 +12,8 @@ _LOOK_EVERY_S = 2
 _SETTLED_S = 30  # By then most scripts have imported their framework and met their peers.
 _TRIVIAL_S = 5  # A job that is over sooner has not trained at all.
 _ALONE = (
-    "no rank has opened the gang's rendezvous, so each may be training alone; that is fine if "
-    "they share out their work by themselves, and otherwise see docs/frameworks.md"
+    "no rank has opened the gang's rendezvous, so each may be training alone; that is fine if they "
+    "are still starting, or share out their work themselves (see docs/frameworks.md)"
 )
 
 

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Install PyTorch, Horovod (Gloo, CPU), TensorFlow and PySpark into a virtualenv. Horovod needs g++
-# and CMake 3, and minutes to compile, so its wheel is cached.
+# Install the frameworks that the examples use into a virtualenv. Horovod (Gloo, CPU) needs g++ and
+# CMake 3, and minutes to compile, so its wheel is cached.
 set -euo pipefail
 venv=$(realpath "$1")
 "$venv/bin/pip" install --quiet torch==2.13.0 numpy 'setuptools<80' wheel packaging
@@ -24,4 +24,5 @@ fi
 
 tensorflow=tensorflow
 [[ $(uname -m) != x86_64 ]] || tensorflow=tensorflow-cpu
-"$venv/bin/pip" install --quiet "$tensorflow==2.22.*" 'pyspark==4.3.*'
+"$venv/bin/pip" install --quiet "$tensorflow==2.22.*" 'pyspark==4.3.*' torch==2.13.0 \
+  'transformers==5.27.*' 'accelerate==1.16.*' 'lightning==2.6.*' 'deepspeed==0.20.*' 'jax==0.10.*'

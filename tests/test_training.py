@@ -1,13 +1,15 @@
-"""The examples, with real PyTorch, Horovod, TensorFlow and Spark, on real Mesos."""
+"""The examples, with the real frameworks, on real Mesos."""
 
 import os
 import re
+import shlex
 
 import pytest
 
 from gangline.localcluster.cluster import Agent, LocalCluster, cpu_agents
 from support.gpus import Machine, nvidia
-from support.site import GANGLINE, Site, until_exists
+from support.site import GANGLINE, SAVER, Site, shell, until_exists
+from support.waiting import until
 
 pytestmark = pytest.mark.training
 
@@ -15,7 +17,7 @@ pytestmark = pytest.mark.training
 def trainers_site(folder, root, **env):
     (folder / "examples").symlink_to(root / "examples")
     path = f"{root}/.venv-training/bin:{os.path.dirname(GANGLINE)}:{os.environ['PATH']}"
-    return Site(folder, **env, PATH=path)
+    return Site(folder, **env, PATH=path, HF_HUB_OFFLINE="1")
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +30,23 @@ def site(tmp_path_factory, pytestconfig):
         yield site
 
 
+def check_endings(printed, world):
+    endings = re.findall(r"rank (\d) of (\d) ends with weights (\w{16})", printed)
+    assert sorted((int(rank), int(size)) for rank, size, _ in endings) == [
+        (rank, world) for rank in range(world)
+    ]
+    assert len({weights for *_, weights in endings}) == 1
+
+
+def train_as_one_world(site, arguments, hosts):
+    done = site.run("run", *arguments.split())
+    job = site.api.jobs().jobs[-1]
+    assert [share.gpus for share in job.attempts[-1].hosts] == hosts
+    assert ("warning:" in done.stderr, job.notes) == (False, ())
+    check_endings(done.stdout, sum(hosts))
+    return done.stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "hosts"),
     [
@@ -38,20 +57,81 @@ def site(tmp_path_factory, pytestconfig):
         ("--gpus 2 --hosts 2 -- python examples/horovod_torch.py", [1, 1]),
         ("--gpus 3 -- python examples/horovod_torch.py", [2, 1]),
         ("--gpus 3 --launcher tensorflow -- python examples/tensorflow_mirrored.py", [2, 1]),
+        ("--gpus 3 --launcher jax -- python examples/jax_data_parallel.py", [2, 1]),
     ],
 )
 def test_training(site, arguments, hosts):
-    printed = site.run("run", *arguments.split()).stdout
-    assert [share.gpus for share in site.api.jobs().jobs[-1].attempts[-1].hosts] == hosts
+    printed = train_as_one_world(site, arguments, hosts)
     world = sum(hosts)
-    endings = re.findall(r"rank (\d) of (\d) ends with weights (\w{16})", printed)
-    assert sorted((int(rank), int(size)) for rank, size, _ in endings) == [
-        (rank, world) for rank in range(world)
-    ]
-    assert len({weights for *_, weights in endings}) == 1
     first, last = (re.findall(rf"step {n} loss (\d+\.\d{{4}})", printed) for n in (0, 100))
     assert len(first) == len(last) == world
     assert max(map(float, last)) < min(map(float, first)) / 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hosts"),
+    [
+        ("--gpus 3 -- python examples/huggingface_trainer.py --output_dir out", [2, 1]),
+        ("--gpus 3 -- python examples/accelerate_loop.py", [2, 1]),
+        ("--gpus 3 -- python examples/deepspeed_zero.py", [2, 1]),
+        ("--hosts 2 --gpus-per-host 1 -- python examples/lightning_trainer.py", [1, 1]),
+        ("--gpus 2 -- python examples/lightning_trainer.py", [2]),
+        ("--gpus 3 --visible rank -- python examples/lightning_trainer.py", [2, 1]),
+    ],
+)
+def test_a_trainer_with_its_defaults_makes_one_world(site, arguments, hosts):
+    train_as_one_world(site, arguments, hosts)
+
+
+def test_a_launcher_that_splits_the_world_is_warned_of_and_noted(site):
+    command = shell("accelerate launch examples/accelerate_loop.py; sleep 999")
+    submitted = site.run("submit", "--gpus", 2, "--hosts", 2, "--per-host", "--", *command)
+    assert "each would train alone" in submitted.stderr
+    job = int(submitted.stdout)
+    until(lambda: sum("rank 0 of 1 ends" in text for text in site.output(job).values()) == 2)
+    assert "may be training alone" in until(lambda: site.api.status(job).notes)[0]
+    site.clear()
+
+
+@pytest.mark.parametrize(
+    ("launcher", "per_host"), [("python", False), ("torchrun", True)], ids=["plain", "torchrun"]
+)
+def test_a_preempted_trainer_with_loader_workers_saves_and_resumes(
+    site, tmp_path, pytestconfig, launcher, per_host
+):
+    (site.home / "limits.yaml").write_text("min_run_time: 0")
+    script = pytestconfig.rootpath / "tests/support/paused_trainer.py"
+    flags = "--enable_jit_checkpoint --dataloader_num_workers 2 --max_steps 20 --save_strategy no"
+    job = site.submit(
+        [launcher, str(script), "--output_dir", str(tmp_path), *flags.split()],
+        gpus=2,
+        hosts=2,
+        per_host=per_host,
+        preemptible=True,
+        grace="60s",
+        inherited_env=site.env | {"PYTHONPATH": "examples"},
+    )
+    until(lambda: sum("paused" in text for text in site.output(job).values()) == 2, timeout_s=120)
+    site.api.wait(site.submit(["true"], gpus=3))
+    first, _ = site.api.wait(job).attempts
+    assert first.failure.fault == "preemption"
+    assert "model.safetensors" in os.listdir(tmp_path / "checkpoint-5")
+    resumed = site.run("logs", job, "--attempt", 2).stdout
+    assert resumed.count("begins after step 5\n") == 2
+    check_endings(resumed, 2)
+
+
+@pytest.mark.parametrize(
+    "wrapper", ["exec torchrun {}", "uv run --offline --no-project --no-cache torchrun {}; true"]
+)
+def test_behind_torchrun_a_stopped_script_keeps_its_children(site, tmp_path, wrapper):
+    command = shell(wrapper.format(shlex.join([SAVER[1], "SIGTERM"])))
+    fields = {"per_host": True, "grace": "10m", "directory": str(tmp_path)}
+    job = site.submit(command, gpus=3, inherited_env=site.env, **fields)
+    until(lambda: "".join(site.output(job).values()).count("started") == 3)
+    site.api.cancel(job)
+    site.reach(job, "cancelled")
+    assert "".join(site.output(job).values()).count("saving") == 3
 
 
 def test_spark_gets_its_jobs_gpus_and_no_others(drivers, tmp_path, pytestconfig):

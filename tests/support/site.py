@@ -55,7 +55,7 @@ class Site:
     def run(self, *arguments, code=0, **options):
         with self.start(*arguments, **options) as process:
             try:
-                out, err = process.communicate(timeout=120)
+                out, err = process.communicate(timeout=240)
             finally:
                 process.kill()
         assert "Traceback" not in str(err), err
