@@ -49,7 +49,7 @@ def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
         names = [re.sub(r"[\s-]", "_", cell.lstrip("\ufeff").lower()) for cell in cells]
         if set(_COLUMNS) <= set(names):
             header = names
-        elif header and any(cells) and not cells[0].startswith("#"):
+        elif header and any(cells) and not _is_comment(cells):
             try:
                 if any(cells[len(header) :]):
                     raise ValueError("it has more values than the header has columns")
@@ -59,6 +59,13 @@ def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
             except ValueError as error:
                 raise InvalidRequestError(f"{path}, line {rows.line_num}: {error}") from None
     return jobs
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """A job may be named `#1` or `#N/A`, so a row with numbers is a comment only after `# `."""
+    first, *rest = cells
+    has_numbers = len(cells) >= len(_COLUMNS) and any(cell[:1].isdecimal() for cell in rest)
+    return first.startswith("# ") or (first.startswith("#") and not has_numbers)
 
 
 def _job(row: dict[str, str]) -> TracedJob:

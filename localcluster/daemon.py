@@ -21,15 +21,16 @@ class Daemon:
         self.log = folder.with_suffix(".log")
         self.address = f"127.0.0.1:{port}"
         self.process: subprocess.Popen[bytes] | None = None
-        flags = {"port": str(port), "work_dir": str(folder), **flags}
-        self._argv = [*command, *(f"--{name}={value}" for name, value in flags.items())]
+        self.flags = {"port": str(port), "work_dir": str(folder), **flags}
+        """Read at each start."""
+        self._command = command
 
     def start(self) -> None:
         # Mesos would read MESOS_* variables as flags.
         env = {k: v for k, v in os.environ.items() if not k.startswith(("MESOS_", "LIBPROCESS_"))}
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                self._argv,
+                [*self._command, *(f"--{name}={value}" for name, value in self.flags.items())],
                 env={**env, "GANGLINE_EXIT_WITH_STDIN": "1"},
                 stdin=subprocess.PIPE,
                 stdout=log,

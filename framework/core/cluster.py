@@ -9,7 +9,7 @@ from gangline.framework.core import matching
 from gangline.framework.core.demand import Demand
 from gangline.framework.core.hosts import Host, HostInfo, Offer
 from gangline.framework.core.jobs import Job, Task
-from gangline.framework.core.resources import NOTHING
+from gangline.framework.core.resources import NOTHING, Resources
 from gangline.views import Cordon
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -82,8 +82,12 @@ class Cluster:
                 self.lose(host_id)
         for info in infos:
             host = self.host(info)
-            if host.info != info or not host.active:
-                host.info, host.size = info, info.total or NOTHING
+            size = info.total or NOTHING
+            if not size.covers(host.offered):
+                size = size.at_least(host.offered)
+            if host.info != info or host.size != size or not host.active:
+                host.info, host.size = info, size
+                host.expected_gpus = min(host.expected_gpus, size.gpus)
                 self._activate(host)
 
     def representatives(self, demand: Demand) -> list[tuple[Host, int]]:
@@ -147,11 +151,10 @@ class Cluster:
         host.maintenance = offer.maintenance
         host.expected_gpus = host.offered.gpus
         if host.info.total is None:
-            seen = host.offered + host.ours
-            size = seen + (host.size - seen)
-            host.active &= size.gpus == host.size.gpus  # New GPUs call for a probe.
-            host.info, host.size = offer.host, size
-            self.reclassify(host)
+            host.info = offer.host
+            self._grow(host, host.offered + host.ours)
+        elif not host.size.covers(host.offered):  # The agent has grown since the last survey.
+            self._grow(host, host.offered)
         if not host.active:
             self._activate(host)
         self.reindex(host)
@@ -209,6 +212,13 @@ class Cluster:
         kind = host.classify()
         self.version += self.kinds.put(host, kind if host.active else None)
         self.reindex(host)
+
+    def _grow(self, host: Host, seen: Resources) -> None:
+        had_gpus, host.size = host.size.gpus, host.size.at_least(seen)
+        if host.size.gpus > had_gpus:
+            self._activate(host)  # so that its new GPUs are probed
+        else:
+            self.reclassify(host)
 
     def _activate(self, host: Host) -> None:
         """A host that is new, back or changed is probed. What we knew serves meanwhile."""

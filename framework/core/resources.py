@@ -34,6 +34,19 @@ class Resources:
             self.gpu_ids - other.gpu_ids,
         )
 
+    def covers(self, other: "Resources") -> bool:
+        """Whether it has at least as much of everything but ports."""
+        return (
+            self.gpus >= other.gpus
+            and self.millicpus >= other.millicpus
+            and self.memory_mib >= other.memory_mib
+            and self.gpu_ids >= other.gpu_ids
+        )
+
+    def at_least(self, other: "Resources") -> "Resources":
+        """The larger amount of each kind."""
+        return other + (self - other)
+
     @property
     def port_count(self) -> int:
         return sum(last - first + 1 for first, last in self.ports)

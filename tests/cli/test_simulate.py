@@ -45,3 +45,9 @@ def test_a_spreadsheets_copy_reads_the_same(site, trace):
 def test_a_bad_trace_is_refused_with_its_cause(site, trace, text, words):
     trace.write_text(text)
     assert words in site.run("simulate", trace, "--nodes", 2, code=2).stderr
+
+
+def test_a_job_whose_name_starts_like_a_comment_is_replayed(site, trace):
+    comments = "# a note\n#note, with a comma\n# old,u,0,1,1\n#job,user,submit_s,duration_s,gpus\n"
+    trace.write_text(TRACE + comments + "#1,u,0,1,1\n#N/A,u,0,1,1\n")
+    assert site.json("simulate", trace, "--nodes", 2)["jobs"] == 4

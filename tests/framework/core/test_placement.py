@@ -171,3 +171,12 @@ def test_a_range_counts_down_by_whole_hosts():
     bench.offer()
     bench.wait(1)
     assert placed(gang) == {"a": 4, "c": 4}
+
+
+def test_an_offer_can_be_the_first_news_of_a_hosts_new_gpu():
+    bench = Bench({"a": 0, "b": 1})
+    bench.run(1)
+    job = bench.submit(1)
+    bench.free["a"] = host(1)
+    bench.offer()
+    assert placed(job) == {"a": 1}

@@ -67,3 +67,17 @@ def test_a_wrong_credential_is_one_clear_message(site, tmp_path):
         flags = ("--master", cluster.master.address, "--credential", tmp_path / "wrong")
         (line,) = site.run("serve", "--port", 0, *flags, code=1).stderr.splitlines()
     assert "wants another credential" in line
+
+
+def test_a_waiting_job_starts_on_an_agent_that_restarts_with_its_first_gpu(site, tmp_path):
+    flags = {"reconfiguration_policy": "additive"}
+    agent = Agent(gpus=0, flags=flags, executor_env={"GANGLINE_CPU_DEVICES": "1"})
+    with LocalCluster(tmp_path / "mesos", [agent, *cpu_agents([1])]) as cluster:
+        site.serve_on(cluster)
+        site.reach(site.submit(until_exists("/never")), "running")
+        site.reason(job := site.submit(["true"]), "waiting for job 1")
+        daemon = cluster.agents[0]
+        daemon.kill()
+        daemon.flags["resources"] = daemon.flags["resources"].replace("gpus:0", "gpus:1")
+        daemon.start()
+        assert site.reach(job, "succeeded").gpus == 1
