@@ -39,7 +39,7 @@ bench: packages-for-bench .venv/dev
 lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	scripts/typecheck.sh $(BIN)/mypy
+	$(BIN)/mypy -p gangline
 
 packages-for-%:
 	@$(PACKAGES) python3-venv $(FOR_$*)

@@ -2,7 +2,7 @@
 
 pymesos cannot be a requirement, because its own requirement http-parser does not build on
 Python 3.11 or later. So its modules go, unchanged, into `gangline._pymesos`, and
-`gangline.mesos` supplies the parser. An sdist carries them and needs no download.
+`gangline.mesos_compat` supplies the parser. An sdist carries them and needs no download.
 """
 
 import runpy

@@ -18,7 +18,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gangline.api import Api
+from gangline.client.api import Api
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
 
 GANGLINE = Path(sys.executable).with_name("gangline")

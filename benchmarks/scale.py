@@ -8,12 +8,12 @@ from collections import deque
 from random import Random
 
 from gangline.framework.core import actions, events
-from gangline.framework.core.demand import Demand
-from gangline.framework.core.hosts import HostInfo, Offer
-from gangline.framework.core.jobs import Job
-from gangline.framework.core.resources import Resources
 from gangline.framework.core.scheduler import Scheduler
-from gangline.framework.core.settings import Settings
+from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.hosts import HostInfo, Offer
+from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.resources import Resources
+from gangline.framework.core.state.settings import Settings
 
 TOTAL = Resources(8, 64_000, 512 * 1024, ((31000, 32000),))
 SIZES = (1, 1, 1, 1, 2, 2, 4, 4, 8, 16)

@@ -14,9 +14,9 @@ from statistics import fmean, geometric_mean
 
 from easy import easy_waits
 
-from gangline.framework.replay_report import waits
-from gangline.framework.simulator import Scenario, simulate
-from gangline.framework.trace import read_trace
+from gangline.framework.simulation.report import waits
+from gangline.framework.simulation.simulator import Scenario, simulate
+from gangline.framework.simulation.trace import read_trace
 
 NODES = {"philly-ee9e8c": 64, "philly-7f04ca": 32, "itp-03": 24, "helios-vcvGl": 20}
 

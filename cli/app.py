@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
-from gangline.cli import access, devices, jobs, planning, servers, submitting
+from gangline.cli.commands import auth, cluster, devices, jobs, serve, simulate, submit
 from gangline.cli.examples import examples
 
 
@@ -16,7 +16,7 @@ def _likeness(command: str) -> Callable[..., None]:
 
     def function() -> None: ...
 
-    kinds = {flag: str if takes else bool for flag, (takes, _) in submitting.flags(command).items()}
+    kinds = {flag: str if takes else bool for flag, (takes, _) in submit.flags(command).items()}
     parameters = [
         Parameter(
             flag.replace("-", "_"),
@@ -31,9 +31,9 @@ def _likeness(command: str) -> Callable[..., None]:
 
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for name, summary in submitting.COMMANDS.items():
+for name, summary in submit.COMMANDS.items():
     app.command(name, help=summary)(_likeness(name))
-for commands in (jobs.app, planning.app, devices.app, servers.app, access.app):
+for commands in (jobs.app, simulate.app, devices.app, cluster.app, serve.app, auth.app):
     for each in commands.registered_commands:
         if text := examples(each.name or getattr(each.callback, "__name__", "")):
             each.epilog = f"\b\n{text}"  # \b keeps the lines as they are.

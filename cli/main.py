@@ -4,8 +4,8 @@ import io
 import os
 import sys
 
-from gangline.cli import submitting
-from gangline.cli.notices import say
+from gangline.cli.commands import submit
+from gangline.cli.render.stderr import say
 from gangline.errors import GanglineError, InvalidRequestError
 
 
@@ -24,10 +24,10 @@ def main() -> None:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    if arguments and arguments[0] in submitting.COMMANDS:
+    if arguments and arguments[0] in submit.COMMANDS:
         # What follows `--` is the job's own, and no parser of ours may look at it.
         cut = arguments.index("--") if "--" in arguments else len(arguments)
-        sys.exit(submitting.submit_or_run(arguments[0], arguments[1:cut], arguments[cut + 1 :]))
+        sys.exit(submit.submit_or_run(arguments[0], arguments[1:cut], arguments[cut + 1 :]))
     from gangline.cli.app import app
 
     app(arguments, prog_name="gangline")

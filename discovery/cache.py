@@ -7,10 +7,11 @@ import os
 import sys
 from pathlib import Path
 
-from gangline import __version__, codec
+from gangline import __version__
 from gangline.discovery.devices import Inventory
 from gangline.discovery.runtime import runtime_folder
 from gangline.home import write_private
+from gangline.protocol import codec
 
 _READ = (
     "/proc/sys/kernel/random/boot_id",

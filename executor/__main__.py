@@ -11,7 +11,7 @@ from gangline.executor.inbox import Inbox, Link, Shutdown
 from gangline.executor.probe_task import probe
 from gangline.executor.processes import adopt_orphans
 from gangline.executor.task import Task
-from gangline.messages import Launch, Probe
+from gangline.protocol.executor_messages import Launch, Probe
 
 
 def main() -> None:

@@ -4,12 +4,12 @@ import json
 import os
 from collections.abc import Sequence
 
-from gangline import variables
 from gangline.discovery import Device
 from gangline.executor.inheritance import inherited_environment
 from gangline.executor.network import interface_of
 from gangline.executor.pinning import pin
-from gangline.messages import Launch
+from gangline.protocol.executor_messages import Launch
+from gangline.spec import reserved_env
 
 _LONGEST_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 
@@ -40,7 +40,7 @@ def rank_environments(
         environments[rank] = (
             defaults
             | inherited
-            | {"PYTHONUNBUFFERED": "1", variables.DEFAULTS: json.dumps(defaults)}
+            | {"PYTHONUNBUFFERED": "1", reserved_env.DEFAULTS: json.dumps(defaults)}
             | _identity(launch, rank)
             | _grant(launch)
             | place

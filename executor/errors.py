@@ -1,6 +1,6 @@
 from typing import Literal
 
-from gangline.messages import Failure
+from gangline.protocol.executor_messages import Failure
 
 
 class TaskError(Exception):

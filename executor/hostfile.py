@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gangline.executor.errors import TaskError
-from gangline.messages import Launch
+from gangline.protocol.executor_messages import Launch
 
 
 def write_hostfile(launch: Launch, folder: Path | None, cleanup: ExitStack) -> str:

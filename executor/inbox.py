@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
-from gangline.messages import Fetch, Launch, Probe, Report, ToExecutor
+from gangline.protocol.executor_messages import Fetch, Launch, Probe, Report, ToExecutor
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import socket
 from collections.abc import Mapping
 from contextlib import suppress
 
-from gangline import variables
 from gangline.discovery.masks import MASKS
-from gangline.messages import Launch
+from gangline.protocol.executor_messages import Launch
+from gangline.spec import reserved_env
 
 _KEPT_FROM_AGENT = ("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS")
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
@@ -27,7 +27,7 @@ def inherited_environment(launch: Launch) -> dict[str, str]:
     env = {
         name: value
         for name, value in submitted.items()
-        if variables.is_inherited(name)
+        if reserved_env.is_inherited(name)
         and name not in MASKS
         and value != outer_defaults.get(name)
         and not _names_absent_session(name, value)
@@ -56,7 +56,7 @@ def _account(name: str | None) -> dict[str, str]:
 def _outer_defaults(submitted: Mapping[str, str]) -> dict[str, object]:
     """For a job that another job submitted: what Gangline chose for that one."""
     with suppress(ValueError, TypeError):  # Then it is not of our making.
-        return dict(json.loads(submitted.get(variables.DEFAULTS, "{}")))
+        return dict(json.loads(submitted.get(reserved_env.DEFAULTS, "{}")))
     return {}
 
 

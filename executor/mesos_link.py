@@ -9,10 +9,10 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from gangline import codec
 from gangline.executor.inbox import Inbox, Kill, Shutdown
-from gangline.mesos import Reconnecting, pymesos
-from gangline.messages import Fetch, Report, decode_for_executor, decode_task
+from gangline.mesos_compat import Reconnecting, pymesos
+from gangline.protocol import codec
+from gangline.protocol.executor_messages import Fetch, Report, decode_for_executor, decode_task
 
 log = logging.getLogger(__name__)
 

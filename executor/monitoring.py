@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import psutil
 
-from gangline import codec
 from gangline.discovery import Device
 from gangline.discovery.health import Reading
 from gangline.executor.inbox import Inbox, Sampled
-from gangline.messages import DeviceUse
+from gangline.protocol import codec
+from gangline.protocol.executor_messages import DeviceUse
 
 _LAST_READING_S = 3
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel gives the first one a fixed number.

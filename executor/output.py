@@ -7,8 +7,8 @@ import threading
 import time
 from pathlib import Path
 
-from gangline import logfiles
 from gangline.executor.output_file import OutputFile
+from gangline.protocol import sandbox_paths
 
 _TAIL_BYTES, _TAIL_LINES = 2048, 10
 
@@ -34,8 +34,8 @@ class Output:
     def _copy(self) -> None:
         while True:
             self._await_output()
-            segment, used = divmod(self._offset, logfiles.SEGMENT_BYTES)
-            block = os.read(self._source, min(1 << 16, logfiles.SEGMENT_BYTES - used))
+            segment, used = divmod(self._offset, sandbox_paths.SEGMENT_BYTES)
+            block = os.read(self._source, min(1 << 16, sandbox_paths.SEGMENT_BYTES - used))
             if not block:
                 os.close(self._source)
                 if self._users_file:
@@ -57,10 +57,10 @@ class Output:
                 self._users_file.flush()
 
     def _append(self, segment: int, block: bytes) -> None:
-        if segment > logfiles.TAIL_SEGMENTS:
-            self._path(segment - logfiles.TAIL_SEGMENTS).unlink(missing_ok=True)
+        if segment > sandbox_paths.TAIL_SEGMENTS:
+            self._path(segment - sandbox_paths.TAIL_SEGMENTS).unlink(missing_ok=True)
         with self._path(segment).open("ab", buffering=0) as file:
             self._offset += file.write(block)
 
     def _path(self, segment: int) -> Path:
-        return self._folder / logfiles.segment_name(self._rank, segment)
+        return self._folder / sandbox_paths.segment_name(self._rank, segment)

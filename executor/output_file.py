@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from gangline.executor.errors import TaskError
-from gangline.messages import Launch
+from gangline.protocol.executor_messages import Launch
 
 _HOLD_S = 0.2  # Python writes a line and its end separately, so a line gets this long to finish.
 _LONGEST_LINE_BYTES = 1 << 20

@@ -4,9 +4,9 @@ import contextlib
 import os
 import threading
 
-from gangline import codec
 from gangline.executor.inbox import Inbox, Kill, Shutdown
-from gangline.messages import Fetch, Report, decode_for_executor, decode_task
+from gangline.protocol import codec
+from gangline.protocol.executor_messages import Fetch, Report, decode_for_executor, decode_task
 
 
 class PipeLink:

@@ -4,7 +4,7 @@ import msgspec
 
 from gangline.discovery import DiscoveryError
 from gangline.discovery.host import take_inventory
-from gangline.messages import Failure, Probe, Report
+from gangline.protocol.executor_messages import Failure, Probe, Report
 
 
 def probe(order: Probe) -> Report:

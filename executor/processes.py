@@ -15,7 +15,7 @@ import psutil
 from gangline.executor.identity import Identity
 from gangline.executor.inbox import AllGone, Inbox, RankExited
 from gangline.executor.process_tree import ProcessTree, is_alive
-from gangline.messages import Exec, Launch
+from gangline.protocol.executor_messages import Exec, Launch
 from gangline.resource_limits import limits_for_ranks
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36

@@ -11,7 +11,7 @@ from socketserver import ThreadingTCPServer
 
 from gangline.executor.errors import TaskError
 from gangline.executor.network import interface_of
-from gangline.messages import Launch
+from gangline.protocol.executor_messages import Launch
 
 _MAX_VALUE_BYTES = 16 << 20
 

@@ -11,11 +11,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gangline import codec, logfiles, messages
 from gangline.discovery import DiscoveryError
-from gangline.executor.claims import Claim, claim
+from gangline.executor.device_locks import Claim, claim
 from gangline.executor.environment import devices_by_rank, rank_environments
 from gangline.executor.errors import TaskError
+from gangline.executor.exec import Visits
+from gangline.executor.fetch_upload import Download
 from gangline.executor.hostfile import write_hostfile
 from gangline.executor.identity import Identity, acting_as, identity_to_assume, with_umask
 from gangline.executor.inbox import (
@@ -32,14 +33,21 @@ from gangline.executor.monitoring import Monitor
 from gangline.executor.output import Output
 from gangline.executor.output_file import OutputFile, open_output_files
 from gangline.executor.pinning import near_cpus
+from gangline.executor.preflight import runnable_command
 from gangline.executor.processes import Ranks, bound_to
-from gangline.executor.program import runnable_command
 from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
 from gangline.executor.time_limit import TimeLimit
-from gangline.executor.upload import Download
-from gangline.executor.visits import Visits
 from gangline.executor.world_check import WorldCheck
-from gangline.messages import Exec, Failure, Go, Launch, Phase, Report, SetTimeLimit
+from gangline.protocol import codec, executor_messages, sandbox_paths
+from gangline.protocol.executor_messages import (
+    Exec,
+    Failure,
+    Go,
+    Launch,
+    Phase,
+    Report,
+    SetTimeLimit,
+)
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +68,7 @@ class Task:
 
     def __init__(self, launch: Launch, inbox: Inbox, link: Link) -> None:
         self._launch, self._inbox, self._link = launch, inbox, link
-        self._folder = Path(logfiles.task_folder(launch.task_id)).absolute()
+        self._folder = Path(sandbox_paths.task_folder(launch.task_id)).absolute()
         self._outputs: dict[int, Output] = {}
         self._output_files: dict[int, OutputFile] = {}
         self._download: Download | None = None
@@ -85,13 +93,13 @@ class Task:
                 self._failure = error.failure
         phase: Phase = "failed" if self._failure else "killed" if self._killed else "finished"
         with suppress(OSError):
-            (self._folder / logfiles.RESULT).write_bytes(codec.encode(self._state(phase)))
+            (self._folder / sandbox_paths.RESULT).write_bytes(codec.encode(self._state(phase)))
         self._report(phase)
 
     def _settle_in(self, cleanup: ExitStack) -> bool:
         """Find the job's user and fetch its upload. False if the task was stopped meanwhile."""
         launch = self._launch
-        if launch.version > messages.VERSION:
+        if launch.version > executor_messages.VERSION:
             raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
         self._identity = identity_to_assume(launch.user)
         if launch.upload_id:

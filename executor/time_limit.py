@@ -3,7 +3,7 @@
 import math
 import time
 
-from gangline.messages import Launch
+from gangline.protocol.executor_messages import Launch
 
 
 class TimeLimit:

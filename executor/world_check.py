@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gangline.executor.process_tree import ProcessTree
 from gangline.launchers import doubled_launcher_advice
-from gangline.messages import Launch
+from gangline.protocol.executor_messages import Launch
 
 _LOOK_EVERY_S = 2
 _SETTLED_S = 30  # By then most scripts have imported their framework and met their peers.

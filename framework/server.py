@@ -18,21 +18,21 @@ from gangline import home
 from gangline.discovery import Inventory
 from gangline.errors import InvalidRequestError, UnavailableError
 from gangline.framework.api import create_app
-from gangline.framework.api.asking import Parts
+from gangline.framework.api.request import Parts
 from gangline.framework.backends.base import Backend
-from gangline.framework.backends.mesos import MesosBackend
-from gangline.framework.backends.mesos_settings import MesosSettings
+from gangline.framework.backends.mesos.backend import MesosBackend
+from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.backends.standalone import HOST_ID, StandaloneBackend
-from gangline.framework.cluster_desk import ClusterDesk
 from gangline.framework.core.events import LimitsChanged
-from gangline.framework.core.settings import Settings
-from gangline.framework.desk import Desk
-from gangline.framework.limits_file import LimitsFile
-from gangline.framework.logs import Logs
-from gangline.framework.service import Service
-from gangline.framework.store import Store
-from gangline.framework.tokens import Tokens
-from gangline.framework.uploads import Uploads
+from gangline.framework.core.state.settings import Settings
+from gangline.framework.runtime.job_output import Logs
+from gangline.framework.runtime.limits_file import LimitsFile
+from gangline.framework.runtime.loop import Service
+from gangline.framework.runtime.uploads import Uploads
+from gangline.framework.services.cluster import ClusterDesk
+from gangline.framework.services.jobs import Desk
+from gangline.framework.services.tokens import Tokens
+from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
 
 log = logging.getLogger(__name__)

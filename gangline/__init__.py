@@ -14,7 +14,7 @@ from gangline.errors import (
 )
 
 if TYPE_CHECKING:
-    from gangline.client import Client, Job
+    from gangline.client.handles import Client, Job
 
 __version__ = "0.1.0"
 __all__ = [

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from gangline.executor.processes import adopt_orphans
 from support import gpus
-from support.site import Site
+from support.installation import Site
 from support.waiting import alive, until
 
 settings.register_profile("gangline", derandomize=True, deadline=None, database=None)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
-from support.site import shell
+from support.installation import shell
 from support.waiting import alive, until
 from support.zookeeper import zookeeper
 

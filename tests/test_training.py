@@ -8,7 +8,7 @@ import pytest
 
 from gangline.localcluster.cluster import Agent, LocalCluster, cpu_agents
 from support.gpus import Machine, nvidia
-from support.site import GANGLINE, SAVER, Site, shell, until_exists
+from support.installation import GANGLINE, SAVER, Site, shell, until_exists
 from support.waiting import until
 
 pytestmark = pytest.mark.training

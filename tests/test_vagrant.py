@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from gangline.localcluster.install import fetch_library
-from support.site import GANGLINE
+from support.installation import GANGLINE
 from support.waiting import until
 
 NODES = {"master": "192.168.56.10", "gpu-1": "192.168.56.11", "gpu-2": "192.168.56.12"}
@@ -101,7 +101,7 @@ def test_the_roles_run_a_gang_across_three_addresses(namespaces, tmp_path, pytes
             until(lambda it=scheduler: it.poll() is not None or (tmp_path / "home/url").exists())
             scheduler = scheduler if scheduler.poll() is None else start("master", "scheduler")
         trained = gangline(
-            *f"run --gpus 4 -- {sys.executable} -Pm gangline.cli.demo_rank train opencl".split()
+            *f"run --gpus 4 -- {sys.executable} -Pm gangline.cli.demo.rank train opencl".split()
         )
         script = "echo $MASTER_ADDR $GLOO_SOCKET_IFNAME $(ip -4 -br address show eth1)"
         rows = [

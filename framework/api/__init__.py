@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from gangline import __version__
 from gangline.errors import HTTP_STATUS, GanglineError, InvalidRequestError
 from gangline.framework.api import cluster, dashboard, jobs, tokens
-from gangline.framework.api.asking import Asker, Parts, answer, authenticate
+from gangline.framework.api.request import Asker, Parts, answer, authenticate
 
 _router = APIRouter()
 

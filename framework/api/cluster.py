@@ -6,18 +6,18 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from gangline import views
-from gangline.framework.api.asking import Asker, answer, body_of
+from gangline.framework.api.request import Asker, answer, body_of
+from gangline.protocol import api_types
 
 router = APIRouter()
 
 
-@router.get("/usage", response_model=list[views.Usage])
+@router.get("/usage", response_model=list[api_types.Usage])
 def usage(asker: Asker) -> Response:
     return answer(asker.parts.cluster.usage())
 
 
-@router.get("/cluster", response_model=views.ClusterView)
+@router.get("/cluster", response_model=api_types.ClusterView)
 def cluster(asker: Asker) -> Response:
     return answer(asker.parts.cluster.cluster())
 
@@ -29,7 +29,7 @@ class CordonRequest(BaseModel):
     reason: Annotated[str, Field(max_length=500)] | None = None
 
 
-@router.post("/cordon", response_model=views.Cordon, openapi_extra=body_of(CordonRequest))
+@router.post("/cordon", response_model=api_types.Cordon, openapi_extra=body_of(CordonRequest))
 async def cordon(asker: Asker) -> Response:
     asked = CordonRequest.model_validate(await asker.body())
     return answer(
@@ -39,7 +39,9 @@ async def cordon(asker: Asker) -> Response:
     )
 
 
-@router.post("/uncordon", response_model=list[views.Cordon], openapi_extra=body_of(CordonRequest))
+@router.post(
+    "/uncordon", response_model=list[api_types.Cordon], openapi_extra=body_of(CordonRequest)
+)
 async def uncordon(asker: Asker) -> Response:
     asked = CordonRequest.model_validate(await asker.body())
     return answer(
@@ -49,11 +51,11 @@ async def uncordon(asker: Asker) -> Response:
     )
 
 
-@router.get("/strays", response_model=list[views.Stray])
+@router.get("/strays", response_model=list[api_types.Stray])
 def strays(asker: Asker) -> Response:
     return answer(asker.parts.cluster.strays(asker.caller))
 
 
-@router.post("/strays/kill", response_model=views.Stray)
+@router.post("/strays/kill", response_model=api_types.Stray)
 def kill_stray(asker: Asker, task: str) -> Response:
     return answer(asker.parts.cluster.kill_stray(asker.caller, task))

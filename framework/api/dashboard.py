@@ -9,8 +9,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 
 from gangline.errors import NotFoundError
-from gangline.framework import fleet, gpu_map
-from gangline.framework.api.asking import Asker, answer, bearer_secret
+from gangline.framework.api.request import Asker, answer, bearer_secret
+from gangline.framework.services import cluster_views, gpu_map
 
 router = APIRouter()
 
@@ -51,7 +51,7 @@ def cluster_map(asker: Asker) -> Response:
 @router.get("/ui/host")
 def host(asker: Asker, name: str) -> Response:
     service = asker.parts.service
-    return answer(service.ask(lambda: fleet.present_cluster(service.core, only=name)))
+    return answer(service.ask(lambda: cluster_views.present_cluster(service.core, only=name)))
 
 
 @router.get("/ui/use/{job_id}")

@@ -12,19 +12,21 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
-from gangline import archive, codec, views
 from gangline.errors import GanglineError
-from gangline.framework.api.asking import Asker, answer, body_of
-from gangline.framework.job_filter import JobFilter
-from gangline.framework.logs import Cursor
-from gangline.spec import Command, JobSpec, Priority, TimeLimit, parse_spec
+from gangline.framework.api.request import Asker, answer, body_of
+from gangline.framework.runtime.job_output import Cursor
+from gangline.framework.store.job_filter import JobFilter
+from gangline.protocol import api_types, archive, codec
+from gangline.spec.model import Command, JobSpec, Priority, TimeLimit, parse_spec
 
 router = APIRouter()
 _FOLLOW_EVERY_S = (0.05, 0.5)  # while output flows, and when it has dried up
 _EXEC_EVERY_S, _RENEW_EVERY_S = 0.05, 1
 
 
-@router.post("/jobs", status_code=201, response_model=views.JobView, openapi_extra=body_of(JobSpec))
+@router.post(
+    "/jobs", status_code=201, response_model=api_types.JobView, openapi_extra=body_of(JobSpec)
+)
 async def submit(
     asker: Asker, key: Annotated[str | None, Query(max_length=100)] = None
 ) -> Response:
@@ -35,12 +37,12 @@ async def submit(
     return answer(await asyncio.wrap_future(queued), 201)
 
 
-@router.get("/jobs", response_model=views.JobList)
+@router.get("/jobs", response_model=api_types.JobList)
 def list_jobs(
     asker: Asker,
     limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
     user: str | None = None,
-    state: views.State | None = None,
+    state: api_types.State | None = None,
     sweep: Annotated[int | None, Query(description="Only this job and its members.")] = None,
     name: Annotated[str | None, Query(description="Only names that contain this.")] = None,
     since: Annotated[
@@ -56,7 +58,7 @@ class JobChange(BaseModel, extra="forbid"):
     time_limit: TimeLimit | None = None
 
 
-@router.patch("/jobs/{job_id}", response_model=views.JobView, openapi_extra=body_of(JobChange))
+@router.patch("/jobs/{job_id}", response_model=api_types.JobView, openapi_extra=body_of(JobChange))
 async def update(asker: Asker, job_id: int) -> Response:
     asked = JobChange.model_validate(await asker.body())
     return answer(
@@ -68,13 +70,13 @@ async def update(asker: Asker, job_id: int) -> Response:
 
 @router.post("/cancel", response_model=list[int])
 def cancel_matching(
-    asker: Asker, user: str | None = None, state: views.State | None = None
+    asker: Asker, user: str | None = None, state: api_types.State | None = None
 ) -> Response:
     """Cancel the unfinished jobs of a user, who is the caller unless named."""
     return answer(asker.desk.cancel_matching(asker.caller, user, state))
 
 
-@router.get("/jobs/{job_id}", response_model=views.JobView)
+@router.get("/jobs/{job_id}", response_model=api_types.JobView)
 def status(asker: Asker, job_id: int, fields: bool = False) -> Response:
     return answer(asker.desk.status(asker.caller, job_id, with_fields=fields))
 
@@ -84,23 +86,23 @@ def spec(asker: Asker, job_id: int) -> Response:
     return answer(asker.desk.spec(asker.caller, job_id).model_dump())
 
 
-@router.get("/jobs/{job_id}/why", response_model=views.Why)
+@router.get("/jobs/{job_id}/why", response_model=api_types.Why)
 def why(asker: Asker, job_id: int) -> Response:
     return answer(asker.desk.why(job_id))
 
 
-@router.post("/jobs/{job_id}/cancel", response_model=views.JobView)
+@router.post("/jobs/{job_id}/cancel", response_model=api_types.JobView)
 def cancel(asker: Asker, job_id: int) -> Response:
     return answer(asker.desk.cancel(asker.caller, job_id))
 
 
-@router.post("/jobs/{job_id}/retry", response_model=views.JobView)
+@router.post("/jobs/{job_id}/retry", response_model=api_types.JobView)
 def retry(asker: Asker, job_id: int) -> Response:
     """Run a failed or cancelled job again under its id, or a sweep's failed members."""
     return answer(asker.desk.retry(asker.caller, job_id))
 
 
-@router.get("/jobs/{job_id}/logs", response_model=views.LogChunk)
+@router.get("/jobs/{job_id}/logs", response_model=api_types.LogChunk)
 def logs(
     asker: Asker,
     job_id: int,
@@ -123,7 +125,7 @@ def logs(
                 if chunk.problem or rank in (None, chunk.rank):
                     yield codec.encode(chunk) + b"\n"
             if finished or not follow:
-                yield codec.encode(views.LogChunk(end=True)) + b"\n"
+                yield codec.encode(api_types.LogChunk(end=True)) + b"\n"
                 return
             yield b"\n"
             await asyncio.sleep(pause_s)
@@ -143,7 +145,7 @@ class ExecRequest(BaseModel, extra="forbid"):
 
 
 @router.post(
-    "/jobs/{job_id}/exec", response_model=views.ExecChunk, openapi_extra=body_of(ExecRequest)
+    "/jobs/{job_id}/exec", response_model=api_types.ExecChunk, openapi_extra=body_of(ExecRequest)
 )
 async def execute(asker: Asker, job_id: int) -> Response:
     """Chunks as for logs. The last has `exit_code`. Hanging up stops the command."""
@@ -166,7 +168,7 @@ async def execute(asker: Asker, job_id: int) -> Response:
                 asker.identify()
                 chunks = await run_in_threadpool(visit.read)
             except GanglineError as error:
-                chunks = [views.ExecChunk(exit_code=1, problem=str(error))]
+                chunks = [api_types.ExecChunk(exit_code=1, problem=str(error))]
             yield b"".join(codec.encode(chunk) + b"\n" for chunk in chunks) or b"\n"
             if not chunks:
                 await asyncio.sleep(_EXEC_EVERY_S)
@@ -184,11 +186,11 @@ async def _cancel(task: asyncio.Task[None]) -> None:
 @router.post(
     "/uploads",
     status_code=201,
-    response_model=views.Upload,
+    response_model=api_types.Upload,
     openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}},
 )
 async def upload(asker: Asker) -> Response:
     """Keep a gzipped tar, for a job's `upload_id`."""
     packed = await asker.raw_body(archive.MAX_BYTES)
     upload_id = await run_in_threadpool(asker.parts.uploads.add, asker.caller.user, packed)
-    return answer(views.Upload(upload_id=upload_id), 201)
+    return answer(api_types.Upload(upload_id=upload_id), 201)

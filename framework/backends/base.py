@@ -1,15 +1,18 @@
 """What the service needs of a backend."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from gangline import codec
 from gangline.discovery import Inventory
 from gangline.framework.core import actions
 from gangline.framework.core.events import Event, TaskUpdated
-from gangline.framework.core.jobs import Task
-from gangline.messages import Fetch, Launch, Probe, Report, ToExecutor
+from gangline.framework.core.state.jobs import Task
+from gangline.protocol import codec
+from gangline.protocol.executor_messages import Fetch, Launch, Probe, Report, ToExecutor
+
+EXECUTOR_COMMAND = (sys.executable, "-P", "-m", "gangline.executor")
 
 Call = (
     actions.StartRanks

@@ -12,15 +12,14 @@ from pathlib import Path
 
 import psutil
 
-from gangline import codec, logfiles
 from gangline.discovery import Inventory
-from gangline.framework.backends.base import Call, Order, Post, update_from
-from gangline.framework.backends.mesos_settings import EXECUTOR_COMMAND
+from gangline.framework.backends.base import EXECUTOR_COMMAND, Call, Order, Post, update_from
 from gangline.framework.core import actions, events
-from gangline.framework.core.hosts import HostInfo, Offer
-from gangline.framework.core.jobs import Task
-from gangline.framework.core.resources import Resources
-from gangline.messages import (
+from gangline.framework.core.state.hosts import HostInfo, Offer
+from gangline.framework.core.state.jobs import Task
+from gangline.framework.core.state.resources import Resources
+from gangline.protocol import codec, sandbox_paths
+from gangline.protocol.executor_messages import (
     FINAL_PHASES,
     Failure,
     Fetch,
@@ -112,7 +111,7 @@ class StandaloneBackend:
         return sizes
 
     def discard_files(self, task: Task, folder: str) -> None:
-        for each in (folder, logfiles.upload_folder(task.id)):
+        for each in (folder, sandbox_paths.upload_folder(task.id)):
             shutil.rmtree(self._sandbox / each, ignore_errors=True)
 
     def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:

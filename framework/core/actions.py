@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gangline.discovery import Inventory
-from gangline.framework.core.jobs import Attempt, Job, Task
-from gangline.views import Cordon
+from gangline.framework.core.state.jobs import Attempt, Job, Task
+from gangline.protocol.api_types import Cordon
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gangline.discovery import Inventory
-from gangline.framework.core.hosts import HostInfo, Offer
-from gangline.framework.core.jobs import Job
-from gangline.framework.core.settings import Limits
-from gangline.messages import DeviceUse, Failure, Phase
-from gangline.views import Cordon, State
+from gangline.framework.core.state.hosts import HostInfo, Offer
+from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.settings import Limits
+from gangline.protocol.api_types import Cordon, State
+from gangline.protocol.executor_messages import DeviceUse, Failure, Phase
 
 
 @dataclass(frozen=True, slots=True)

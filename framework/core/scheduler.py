@@ -4,21 +4,22 @@ import math
 from random import Random
 from typing import assert_never
 
-from gangline.framework.core import events, probes
-from gangline.framework.core.accounts import Accounts
+from gangline.framework.core import events
 from gangline.framework.core.actions import Action, AnswerInverseOffer, Warn
-from gangline.framework.core.admission import Admission
-from gangline.framework.core.cluster import Cluster
-from gangline.framework.core.gangs import Gangs
-from gangline.framework.core.hosts import Offer
-from gangline.framework.core.offer_flow import OfferFlow
-from gangline.framework.core.pipelines import Pipelines
-from gangline.framework.core.planner import Planner
-from gangline.framework.core.policy import Policy
-from gangline.framework.core.queue import Queue
-from gangline.framework.core.settings import Settings
-from gangline.framework.core.turn import Turn
-from gangline.framework.core.why import UNNAMED_GPU, Explainer
+from gangline.framework.core.context import Turn
+from gangline.framework.core.explain.pending import UNNAMED_GPU, Explainer
+from gangline.framework.core.lifecycle import host_probes
+from gangline.framework.core.lifecycle.admission import Admission
+from gangline.framework.core.lifecycle.attempts import Gangs
+from gangline.framework.core.lifecycle.dependencies import Pipelines
+from gangline.framework.core.lifecycle.revive import OfferFlow
+from gangline.framework.core.placement.planner import Planner
+from gangline.framework.core.queueing.policy import Policy
+from gangline.framework.core.queueing.queue import Queue
+from gangline.framework.core.queueing.usage import Accounts
+from gangline.framework.core.state.cluster import Cluster
+from gangline.framework.core.state.hosts import Offer
+from gangline.framework.core.state.settings import Settings
 
 
 class Scheduler:
@@ -32,7 +33,7 @@ class Scheduler:
         self._admission = Admission(turn, self._queue, self.accounts)
         self._gangs = Gangs(turn, self.cluster, self._admission)
         self._pipelines = Pipelines(turn, self._admission, self._gangs)
-        self._probes = probes.Probes(turn, self.cluster)
+        self._probes = host_probes.Probes(turn, self.cluster)
         self._planner = Planner(turn, self.cluster, self._queue, policy, self._gangs, self._probes)
         self._flow = OfferFlow(turn)
         self.jobs = self._admission.jobs
@@ -69,7 +70,7 @@ class Scheduler:
         turn, cluster = self._turn, self.cluster
         match event:
             case events.TaskUpdated():
-                is_probe = event.task_id.startswith(probes.PREFIX)
+                is_probe = event.task_id.startswith(host_probes.PREFIX)
                 (self._probes if is_probe else self._gangs).update(event)
             case events.OffersReceived(offers):
                 self._take_offers(offers)

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from support.site import Site
+from support.installation import Site
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 
 from gangline.localcluster.daemon import free_port
 from support.gpus import nvidia
-from support.site import Site, shell
+from support.installation import Site, shell
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from gangline.discovery import Inventory
 from gangline.discovery.doctor import examine
 from support.gpus import NO_PLATFORMS, dgx1, nvidia
-from support.site import GANGLINE
+from support.installation import GANGLINE
 
 
 def test_topology(machine, site):

@@ -10,8 +10,8 @@ import yaml
 
 from gangline.cli.examples import _EXAMPLES
 from gangline.errors import InvalidRequestError
-from gangline.jobfile import read_job
-from support.site import GANGLINE, shell
+from gangline.spec.jobfile import read_job
+from support.installation import GANGLINE, shell
 
 
 def test_a_config_file_with_a_flag_over_it_and_a_log_in_json(site):

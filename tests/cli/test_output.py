@@ -1,8 +1,7 @@
 from dataclasses import replace
 
-from gangline.cli import output
-from gangline.cli.output import print_output
-from gangline.views import LogChunk
+from gangline.cli.render.rank_output import print_output
+from gangline.protocol.api_types import LogChunk
 
 
 def chunk(rank, offset, data):
@@ -58,7 +57,7 @@ def test_a_lone_ranks_unfinished_line_is_shown_at_once(capsys):
 
 
 def test_an_overdue_line_is_shown_and_repeated_whole_after_an_interruption(capsys, monkeypatch):
-    monkeypatch.setattr(output, "_HOLD_S", 0)
+    monkeypatch.setattr(rank_output, "_HOLD_S", 0)
     pieces = [(0, b"loading"), None, (1, b"hello\n"), (0, b" done\n")]
     assert shown(capsys, *pieces) == "[0] loading\n[1] hello\n[0] loading done\n"
     assert shown(capsys, *pieces, raw=True).endswith("hello\nloading done\n")

@@ -8,7 +8,7 @@ import pytest
 
 from support.executor import Executor
 from support.gpus import amd, dgx1, intel, mig_host, nvidia
-from support.site import shell, until_exists
+from support.installation import shell, until_exists
 
 LOOK = """
 import json, os, pyopencl

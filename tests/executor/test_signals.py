@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from gangline.messages import SetTimeLimit
+from gangline.protocol.executor_messages import SetTimeLimit
 from support.executor import LAUNCH, Executor
-from support.site import SAVER, shell
+from support.installation import SAVER, shell
 from support.waiting import alive
 
 UV = str(Path(sys.executable).with_name("uv"))

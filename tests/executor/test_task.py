@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from gangline import logfiles
+from gangline.protocol import sandbox_paths
 from support.executor import LAUNCH, Executor
-from support.site import shell, until_exists
+from support.installation import shell, until_exists
 from support.waiting import alive, until
 
 ONE_DEVICE = {"GANGLINE_CPU_DEVICES": "1"}
@@ -104,8 +104,8 @@ def test_horovods_store_answers_only_under_its_secret(tmp_path):
 
 
 def test_a_flood_of_output_keeps_only_its_head_and_tail(tmp_path):
-    size = 10 * logfiles.SEGMENT_BYTES
+    size = 10 * sandbox_paths.SEGMENT_BYTES
     with Executor(tmp_path, shell(f"echo head; head -c {size} /dev/zero; echo tail")) as executor:
         assert executor.result().phase == "finished"
     names = {path.name for path in executor.logs.glob("*.log")}
-    assert names == {logfiles.segment_name(0, segment) for segment in (0, 9, 10)}
+    assert names == {sandbox_paths.segment_name(0, segment) for segment in (0, 9, 10)}

@@ -4,10 +4,10 @@ import os
 import subprocess
 from dataclasses import replace
 
-from gangline import codec, logfiles
-from gangline.framework.backends.mesos_settings import EXECUTOR_COMMAND
+from gangline.framework.backends.base import EXECUTOR_COMMAND
 from gangline.localcluster.daemon import free_port
-from gangline.messages import FINAL_PHASES, Go, Launch, Rendezvous, Report
+from gangline.protocol import codec, sandbox_paths
+from gangline.protocol.executor_messages import FINAL_PHASES, Go, Launch, Rendezvous, Report
 from support.waiting import until
 
 LAUNCH = Launch(
@@ -28,7 +28,7 @@ LAUNCH = Launch(
 class Executor(subprocess.Popen):
     def __init__(self, folder, command, environment=(), wrapper=(), **fields):
         folder.mkdir(exist_ok=True)
-        self.logs = folder / logfiles.task_folder(LAUNCH.task_id)
+        self.logs = folder / sandbox_paths.task_folder(LAUNCH.task_id)
         rendezvous = replace(LAUNCH.rendezvous, torch_port=free_port(), horovod_port=free_port())
         self.launch = replace(LAUNCH, **{"command": command, "rendezvous": rendezvous, **fields})
         env = {
@@ -69,7 +69,7 @@ class Executor(subprocess.Popen):
 
     def output(self, rank=0):
         """Once the rank has printed a line."""
-        path = self.logs / logfiles.segment_name(rank, 0)
+        path = self.logs / sandbox_paths.segment_name(rank, 0)
         return until(lambda: path.exists() and (text := path.read_text()).endswith("\n") and text)
 
     def _say(self, line):

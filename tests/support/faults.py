@@ -5,7 +5,7 @@ import os
 import signal
 
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
-from support.site import shell
+from support.installation import shell
 
 QUICK_PINGS = {"agent_ping_timeout": "1secs", "max_agent_ping_timeouts": "3"}
 

@@ -3,10 +3,10 @@ import pytest
 from gangline.discovery import Cuda, Device, Inventory, Link, OpenCL
 from gangline.framework.core import events
 from gangline.framework.core.actions import LaunchTasks, SaveCordon, SaveInventory
-from gangline.messages import Failure
-from gangline.requirements import parse_requirement
-from gangline.views import Cordon
-from support.bench import Bench, only, placed
+from gangline.protocol.api_types import Cordon
+from gangline.protocol.executor_messages import Failure
+from gangline.spec.requirements import parse_requirement
+from support.core_harness import Bench, only, placed
 
 
 def card(key, name="NVIDIA A100", gib=40, capability="8.0", **fields):

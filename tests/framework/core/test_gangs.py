@@ -2,8 +2,8 @@ import pytest
 
 from gangline.framework.core import events
 from gangline.framework.core.actions import InspectStray, KillTask, Reconcile, StartRanks
-from gangline.messages import Failure
-from support.bench import HOST_FAILED, Bench, only, placed, rank_failed
+from gangline.protocol.executor_messages import Failure
+from support.core_harness import HOST_FAILED, Bench, only, placed, rank_failed
 
 
 @pytest.fixture

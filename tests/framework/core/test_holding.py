@@ -1,6 +1,6 @@
 from gangline.framework.core.actions import DeclineOffers, Revive, Suppress
-from gangline.framework.core.resources import Resources
-from support.bench import Bench, only, placed
+from gangline.framework.core.state.resources import Resources
+from support.core_harness import Bench, only, placed
 
 
 def test_a_gang_holds_one_host_while_it_waits_for_another():

@@ -9,8 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from gangline.framework.core import events
 from gangline.framework.core.actions import LaunchTasks, StartRanks
-from gangline.framework.core.resources import Resources
-from support.bench import HOST_FAILED, Bench, host, only, rank_failed
+from gangline.framework.core.state.resources import Resources
+from support.core_harness import HOST_FAILED, Bench, host, only, rank_failed
 
 TERMS = [{}, {"user": "u2"}, {"preemptible": True}, {"priority": 1}, {"time_limit": "2m"}]
 TERMS += [{"command": ["{n}"], "sweep": {"n": "a,b,c"}, "max_parallel": 2}]

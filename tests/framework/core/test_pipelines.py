@@ -1,7 +1,7 @@
-from gangline import codec
 from gangline.framework.core import events
-from gangline.framework.core.jobs import Job
-from support.bench import Bench, rank_failed
+from gangline.framework.core.state.jobs import Job
+from gangline.protocol import codec
+from support.core_harness import Bench, rank_failed
 
 SWEEP = {"command": ["echo", "{n}"], "sweep": {"n": "1,2,3"}}
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from gangline.framework.core.actions import LaunchTasks
-from gangline.framework.core.resources import Resources
-from support.bench import Bench, host, only, placed
+from gangline.framework.core.state.resources import Resources
+from support.core_harness import Bench, host, only, placed
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import pytest
 
 from gangline.framework.core import events
 from gangline.framework.core.actions import KillTask, RetireExecutor
-from gangline.framework.core.settings import Limits
-from gangline.framework.simulator import Scenario, simulate
-from gangline.framework.trace import TracedJob
-from support.bench import Bench, host, only, placed
+from gangline.framework.core.state.settings import Limits
+from gangline.framework.simulation.simulator import Scenario, simulate
+from gangline.framework.simulation.trace import TracedJob
+from support.core_harness import Bench, host, only, placed
 
 HOUR = 3600
 

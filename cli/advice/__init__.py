@@ -1,0 +1,1 @@
+"""Warnings about a job's command, given when it is submitted."""

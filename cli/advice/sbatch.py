@@ -1,0 +1,175 @@
+"""Turn a script's #SBATCH lines into the Gangline command that asks for the same."""
+
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from gangline.cli.advice.shell_scripts import simple_commands
+from gangline.units import listed
+
+_SHORT_NAMES = {
+    "-a": "array",
+    "-c": "cpus-per-task",
+    "-d": "dependency",
+    "-D": "chdir",
+    "-G": "gpus",
+    "-J": "job-name",
+    "-n": "ntasks",
+    "-N": "nodes",
+    "-o": "output",
+    "-t": "time",
+    "-w": "nodelist",
+    "-x": "exclude",
+}
+_OUTPUT_NAMES = {"j": "{job}", "J": "{job}", "A": "{job}", "a": "{n}", "t": "{rank}", "%": "%"}
+_LONGEST_ARRAY = 100  # A longer one would not be readable as a list of values.
+
+Flags = list[tuple[str, object]]
+"""Each flag's name, and its value or True for a switch."""
+
+
+def sbatch_advice(script: str, command: Sequence[str], given: Mapping[str, Any]) -> str | None:
+    """None if it has no #SBATCH line, or if the job was given all that they stand for."""
+    if not (options := _read_options(script)):
+        return None
+    try:
+        flags, translated = _shape(options)
+    except ValueError:  # such as a range of nodes
+        flags, translated = [], []
+    for name, value in options.items():
+        with suppress(ValueError):  # The advice lists it as not translated.
+            flags += _translate(name, value, options)
+            translated.append(name)
+    if flags and all(given.get(flag.replace("-", "_")) is not None for flag, _ in flags):
+        return None
+    words = ["gangline", "submit"]
+    for flag, setting in flags:
+        words += [f"--{flag}"] if setting is True else [f"--{flag}", str(setting)]
+    advice = (
+        f"#SBATCH lines have no effect; the equivalent is: {shlex.join([*words, '--', *command])}"
+    )
+    if left := [name for name in options if name not in translated]:
+        advice += f" (not translated: {listed(left, most=10)})"
+    if any("srun" in each[:1] for each in simple_commands(script)):
+        advice += "; take srun out of the script, which runs once for each rank"
+    if "array" in translated:
+        advice += "; have it read ARRAY_TASK_ID in place of SLURM_ARRAY_TASK_ID"
+    return advice
+
+
+def _read_options(script: str) -> dict[str, str]:
+    """By long name. Like sbatch, it stops at the script's first command."""
+    options: dict[str, str] = {}
+    for line in filter(None, map(str.strip, script.splitlines())):
+        if not line.startswith("#"):
+            break
+        words = next(simple_commands(line.removeprefix("#SBATCH")))
+        for word, following in zip(words, [*words[1:], ""], strict=False):
+            if word.startswith("--"):
+                name, _, value = word[2:].partition("=")
+            elif word.startswith("-"):
+                name, value = _SHORT_NAMES.get(word[:2], word[:2]), word[2:]
+            else:
+                continue
+            options[name] = value or ("" if following.startswith("-") else following)
+    return options
+
+
+def _shape(options: Mapping[str, str]) -> tuple[Flags, list[str]]:
+    """The flags for hosts, ranks, GPUs and memory, and the options that they stand for."""
+
+    def number(name: str) -> int:
+        """The count at the end of `4`, `a100:4` or `gpu:a100:4`, or 0 if it is not given."""
+        return int((options.get(name) or "0").rpartition(":")[2])
+
+    is_gpu = options.get("gres", "").startswith("gpu")
+    gres = (number("gres") if options["gres"][-1].isdecimal() else 1) if is_gpu else 0
+    hosts = number("nodes") or 1
+    ranks = number("ntasks") or hosts * (number("ntasks-per-node") or 1)
+    gpus_per_host = gres or number("gpus-per-node")
+    gpus = number("gpus") or gpus_per_host * hosts or number("gpus-per-task") * ranks
+    flags: Flags = [("gpus", gpus)]
+    if number("nodes") or gpus_per_host:
+        flags.append(("hosts", hosts))
+    if gpus > ranks:
+        flags.append(("per-host", True) if ranks == hosts else ("gpus-per-rank", gpus // ranks))
+    used = ["nodes", "gpus", "gpus-per-node", "gpus-per-task", *(["gres"] if is_gpu else [])]
+    if gpus >= ranks or ranks == hosts:  # Gangline has no ranks that share a GPU or have none.
+        used += ["ntasks", "ntasks-per-node"]
+    for name in ("gres", "gpus", "gpus-per-node"):
+        if name in used and (model := re.search(r"(\w+):\d+$", options.get(name, ""))):
+            flags += [("require", f"model~{model[1]}")] if model[1] != "gpu" else []
+    to_one_rank = {
+        "mem": hosts / ranks,
+        "mem-per-cpu": number("cpus-per-task") or 1,
+        "mem-per-gpu": gpus / ranks,
+    }
+    for name, factor in to_one_rank.items():
+        if size := re.fullmatch(r"([1-9]\d*)([KMGT]?)B?", options.get(name, "").upper()):
+            mib = math.ceil(int(size[1]) * 1024 ** ("KMGT".index(size[2] or "M") - 1) * factor)
+            flags.append(("memory-per-rank", f"{mib}M" if mib % 1024 else f"{mib // 1024}G"))
+            used.append(name)
+    return flags, used
+
+
+def _translate(name: str, value: str, options: Mapping[str, str]) -> Flags:
+    """For an option that stands by itself. Raises ValueError if it has no equivalent."""
+    match name, value:
+        case "time", _:
+            return [("time-limit", _duration(value))]
+        case "cpus-per-task", _:
+            return [("cpus-per-rank", value)]
+        case "job-name", _:
+            return [("name", value)]
+        case "chdir", _:
+            return [("directory", value)]
+        case "no-requeue", _:
+            return [("no-requeue", True)]
+        case "export", "NONE":
+            return [("clean-env", True)]
+        case "output", _:
+            return [("output", _output(value, options))]
+        case "array", _:
+            return _sweep(value)
+        case "dependency", _ if found := re.fullmatch(r"afterok:([\d:]+)", value):
+            return [("after", found[1].replace(":", ","))]
+        case "signal", _ if found := re.fullmatch(r"(?:B:)?([A-Z]\w+)(@\d+)?", value):
+            return [("signal", f"{found[1]}{found[2] or '@60'}s")]
+        case "nodelist" | "exclude", _ if "[" not in value:
+            comparison = "=" if name == "nodelist" else "!="
+            return [("require", f"host{comparison}{value.replace(',', '|')}")]
+    raise ValueError(name)
+
+
+def _duration(text: str) -> str:
+    """Slurm reads `90` and `90:00` as minutes, `1:30:00` as hours, and `2-12` as days and hours."""
+    days, _, clock = text.rpartition("-")
+    parts = [int(part) for part in clock.split(":")]
+    units = "hms" if days or len(parts) == 3 else "ms"
+    counts = [(int(days or 0), "d"), *zip(parts, units, strict=False)]
+    if words := "".join(f"{count}{unit}" for count, unit in counts if count):
+        return words
+    raise ValueError("0 means no limit")
+
+
+def _output(pattern: str, options: Mapping[str, str]) -> str:
+    names = _OUTPUT_NAMES | {"x": options.get("job-name", "job")}
+    if set(re.findall(r"%\d*(.)", pattern)) - names.keys():
+        raise ValueError(pattern)
+    return re.sub(r"%\d*(.)", lambda found: names[found[1]], pattern)
+
+
+def _sweep(array: str) -> Flags:
+    indices, _, parallel = array.partition("%")
+    values: list[int] = []
+    for part in indices.split(","):
+        span, _, step = part.partition(":")
+        first, _, last = span.partition("-")
+        values += range(int(first), int(last or first) + 1, int(step or 1))[: _LONGEST_ARRAY + 1]
+    if len(values) > _LONGEST_ARRAY:
+        raise ValueError(array)
+    flags: Flags = [("sweep", f"n={','.join(map(str, values))}"), ("env", "ARRAY_TASK_ID={n}")]
+    return [*flags, ("max-parallel", parallel)] if parallel else flags

@@ -1,0 +1,1 @@
+"""Each module has one group of commands."""

@@ -1,0 +1,180 @@
+"""Commands about devices."""
+
+import os
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+from typer import Option
+
+from gangline.cli.render.stderr import plain, say
+from gangline.cli.render.tables import AsJson, print_json, print_table
+from gangline.client.api import Api
+from gangline.errors import GanglineError, InvalidRequestError
+from gangline.protocol.api_types import ClusterView, Cordon
+from gangline.units import format_bytes, format_mib
+
+if TYPE_CHECKING:
+    from gangline.discovery import Device, Inventory
+    from gangline.framework.server import Standalone
+
+app = typer.Typer()
+
+NO_DEVICES = "this machine has no GPU; to try CPU devices instead, add --cpu-devices 2"
+CpuDevices = Annotated[
+    int | None,
+    Option(metavar="N", min=1, max=256, help="Use N CPU OpenCL devices in place of GPUs."),
+]
+_COLUMNS = ("ID", "TYPE", "NAME", "MEMORY", "UNITS", "LOCAL", "OPENCL", "CUDA", "CAPABILITY")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    MESOS = "mesos"
+    SPARK = "spark"
+
+
+def cpu_device_env(count: int | None) -> dict[str, str]:
+    return {"GANGLINE_CPU_DEVICES": str(count)} if count else {}
+
+
+def local_inventory(cpu_devices: int | None, include_cpus: bool = False) -> "Inventory":
+    from gangline.discovery import discover
+
+    os.environ.update(cpu_device_env(cpu_devices))
+    return discover(include_cpus=include_cpus)
+
+
+def this_machine(cpu_devices: int | None) -> "Standalone":
+    from gangline.framework.server import Standalone
+
+    return Standalone(local_inventory(cpu_devices))
+
+
+@app.command()
+def devices(
+    form: Annotated[
+        Format, Option("--format", help="mesos: an agent's flags. spark: a discovery script's.")
+    ] = Format.TABLE,
+    isolator: Annotated[
+        bool, Option("--isolator", help="With --format mesos: for gpu/nvidia, not gpu_ids.")
+    ] = False,
+    topology: Annotated[bool, Option("--topology", help="Add the matrix of links.")] = False,
+    cluster: Annotated[bool, Option("--cluster", help="Every agent's, and who uses them.")] = False,
+    include_cpus: Annotated[bool, Option("--all", help="Include CPU devices.")] = False,
+    cpu_devices: CpuDevices = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show this host's devices and their OpenCL and CUDA capabilities."""
+    from gangline.discovery import formats
+
+    form = Format.JSON if as_json else form
+    if isolator and form != Format.MESOS:
+        raise InvalidRequestError("--isolator goes with --format mesos")
+    if cluster:
+        if topology or form not in (Format.TABLE, Format.JSON):
+            raise InvalidRequestError("--cluster prints a table or --json, which has the links")
+        (print_json if form == Format.JSON else _print_cluster)(Api().cluster())
+        return
+    inventory = local_inventory(cpu_devices, include_cpus)
+    nothing = NO_DEVICES + "".join(f" ({note})" for note in inventory.notes)
+    if form == Format.JSON:
+        print_json(inventory)
+    elif form == Format.SPARK:
+        print(formats.spark_resources(inventory.devices, os.environ))
+    elif form == Format.MESOS:
+        if not inventory.devices:
+            raise GanglineError(nothing)
+        print(*formats.mesos_flags(inventory.devices, isolator), sep="\n")
+    elif inventory.devices:
+        print_table(_COLUMNS, map(_row, inventory.devices))
+        if topology:
+            _print_topology(inventory.devices)
+        for note in inventory.notes:
+            say(note)
+    else:
+        say(nothing)
+
+
+@app.command()
+def doctor(
+    agent: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Check this host's Mesos agent's GPU count.")
+    ] = None,
+    credential: Annotated[Path | None, Option(metavar="FILE", help="For --agent.")] = None,
+    cpu_devices: CpuDevices = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check this host's drivers, run a kernel on each device, and say how to mend what is wrong."""
+    from gangline.cli.commands.doctor import consult
+
+    findings = list(consult(local_inventory(cpu_devices, include_cpus=True), agent, credential))
+    if as_json:
+        print_json({"findings": findings})
+    else:
+        for finding in findings:
+            print(plain(f"{finding.verdict:8}{finding.what}"))
+            if finding.cure:
+                print(f"        cure: {finding.cure}")
+    raise typer.Exit(any(finding.verdict == "problem" for finding in findings))
+
+
+def cordoned_name(cordon: Cordon) -> str:
+    return f"{cordon.device} on {cordon.host}" if cordon.device else cordon.host
+
+
+def _row(device: "Device") -> tuple[object, ...]:
+    return (
+        device.id,
+        device.type,
+        device.name,
+        device.memory_mib and format_mib(device.memory_mib),
+        device.compute_units,
+        device.local_memory_bytes and format_bytes(device.local_memory_bytes),
+        device.opencl_version,
+        device.cuda and device.cuda.version,
+        device.cuda and device.cuda.compute_capability,
+    )
+
+
+def _print_topology(devices: Sequence["Device"]) -> None:
+    labels = [f"GPU{number}" for number in range(len(devices))]
+    print()
+    print_table(
+        ("", *labels, "NUMA", "ID"),
+        (
+            (label, *("X" if b is a else a.link_to(b) for b in devices), a.numa_node, a.id)
+            for label, a in zip(labels, devices, strict=True)
+        ),
+    )
+
+
+def _print_cluster(cluster: ClusterView) -> None:
+    from gangline.discovery import Device
+
+    print_table(
+        ("HOST", *_COLUMNS, "JOB", "USER", "CORDON"),
+        (
+            (
+                row["host"],
+                *_row(msgspec.convert(row, Device)),
+                row["job"],
+                row["user"],
+                row["cordon"],
+            )
+            for row in cluster.devices
+        ),
+    )
+    for host in cluster.hosts:
+        if host.gpus and host.devices_found is None:
+            say(f"{host.name}: its {host.gpus} devices have not been probed yet")
+        for problem in host.problems:
+            say(f"{host.name}: {problem}")
+    shown = {(row["host"], key) for row in cluster.devices for key in (row["id"], None)}
+    for cordon in cluster.cordons:
+        if (cordon.host, cordon.device) not in shown:
+            say(f"{cordoned_name(cordon)} is cordoned: {cordon.reason}")

@@ -1,0 +1,201 @@
+"""Commands about jobs that have been submitted."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from gangline.cli.render.job_status import print_jobs, print_status
+from gangline.cli.render.rank_output import print_output
+from gangline.cli.render.stderr import plain, say
+from gangline.cli.render.tables import AsJson, print_json
+from gangline.client.api import Api
+from gangline.errors import InvalidRequestError
+from gangline.protocol.api_types import JobView
+from gangline.spec import sweeps
+from gangline.units import counted, parse_seconds
+
+app = typer.Typer()
+
+JobId = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job's id.")]
+_User = Annotated[str | None, typer.Option("--user", help="Only this user's.")]
+_State = Annotated[str | None, typer.Option("--state", help="Only those in this state.")]
+
+
+def connect(url: str | None = None, token: str | None = None) -> Api:
+    api = Api(url, token)
+    api.on_outage = lambda error: say(f"{error}; trying again")
+    return api
+
+
+def each_gang(api: Api, job: JobView, raw: bool) -> Iterator[JobView]:
+    """The job itself, or a sweep's members, each announced in its turn."""
+    if not job.members:
+        yield job
+    for member in (next(api.watch(key)) for key in job.members):  # `watch` rides out a restart.
+        heading = plain(f"==> job {member.id}: {member.name} <==")
+        print(heading, file=sys.stderr if raw else sys.stdout, flush=True)
+        yield member
+
+
+def exit_code_for(job: JobView) -> int:
+    """0 only for success, and a failed job's own code."""
+    if job.state != "succeeded":
+        say(f"job {job.id} {job.state}" + (f": {job.reason}" if job.reason != job.state else ""))
+    return 1 if job.exit_code is None else job.exit_code
+
+
+@app.command("list")
+def list_jobs(
+    sweep: Annotated[
+        int | None, typer.Argument(metavar="ID", min=1, help="Only this sweep and its members.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help="Unfinished jobs, and as many finished. [default: 1000]"),
+    ] = None,
+    user: _User = None,
+    state: _State = None,
+    name: Annotated[str | None, typer.Option(help="Only names that contain this.")] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="2d|DATE", help="Only those submitted in that time, or since then."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs."""
+    limit = limit or (sweeps.MAX_MEMBERS + 1 if sweep else 1000)
+    listing = connect().jobs(
+        limit, user, state, sweep, name, None if since is None else _moment(since)
+    )
+    if not sweep and sum(job.ended_at is None for job in listing.jobs) == limit:
+        say(f"showing the first {limit} unfinished jobs; raise --limit if there are more")
+    if as_json:
+        print_json(listing)
+    else:
+        print_jobs(listing.jobs)
+
+
+def _moment(text: str) -> float:
+    with suppress(ValueError):
+        return time.time() - parse_seconds(text)
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise InvalidRequestError(
+            f"--since: {text!r} is neither a duration like 2d nor a date like 2026-03-31 14:00"
+        ) from None
+
+
+@app.command()
+def status(job_id: JobId, as_json: AsJson = False) -> None:
+    """Show a job's state, command, hosts, devices and timeline."""
+    api = connect()
+    job = api.status(job_id, with_fields=True)
+    if as_json:
+        print_json(job)
+    else:
+        members = api.jobs(len(job.members) + 1, sweep=job.id).jobs[1:] if job.members else ()
+        print_status(job, members)
+
+
+@app.command()
+def why(job_id: JobId, as_json: AsJson = False) -> None:
+    """Say what a job is waiting for. With --json, also why each host was passed over."""
+    answer = connect().why(job_id)
+    if as_json:
+        print_json(answer)
+    else:
+        print(plain(answer.reason))
+
+
+@app.command()
+def logs(
+    job_id: JobId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    rank: Annotated[int | None, typer.Option(min=0, help="Only this rank's.")] = None,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt's.")] = None,
+    tail: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Only each rank's last N lines.")
+    ] = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Without ranks' numbers.")] = False,
+) -> None:
+    """Print a job's output, each line under its rank."""
+    api = connect()
+    for job in each_gang(api, api.status(job_id), raw):
+        ranks = max((a.hosts[-1].ranks[-1] + 1 for a in job.attempts), default=None)
+        if rank is not None and ranks is not None and rank >= ranks:
+            raise InvalidRequestError(f"job {job.id} has {counted(ranks, 'rank')}, from 0")
+        if attempt and attempt > len(job.attempts) and (job.ended_at or not follow):
+            say(f"job {job.id} has had {counted(len(job.attempts), 'attempt')}")
+        print_output(api.logs(job.id, follow, rank, attempt, tail), raw)
+
+
+@app.command()
+def wait(job_id: JobId) -> None:
+    """Wait for a job to end. Exits 0 only if it succeeded."""
+    raise typer.Exit(exit_code_for(connect().wait(job_id)))
+
+
+@app.command()
+def cancel(
+    job_ids: Annotated[list[int] | None, typer.Argument(metavar="ID", min=1)] = None,
+    user: _User = None,
+    state: _State = None,
+) -> None:
+    """Stop jobs, or take them out of the queue. Without ids, your own or --user's that match."""
+    api = connect()
+    if bool(job_ids) == bool(user or state):
+        raise InvalidRequestError("give either ids, or --user or --state")
+    if not job_ids:
+        say(f"cancelled {counted(len(api.cancel_matching(user, state)), 'job')}")
+    for job in map(api.cancel, job_ids or ()):
+        if job.state in ("succeeded", "failed"):
+            say(f"job {job.id} had already {job.state}")
+
+
+@app.command("exec")
+def execute(
+    job_id: JobId,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="After --.")],
+    rank: Annotated[int, typer.Option(min=0, help="Whose environment it gets.")] = 0,
+) -> None:
+    """Run a command in the environment of a running rank of your own job."""
+    for chunk in connect().execute(job_id, rank, command):
+        stream = sys.stdout if chunk.stream == "stdout" else sys.stderr
+        stream.buffer.write(chunk.data)
+        stream.buffer.flush()
+        if chunk.problem:
+            say(chunk.problem)
+        if chunk.exit_code is not None:
+            raise typer.Exit(chunk.exit_code)
+
+
+@app.command()
+def retry(job_id: JobId) -> None:
+    """Run a failed or cancelled job again, or a sweep's failed members. It keeps its id."""
+    print(connect().retry(job_id).id)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of job files, for an editor."""
+    from gangline.spec.json_schema import job_file_schema
+
+    print_json(job_file_schema())
+
+
+@app.command()
+def update(
+    job_id: JobId,
+    priority: Annotated[int | None, typer.Option(help="Only admins can raise it.")] = None,
+    time_limit: Annotated[str | None, typer.Option(metavar="TIME")] = None,
+) -> None:
+    """Change an unfinished job's priority or time limit."""
+    if priority is None and time_limit is None:
+        raise InvalidRequestError("give --priority or --time-limit")
+    connect().update(job_id, priority, time_limit)

@@ -1,0 +1,100 @@
+"""What `gangline run` does once it has a job."""
+
+import contextlib
+import signal
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gangline.cli.commands.devices import NO_DEVICES, this_machine
+from gangline.cli.commands.jobs import connect, each_gang, exit_code_for
+from gangline.cli.render.rank_output import print_output
+from gangline.cli.render.stderr import say, upload_progress
+from gangline.client.api import Api
+from gangline.client.connection import ConnectionLostError
+from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredError
+from gangline.home import home
+from gangline.protocol.api_types import JobView, LogChunk
+
+_QUIET_S = 1  # A wait shorter than this is not worth a word.
+
+
+def run(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        api = connect()
+    except NotConfiguredError:
+        return _run_here(fields, cpu_devices, raw)
+    if cpu_devices:
+        say(f"--cpu-devices has no effect, since the job goes to {api.connection.url}")
+    try:
+        job = api.submit(fields, upload_progress)
+    except ConnectionLostError as error:
+        advice = f"start it, or to run on this machine unset GANGLINE_URL and remove {home()}/url"
+        raise ConnectionLostError(f"{error}; {advice}") from error
+    return _follow(api, job, raw)
+
+
+def _run_here(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
+    from gangline.framework.server import ServerSettings, serving
+    from gangline.spec.model import parse_spec
+
+    spec = parse_spec(fields)
+    machine = this_machine(cpu_devices)
+    if spec.gpu_range[0] and not machine.inventory.devices:
+        raise GanglineError(f"no server is configured, and {NO_DEVICES}")
+    say("no server is configured, so running on this machine's devices")
+    with (
+        tempfile.TemporaryDirectory(prefix="gangline-") as folder,
+        serving(ServerSettings(home=Path(folder), cluster=machine)) as server,
+    ):
+        api = connect(server.url, server.token)
+        job = api.submit(fields, upload_progress)
+        reason = api.status(job.members[0]).reason if job.members else job.reason
+        does_without = spec.gpu_range[0] == 0 < spec.gpu_range[1]
+        if "cannot fit" in reason and not does_without:  # No host will ever join.
+            raise InvalidRequestError(f"the job {reason}")
+        return _follow(api, job, raw)
+
+
+def _follow(api: Api, job: JobView, raw: bool) -> int:
+    try:
+        say(f"submitted job {job.id}")
+        for warning in job.warnings:
+            say(f"warning: {warning}")
+        told: set[str] = set()
+        for gang in each_gang(api, job, raw):
+            print_output(_with_progress(api, gang, told), raw)
+            _tell_notes(api.wait(gang.id), told)
+        return exit_code_for(api.wait(job.id))
+    except (KeyboardInterrupt, BrokenPipeError):
+        api.cancel(job.id)
+        say(f"cancelling job {job.id}")
+        with contextlib.suppress(KeyboardInterrupt):
+            api.wait(job.id)
+        return 130
+
+
+def _with_progress(api: Api, job: JobView, told: set[str]) -> Iterator[LogChunk | None]:
+    """The output, and between its chunks the job's notes and what it is waiting for."""
+    looked_at, said = time.monotonic(), None
+    for chunk in api.logs(job.id, follow=True):
+        yield chunk
+        if chunk is None and time.monotonic() - looked_at > _QUIET_S:
+            looked_at = time.monotonic()
+            with contextlib.suppress(ConnectionLostError):
+                job = api.status(job.id)
+            if job.state == "pending" and job.reason != said:
+                say(f"job {job.id} {job.reason}")
+                said = job.reason
+            _tell_notes(job, told)
+
+
+def _tell_notes(job: JobView, told: set[str]) -> None:
+    for note in job.notes:
+        if note not in told:
+            told.add(note)
+            say(f"note: {note}")

@@ -1,0 +1,165 @@
+"""Commands that start something and keep it running."""
+
+import logging
+import shlex
+import signal
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from gangline.cli.commands.devices import NO_DEVICES, CpuDevices, cpu_device_env, this_machine
+from gangline.cli.config_file import load_config
+from gangline.cli.render.log_format import log_to_stderr
+from gangline.cli.render.tables import duration
+from gangline.errors import GanglineError, InvalidRequestError
+from gangline.home import home, read_line
+
+app = typer.Typer()
+
+
+def stop_on_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, signal.default_int_handler)
+
+
+@app.command()
+def serve(
+    config: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            is_eager=True,
+            callback=load_config,
+            help="YAML with any of these flags as keys. Flags override it.",
+        ),
+    ] = None,
+    master: Annotated[
+        str | None, Option(metavar="HOST:PORT|zk://…", help="[default: this machine alone]")
+    ] = None,
+    port: Annotated[int, Option(min=0, max=65535, help="The API's. 0 picks a free one.")] = 7470,
+    listen: Annotated[str, Option(metavar="ADDRESS", help="The API's.")] = "127.0.0.1",
+    role: Annotated[str, Option(help="The Mesos role.")] = "*",
+    credential: Annotated[
+        Path | None, Option(metavar="FILE", help="A file with the Mesos principal and secret.")
+    ] = None,
+    executor_command: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help="[default: this Python, with -P -m gangline.executor]"),
+    ] = None,
+    hold_timeout: Annotated[
+        str, Option(metavar="TIME", help="How long a gang holds offers with no progress.")
+    ] = "5m",
+    unreachable_grace: Annotated[
+        str, Option(metavar="TIME", help="How long a gang waits for a lost agent.")
+    ] = "2m",
+    start_timeout: Annotated[
+        str, Option(metavar="TIME", help="How long executors have to get ready.")
+    ] = "2m",
+    failover_timeout: Annotated[
+        str, Option(metavar="TIME", help="How long gangs outlive an absent scheduler.")
+    ] = "7d",
+    max_requeues: Annotated[int, Option(min=0, help="For a job, after the cluster's faults.")] = 20,
+    keep_logs: Annotated[str, Option(metavar="TIME", help="After a job ends.")] = "30d",
+    limits: Annotated[
+        Path | None,
+        Option(metavar="FILE", exists=True, help="[default: limits.yaml in GANGLINE_HOME]"),
+    ] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE")] = None,
+    url: Annotated[
+        str | None, Option(help="What local clients use, if a certificate needs a name.")
+    ] = None,
+    log_format: Annotated[Literal["text", "json"], Option(help="Of standard error.")] = "text",
+    cpu_devices: CpuDevices = None,
+) -> None:
+    """Run the scheduler and its HTTP API, with state in GANGLINE_HOME."""
+    from gangline.framework.backends.base import EXECUTOR_COMMAND
+    from gangline.framework.backends.mesos import settings as mesos_settings
+    from gangline.framework.core.state.settings import Settings
+    from gangline.framework.server import ServerSettings, Standalone, serving
+
+    log_to_stderr(as_json=log_format == "json")
+    scheduling = Settings(
+        hold_timeout_s=duration("--hold-timeout", hold_timeout),
+        unreachable_grace_s=duration("--unreachable-grace", unreachable_grace),
+        start_timeout_s=duration("--start-timeout", start_timeout),
+        max_requeues=max_requeues,
+    )
+    cluster: mesos_settings.MesosSettings | Standalone
+    if master is None:
+        if credential or executor_command or role != "*":
+            raise InvalidRequestError("--role, --credential and --executor-command need --master")
+        cluster = this_machine(cpu_devices)
+        if not cluster.inventory.devices:
+            logging.warning("%s. Until then only jobs with --gpus 0 can run.", NO_DEVICES)
+    else:
+        master = mesos_settings.parse_master(master)
+        credential = credential or _local_cluster_credential(master)
+        cluster = mesos_settings.MesosSettings(
+            master=master,
+            role=role,
+            failover_timeout_s=duration("--failover-timeout", failover_timeout),
+            credential=mesos_settings.read_credential(credential) if credential else None,
+            executor_command=_words(executor_command) or EXECUTOR_COMMAND,
+            executor_env=cpu_device_env(cpu_devices),
+        )
+    stop_on_signals()
+    settings = ServerSettings(
+        home=home(),
+        cluster=cluster,
+        listen=listen,
+        port=port,
+        scheduling=scheduling,
+        url=url,
+        limits=limits,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        keep_logs_s=duration("--keep-logs", keep_logs),
+    )
+    try:
+        with serving(settings) as server:
+            logging.info("serving at %s, with state in %s", server.url, settings.home)
+            server.ended.wait()
+    except KeyboardInterrupt:
+        return
+    raise GanglineError("the scheduler stopped after an internal error")
+
+
+@app.command()
+def cluster(
+    agents: Annotated[int, Option(min=1, max=32)] = 2,
+    gpus_per_agent: Annotated[int, Option(min=1, max=8, help="CPU devices stand in.")] = 1,
+    port: Annotated[int, Option(min=0, max=65535, help="The master's. 0 picks one.")] = 5050,
+) -> None:
+    """Run a real Mesos master and agents on this machine, until Ctrl-C."""
+    from gangline.cli.demo.local_mesos import keep_cluster
+
+    stop_on_signals()
+    keep_cluster([gpus_per_agent] * agents, port)
+
+
+@app.command()
+def demo() -> None:
+    """Assemble and train a gang on a real local Mesos. Needs no GPU and no root."""
+    from gangline.cli.demo.script import run_demo
+
+    stop_on_signals()
+    run_demo()
+
+
+def _local_cluster_credential(master: str) -> Path | None:
+    """What `gangline cluster` left, if this is its master."""
+    local = read_line(home() / "cluster-master")
+    return (
+        home() / "cluster-credential" if local == master.replace("localhost", "127.0.0.1") else None
+    )
+
+
+def _words(command: str | None) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(command or ""))
+    except ValueError as error:
+        raise InvalidRequestError(f"--executor-command: {error}") from None

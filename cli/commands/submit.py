@@ -1,0 +1,182 @@
+"""`gangline submit` and `gangline run`.
+
+Scripts submit jobs by the hundred, and Typer alone takes longer to load than the rest of a submit.
+So these two commands are parsed with argparse, and import nothing that they can do without.
+"""
+
+import argparse
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gangline.cli.advice.launchers import launcher_warnings
+from gangline.cli.advice.shell_scripts import read_script, script_of
+from gangline.cli.examples import examples
+from gangline.cli.render.stderr import say, upload_progress
+from gangline.client.connection import Connection
+from gangline.client.submit import submit
+from gangline.errors import InvalidRequestError
+
+COMMANDS = {
+    "submit": "Queue a job and print its id.",
+    "run": "Submit a job, show its output, and exit with its code. Ctrl-C cancels it.",
+}
+_REPEATABLE = ("require", "prefer", "env", "sweep", "after")
+# Each is a field of a job, with its placeholder, or None for a switch. The server checks values.
+_FLAGS = {
+    "gpus": ("N", "the gang's total, or a range like 2-8 (default: 1)"),
+    "gpus-per-rank": ("N", "(default: 1)"),
+    "hosts": ("N", "(default: the fewest that could hold the gang)"),
+    "gpus-per-host": ("N", "exactly this many on each host"),
+    "per-host": (None, "one process on each host, for torchrun and its like"),
+    "launcher": ("tensorflow|jax", "also set what that framework needs to find its peers"),
+    "sweep": ("NAME=A,B", "a gang for each combination, with {NAME} filled in"),
+    "max-parallel": ("N", "members of the sweep at a time"),
+    "after": ("ID", "start once that job or sweep has succeeded"),
+    "cpus-per-rank": ("N", "(default: its GPUs' share of the host)"),
+    "memory-per-rank": ("SIZE", "like 16G (default: its GPUs' share of the host)"),
+    "require": ("CONDITION", "must have, like 'memory>=40GiB'"),
+    "prefer": ("CONDITION", "best to have, like 'model~H100'"),
+    "patience": ("TIME", "with --gpus 0-N: when to do without GPUs"),
+    "visible": ("gang|rank|all", "the GPUs that a rank sees (default: gang)"),
+    "retries": ("N", "start again after the job's own failure"),
+    "no-requeue": (None, "never start again after a fault of the cluster"),
+    "time-limit": ("TIME", "like 90m or 1:30:00"),
+    "grace": ("TIME", "from SIGTERM to SIGKILL (default: 10s)"),
+    "signal": ("USR1@5m", "send ranks this signal that long before the time limit"),
+    "priority": ("N", "higher goes first; above 0 is for admins"),
+    "preemptible": (None, "may be stopped and requeued to make room"),
+    "output": ("PATTERN", "also write to files, like '{job}.{rank}.log'"),
+    "env": ("NAME[=VALUE]", "set a variable, or pass on your own"),
+    "clean-env": (None, "do not pass on your environment"),
+    "directory": ("DIR", "where ranks start (default: here)"),
+    "upload": ("DIR", "send this folder, less what .gitignore names, and start in it"),
+    "name": ("S", "shown in listings"),
+}
+# These are no fields of a job.
+_LIKE_FLAG = {"like": ("ID", "start from that job's command, directory, environment and fields")}
+_RUN_FLAGS = {
+    "raw": (None, "print the output without ranks' numbers"),
+    "cpu-devices": ("N", "with no server: use N CPU OpenCL devices in place of GPUs"),
+}
+
+
+def flags(name: str) -> Mapping[str, tuple[str | None, str]]:
+    return {**_LIKE_FLAG, **_FLAGS, **(_RUN_FLAGS if name == "run" else {})}
+
+
+def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
+    options, extra = _parser(name).parse_known_args(arguments)
+    if extra:
+        if options.job_file and not extra[0].startswith("--"):
+            raise InvalidRequestError("put the command after --, as in `-- python train.py`")
+        raise InvalidRequestError(f"there is no option {extra[0]}; see `gangline {name} --help`")
+    given = {key: value for key, value in vars(options).items() if value is not None}
+    job_file, cpu_devices = given.pop("job_file", None), given.pop("cpu_devices", None)
+    like, raw = given.pop("like", None), given.pop("raw", False)
+    if command:
+        given["command"] = command
+    if "env" in given:
+        given["env"] = dict(map(_variable, given["env"]))
+    if "sweep" in given:
+        given["sweep"] = _sweep(given["sweep"])
+    if "after" in given:
+        given["after"] = ",".join(given["after"]).split(",")
+    for key in given.keys() & {"directory", "upload"}:
+        if not given[key]:  # as from a shell variable that is not set
+            raise InvalidRequestError(f"--{key} is empty; the current folder is written as .")
+        given[key] = os.path.abspath(given[key])
+    fields = _job_fields(job_file, like, given)
+    _warn_of_command(fields)
+    if name == "run":
+        from gangline.cli.commands.run import run
+
+        return run(fields, cpu_devices, raw)
+    status = submit(
+        Connection(), fields, lambda error: say(f"{error}; trying again"), upload_progress
+    )
+    job = json.loads(status)
+    for warning in job["warnings"]:
+        say(f"warning: {warning}")
+    print(job["id"])
+    return 0
+
+
+def _parser(name: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"gangline {name}",
+        usage="%(prog)s [JOB.yaml] [OPTIONS] [-- COMMAND...]",
+        description=COMMANDS[name],
+        epilog=examples(name),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "job_file", nargs="?", type=Path, metavar="JOB.yaml", help="options override it"
+    )
+    for flag, (placeholder, words) in flags(name).items():
+        if placeholder:
+            action = "append" if flag in _REPEATABLE else "store"
+            kind = str if flag in _FLAGS else int
+            parser.add_argument(
+                f"--{flag}", action=action, type=kind, metavar=placeholder, help=words
+            )
+        else:
+            parser.add_argument(f"--{flag}", action="store_const", const=True, help=words)
+    return parser
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals and name not in os.environ:
+        raise InvalidRequestError(f"--env {name}: no such variable is set here; give NAME=VALUE")
+    return name, value if equals else os.environ[name]
+
+
+def _sweep(texts: list[str]) -> dict[str, str]:
+    sweep = {}
+    for name, equals, values in (text.partition("=") for text in texts):
+        if not equals:
+            raise InvalidRequestError(f"--sweep takes NAME=VALUE, and {name!r} has no =")
+        if name in sweep:
+            raise InvalidRequestError(f"--sweep {name} is given twice; join its values with commas")
+        sweep[name] = values
+    return sweep
+
+
+def _job_fields(job_file: Path | None, like: int | None, given: dict[str, Any]) -> dict[str, Any]:
+    if like is not None:
+        from gangline.cli.commands.like import fields_like
+
+        if job_file:
+            raise InvalidRequestError("give either a job file or --like, and a command after --")
+        return fields_like(like, given)
+    if job_file:
+        from gangline.spec.jobfile import read_job
+
+        try:
+            return read_job(job_file, given)
+        except InvalidRequestError:
+            if advice := _sbatch_advice(read_script(job_file), ["bash", str(job_file)], {}):
+                raise InvalidRequestError(f"{job_file} is a Slurm script, whose {advice}") from None
+            raise
+    if "command" not in given:
+        raise InvalidRequestError("nothing to run; give a job file, or a command after --")
+    return given  # The server checks them, which spares this command pydantic's import.
+
+
+def _warn_of_command(fields: Mapping[str, Any]) -> None:
+    script = script_of(fields["command"], fields.get("directory") or fields.get("upload") or ".")
+    advice = _sbatch_advice(script, fields["command"], fields)
+    for warning in [advice] if advice else dict.fromkeys(launcher_warnings(fields, script)):
+        say(f"warning: {warning}")
+
+
+def _sbatch_advice(script: str, command: list[str], given: Mapping[str, Any]) -> str | None:
+    if "#SBATCH" not in script:
+        return None
+    from gangline.cli.advice.sbatch import sbatch_advice
+
+    return sbatch_advice(script, command, given)

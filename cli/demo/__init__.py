@@ -1,0 +1,1 @@
+"""`gangline demo`, and the local Mesos that it shares with `gangline cluster`."""

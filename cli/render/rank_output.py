@@ -1,0 +1,149 @@
+"""Show ranks' output as it arrives, without ever mixing two ranks in one line."""
+
+import re
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gangline.cli.render.stderr import say
+from gangline.protocol.api_types import LogChunk
+from gangline.units import format_bytes
+
+_HOLD_S = 2
+_LONGEST_HELD_BYTES = 16 << 20
+_LONGEST_REPEATED_BYTES = 1 << 16
+# Where a line begins, or a progress bar goes back to redraw itself.
+_LINE_START = re.compile(rb"\n(?=[^\r]|\r\n)|\r(?=[^\r\n])")
+
+
+def print_output(chunks: Iterable[LogChunk | None], raw: bool = False) -> None:
+    """Each line follows its rank's number, unless `raw`."""
+    printer = _Printer(raw)
+    try:
+        for chunk in chunks:
+            if chunk:
+                printer.take(chunk)
+            else:
+                printer.show_unfinished_lines()
+    finally:
+        printer.finish_attempt()
+
+
+@dataclass
+class _Rank:
+    offset: int = 0
+    held: bytes = b""
+    """The end of its output, which is no whole line and has not been shown."""
+    held_since: float = 0
+    shown: bytes = b""
+    """What has been shown of its current line, from the last carriage return on."""
+
+    @property
+    def draws_progress(self) -> bool:
+        return b"\r" in self.shown or b"\r" in self.held
+
+
+class _Printer:
+    """Whole lines and progress bars are shown at once, as is all output of a lone rank.
+
+    In a gang, another unfinished line is held for a moment, since its end usually follows. If it
+    is shown and another rank then prints, it is ended there, and later repeated from its start.
+    """
+
+    def __init__(self, raw: bool) -> None:
+        self._raw = raw
+        self._attempt = 0
+        self._alone = False
+        self._ranks: defaultdict[int, _Rank] = defaultdict(_Rank)
+        self._at_cursor: int | None = None
+        """The rank whose unfinished line was the last thing written."""
+        self._tail_starts: dict[tuple[int, int], int] = {}
+        self._problems: set[str] = set()
+
+    def take(self, chunk: LogChunk) -> None:
+        if chunk.problem and chunk.problem not in self._problems:
+            self._problems.add(chunk.problem)
+            say(chunk.problem)
+        if chunk.skipped:
+            self._tail_starts[chunk.attempt, chunk.rank] = chunk.offset
+        if not chunk.data:
+            return
+        if chunk.attempt != self._attempt:
+            self.finish_attempt()
+            if self._attempt or chunk.attempt > 1:
+                say(f"attempt {chunk.attempt}")
+            self._attempt, self._alone = chunk.attempt, chunk.ranks == 1
+        rank = self._ranks[chunk.rank]
+        expected = max(rank.offset, self._tail_starts.get((chunk.attempt, chunk.rank), 0))
+        if chunk.offset > expected:
+            self._mark_cut(chunk.rank, chunk.offset - expected)
+        rank.offset = chunk.offset + len(chunk.data)
+        if not rank.held or b"\n" in chunk.data:
+            rank.held_since = time.monotonic()
+        rank.held += chunk.data
+        at_once = self._alone or len(rank.held) > _LONGEST_HELD_BYTES
+        self._show(chunk.rank, len(rank.held) if at_once else rank.held.rfind(b"\n") + 1)
+
+    def show_unfinished_lines(self) -> None:
+        for number, rank in self._ranks.items():
+            # Raw output is for programs, which could not tell a repeated line from a new one.
+            overdue = not self._raw and time.monotonic() - rank.held_since >= _HOLD_S
+            if rank.draws_progress or overdue or number == self._at_cursor:
+                self._show(number, len(rank.held))
+
+    def finish_attempt(self) -> None:
+        for number in sorted(self._ranks):
+            self._end_line(number)
+        self._ranks.clear()
+        self._at_cursor = None
+
+    def _end_line(self, number: int) -> None:
+        """One rank's raw output stays exactly as it was printed."""
+        rank = self._ranks[number]
+        if (rank.held or number == self._at_cursor) and not (self._raw and self._alone):
+            rank.held += b"\n"
+            self._show(number, len(rank.held))
+
+    def _mark_cut(self, number: int, size: int) -> None:
+        self._end_line(number)
+        rank, words = self._ranks[number], f"{format_bytes(size)} of output cut here"
+        rank.shown = b""
+        if self._raw:
+            say(f"rank {number}: {words}")
+        else:
+            rank.held = f"[gangline: {words}]".encode()
+            self._end_line(number)
+
+    def _show(self, number: int, size: int) -> None:
+        """Write that much of what the rank has held back."""
+        rank = self._ranks[number]
+        if not size:
+            return
+        redraws = rank.draws_progress
+        text, rank.held = rank.held[:size], rank.held[size:]
+        if number == self._at_cursor:
+            written = self._prefixed(number, text, after=rank.shown[-1:])
+        else:
+            starts_anew = rank.shown.endswith(b"\r") or re.match(rb"\r[^\n]", text)
+            repeated = b"" if starts_anew else rank.shown.lstrip(b"\r")
+            written = self._leave_line(redraws) + self._prefixed(number, repeated + text, b"\n")
+        line = (rank.shown + text).rpartition(b"\n")[2]
+        rank.shown = line[max(0, line.rfind(b"\r")) :][-_LONGEST_REPEATED_BYTES:]
+        self._at_cursor = number if line else None
+        sys.stdout.buffer.write(written)
+        sys.stdout.buffer.flush()
+
+    def _leave_line(self, for_progress: bool) -> bytes:
+        """On a terminal, ranks' progress bars take turns on one line, or they would flood it."""
+        if self._at_cursor is None:
+            return b""
+        takes_turns = for_progress and self._ranks[self._at_cursor].draws_progress
+        return b"\r\x1b[K" if takes_turns and sys.stdout.isatty() else b"\n"
+
+    def _prefixed(self, number: int, text: bytes, after: bytes) -> bytes:
+        """`after` is the last byte before the text, which decides whether it begins a line."""
+        if self._raw:
+            return text
+        return _LINE_START.sub(rb"\g<0>[%d] " % number, after + text)[len(after) :]

@@ -1,0 +1,99 @@
+"""Take devices for a task, against every other executor on the host."""
+
+import fcntl
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from gangline.discovery import Device, Inventory
+from gangline.discovery.devices import find_device
+from gangline.discovery.host import take_inventory
+from gangline.discovery.runtime import runtime_folder
+from gangline.discovery.topology import best_connected
+from gangline.executor.errors import TaskError
+from gangline.protocol.executor_messages import Launch
+from gangline.units import counted
+
+
+@dataclass(frozen=True)
+class Claim:
+    devices: tuple[Device, ...] = ()
+    locks: tuple[int, ...] = ()
+    """Ranks inherit these descriptors, so a lock lasts while any rank lives."""
+    by_uuid: bool = False
+
+
+def claim(launch: Launch, cleanup: ExitStack) -> Claim:
+    """Lock devices until `cleanup` closes.
+
+    Of those that we are not denied and that suit the job, take the ones that the scheduler named,
+    or else the best-connected free ones.
+    """
+    inventory = take_inventory("use")
+    if len(_usable(launch, inventory)) < launch.gpus:
+        inventory = take_inventory("refresh")
+    usable = _usable(launch, inventory)
+    if len(usable) < launch.gpus:
+        raise _shortage(launch, inventory)
+    try:
+        folder = runtime_folder()
+        with ExitStack() as turn:
+            # One at a time, or two executors could each lock half of what both need.
+            fcntl.flock(_open(folder / "claiming.lock", turn), fcntl.LOCK_EX)
+            locks = {}
+            for device in usable:
+                lock = _open(folder / f"{quote(device.id, safe='')}.lock", turn)
+                if _try_lock(lock):
+                    locks[device] = lock
+            if len(locks) < launch.gpus:
+                taken = ", ".join(device.id for device in usable if device not in locks)
+                need = counted(launch.gpus, "device")
+                raise TaskError("cluster", f"needs {need}, but another job has locked {taken}")
+            chosen = [device for device in locks if device.id in launch.device_ids]
+            if len(chosen) < launch.gpus:
+                chosen = best_connected(list(locks), launch.gpus)
+            chosen.sort(key=lambda device: (device.vendor, device.index or 0))
+            kept = [os.dup(locks[device]) for device in chosen]
+    except OSError as error:
+        raise TaskError("cluster", f"cannot lock devices: {error}") from error
+    for lock in kept:
+        cleanup.callback(os.close, lock)
+    return Claim(tuple(chosen), tuple(kept), by_uuid=not inventory.numbering_certain)
+
+
+def _usable(launch: Launch, inventory: Inventory) -> Sequence[Device]:
+    if launch.eligible_ids is not None:
+        named = {find_device(inventory.devices, name) for name in launch.eligible_ids}
+        return [device for device in inventory.devices if device in named]
+    alone = launch.gpus == sum(launch.ranks_by_host) == 1
+    return [d for d in inventory.devices if d.type != "accelerator" and (alone or not d.is_slice)]
+
+
+def _shortage(launch: Launch, inventory: Inventory) -> TaskError:
+    wanted = ", ".join(launch.device_ids) or counted(launch.gpus, "device")
+    found = ", ".join(device.id for device in inventory.devices) or "none"
+    notes = "".join(f"; {note}" for note in inventory.notes)
+    hint = "" if inventory.devices else " To try CPU devices, use `gangline serve --cpu-devices N`."
+    return TaskError("cluster", f"was offered {wanted} but found {found}{notes}.{hint}".rstrip("."))
+
+
+def _open(path: Path, cleanup: ExitStack) -> int:
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
+        os.fchmod(descriptor, 0o644)  # whatever the umask, since the next job is another user's
+    except FileExistsError:
+        descriptor = os.open(path, flags)
+    cleanup.callback(os.close, descriptor)
+    return descriptor
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

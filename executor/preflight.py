@@ -1,0 +1,52 @@
+"""Find the job's program as a shell would, and say why if it could not start."""
+
+import codecs
+import os
+
+from gangline.executor.errors import TaskError
+from gangline.protocol.executor_messages import Launch
+
+_FIRST_LINE_BYTES = 256  # as much as Linux reads of a script's #! line
+
+
+def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
+    """The job's command, behind `sh` if it is a script with no #! line. Raises TaskError."""
+    directory, name = launch.directory or ".", launch.command[0]
+    if not os.path.isdir(directory) or not os.access(directory, os.X_OK, effective_ids=True):
+        raise TaskError(
+            "job",
+            f"the directory {directory} does not exist there or cannot be entered; submit from "
+            "a shared file system, or choose another with --directory",
+        )
+    choices = [name] if "/" in name else [os.path.join(f, name) for f in path.split(os.pathsep)]
+    program = next((each for each in choices if _is_executable(directory, each)), None)
+    if program is None:
+        raise TaskError("job", f"{name}: command not found, or not executable", exit_code=127)
+    try:
+        with open(os.path.join(directory, program), "rb") as file:
+            first_line = file.readline(_FIRST_LINE_BYTES)
+    except OSError:
+        return launch.command  # A binary need not be readable to run.
+    if problem := _interpreter_problem(directory, first_line):
+        raise TaskError("job", f"cannot run {name}: {problem}", exit_code=126)
+    if first_line.startswith(b"#!") or b"\0" in first_line:
+        return launch.command
+    return ("/bin/sh", program, *launch.command[1:])
+
+
+def _interpreter_problem(directory: str, first_line: bytes) -> str | None:
+    if first_line.startswith(codecs.BOM_UTF8 + b"#!"):
+        return "a byte order mark hides its #! line; save it as UTF-8 without one"
+    if not first_line.startswith(b"#!") or not (words := first_line[2:].split()):
+        return None
+    if first_line.endswith(b"\r\n") and b"-S" not in words:  # `env -S` splits at the \r.
+        return "it has Windows line ends (CRLF); convert them, as with dos2unix"
+    interpreter = os.fsdecode(words[0])
+    if not _is_executable(directory, interpreter):
+        return f"its #! line names the interpreter {interpreter}, which is not there"
+    return None
+
+
+def _is_executable(directory: str, program: str) -> bool:
+    path = os.path.join(directory, program)
+    return os.path.isfile(path) and os.access(path, os.X_OK, effective_ids=True)

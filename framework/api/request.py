@@ -1,0 +1,102 @@
+"""What every route shares: who is asking, the request's body, and the answer's form."""
+
+import json
+import threading
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import Depends, Request, Response
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+
+from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError
+from gangline.framework.api.browser_sessions import Passes
+from gangline.framework.runtime.loop import Service
+from gangline.framework.runtime.uploads import Uploads
+from gangline.framework.services.cluster import ClusterDesk
+from gangline.framework.services.jobs import Desk
+from gangline.framework.services.tokens import Caller, Tokens
+from gangline.protocol import codec
+from gangline.units import format_bytes
+
+_MAX_JSON_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Parts:
+    service: Service
+    desk: Desk
+    cluster: ClusterDesk
+    tokens: Tokens
+    uploads: Uploads
+    passes: Passes = field(default_factory=Passes)
+    stopping: threading.Event = field(default_factory=threading.Event)
+    """Ends the streams that would hold up a shutdown."""
+
+
+class Asking:
+    """An authenticated request."""
+
+    def __init__(self, request: Request, secret: str) -> None:
+        self.request = request
+        self.parts: Parts = request.app.state.parts
+        self.desk = self.parts.desk
+        self.token = self.parts.passes.token_of(secret) or secret
+        self.caller = self.identify()
+        by_pass = self.token != secret
+        if by_pass and request.method != "GET" and not request.url.path.endswith("/cancel"):
+            raise ForbiddenError("the dashboard's pass can only read and cancel")
+
+    def identify(self) -> Caller:
+        """A stream calls this again and again, so that revoking a token ends it."""
+        return self.parts.tokens.authenticate(self.token)
+
+    @property
+    def stopping(self) -> bool:
+        return self.parts.stopping.is_set()
+
+    async def raw_body(self, limit_bytes: int) -> bytes:
+        """Read by hand, so that it happens after authentication and within a limit."""
+        body = bytearray()
+        try:
+            async for block in self.request.stream():
+                body += block
+                if len(body) > limit_bytes:
+                    limit = format_bytes(limit_bytes)
+                    raise InvalidRequestError(f"the request is larger than the limit of {limit}")
+        except ClientDisconnect:
+            raise InvalidRequestError("the request was broken off") from None
+        return bytes(body)
+
+    async def body(self) -> Any:
+        try:
+            return json.loads(await self.raw_body(_MAX_JSON_BYTES))
+        except RecursionError:
+            raise InvalidRequestError("the request is nested too deeply") from None
+        except ValueError as error:
+            raise InvalidRequestError(f"the request is not JSON: {error}") from None
+
+
+async def bearer_secret(
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> str:
+    if bearer is None:
+        raise AuthenticationError("this needs a token, as `Authorization: Bearer TOKEN`")
+    return bearer.credentials
+
+
+async def authenticate(request: Request, secret: Annotated[str, Depends(bearer_secret)]) -> Asking:
+    return Asking(request, secret)
+
+
+Asker = Annotated[Asking, Depends(authenticate)]
+
+
+def body_of(model: type[BaseModel]) -> dict[str, Any]:
+    """Describes a body that a route reads for itself."""
+    return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+def answer(value: object, status: int = 200) -> Response:
+    return Response(codec.encode(value), status, media_type="application/json")

@@ -1,0 +1,1 @@
+"""The backend that talks to a Mesos master, through pymesos."""

@@ -1,0 +1,330 @@
+"""The Mesos backend."""
+
+import base64
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, assert_never
+
+from addict import Dict
+
+from gangline.errors import UnavailableError
+from gangline.framework.backends.base import Call, Order, Post, update_from
+from gangline.framework.backends.mesos import translate
+from gangline.framework.backends.mesos.driver import CallError, SchedulerDriver
+from gangline.framework.backends.mesos.operator_api import operator_call
+from gangline.framework.backends.mesos.resources import Pool, usable
+from gangline.framework.backends.mesos.settings import MesosSettings
+from gangline.framework.core import actions, events
+from gangline.framework.core.state.jobs import Task
+from gangline.framework.core.state.resources import Resources
+from gangline.framework.store.database import Store
+from gangline.framework.worker import Worker
+from gangline.mesos_compat import pymesos
+from gangline.protocol import codec, sandbox_paths
+from gangline.protocol.executor_messages import (
+    Fetch,
+    Go,
+    Report,
+    SetTimeLimit,
+    ToExecutor,
+    decode_for_scheduler,
+)
+
+log = logging.getLogger(__name__)
+
+_FIRST_CONTACT_S = 5
+_SURVEY_EVERY_S = 30
+_FRAMEWORK_ID = "framework_id"
+# The master answers in order, so its answer for this task, which never exists, comes after those
+# for all that do.
+_END_OF_TASKS = "end-of-reconciliation"
+_ASK_AGAIN_S = 60
+_EXECUTOR_GONE = ("REASON_EXECUTOR_TERMINATED", "REASON_EXECUTOR_REREGISTRATION_TIMEOUT")
+
+
+class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
+    """pymesos's callbacks only enqueue.
+
+    One thread turns them into events, in order, and may stop to survey the agents. Another makes
+    our calls, in order. A call that fails has one remedy: subscribe again, which voids every offer
+    and has the core reconcile.
+    """
+
+    def __init__(self, settings: MesosSettings, store: Store, executor_share: Resources) -> None:
+        self._settings, self._store, self._executor_share = settings, store, executor_share
+        info = translate.framework_info(settings, store.get(_FRAMEWORK_ID))
+        self._driver = SchedulerDriver(self, info, settings)
+        self._offers: dict[str, Dict] = {}
+        self._executors: dict[str, dict[str, Any]] = {}
+        self._agents: dict[str, str] = {}
+        self._surveyed: set[str] = set()
+        self._survey_failed = False
+        self._subscribed = threading.Event()
+        self._trouble: str | None = None
+
+    def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
+        self._post, self._fetch = post, fetch
+        self._inbound = Worker("mesos-events", self._survey, _SURVEY_EVERY_S)
+        self._outbound = Worker("mesos-calls")
+        known = self._driver.framework_id is not None
+        self._driver.start()
+        if self._subscribed.wait(_FIRST_CONTACT_S):
+            return
+        reason = self._trouble or "no leading master answered"
+        problem = f"cannot register with the Mesos master at {self._settings.master}: {reason}"
+        if not known:  # Once it has worked, a failure is likelier an outage than a mistake.
+            self.stop()
+            raise UnavailableError(problem)
+        log.warning("%s; still trying", problem)
+
+    def stop(self) -> None:
+        self._subscribed.clear()
+        self._outbound.stop()
+        self._driver.stop()
+        self._driver.join()
+        self._inbound.stop()
+
+    def launch(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
+        self._send(partial(self._accept, offer_ids, orders))
+
+    def call(self, call: Call) -> None:
+        self._send(partial(self._call, call))
+
+    def tell(self, task: Task, message: ToExecutor) -> None:
+        self._send(partial(self._tell, task, message))
+
+    def list_files(self, task: Task, folder: str) -> dict[str, int]:
+        files = self._ask_sandbox(task.agent, task.executor_id, "LIST_FILES", folder).file_infos
+        return {file.path.rpartition("/")[2]: int(file.size) for file in files}
+
+    def discard_files(self, task: Task, folder: str) -> None:
+        """The agent collects sandboxes itself."""
+
+    def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
+        reply = self._ask_sandbox(
+            task.agent, task.executor_id, "READ_FILE", path, offset=offset, length=length
+        )
+        return base64.b64decode(reply.data or "")
+
+    # pymesos's callbacks, on the driver's thread
+
+    def registered(self, driver: SchedulerDriver, framework_id: Dict, master: Dict) -> None:
+        self.reregistered(driver, master)
+
+    def reregistered(self, driver: SchedulerDriver, master: Dict) -> None:
+        self._inbound.submit(partial(self._on_subscribed, driver.framework_id, driver.master))
+
+    def disconnected(self, driver: SchedulerDriver) -> None:
+        self._inbound.submit(self._on_disconnected)
+
+    def connectionFailed(self, driver: SchedulerDriver, reason: str) -> None:
+        if "HTTP 401" in reason:
+            reason = "it wants another credential; give one with --credential"
+        self._note_trouble(reason)
+
+    def error(self, driver: SchedulerDriver, message: str) -> None:
+        self._note_trouble(message)
+        if "has been removed" in message:
+            log.warning("the master has removed our framework and its tasks; registering afresh")
+            driver.forget_framework()
+
+    def resourceOffers(self, driver: SchedulerDriver, offers: list[Dict]) -> None:
+        self._inbound.submit(partial(self._on_offers, offers))
+
+    def inverseOffers(self, driver: SchedulerDriver, offers: list[Dict]) -> None:
+        for offer in offers:
+            starts_at, _ = translate.window(offer) or (0, 0)
+            event = events.MaintenanceProposed(offer.id.value, offer.agent_id.value, starts_at)
+            self._inbound.submit(partial(self._post, event))
+
+    def offerRescinded(self, driver: SchedulerDriver, offer_id: Dict) -> None:
+        self._inbound.submit(partial(self._on_rescinded, offer_id.value))
+
+    def statusUpdate(self, driver: SchedulerDriver, update: Dict) -> None:
+        self._inbound.submit(partial(self._on_update, update))
+
+    def frameworkMessage(self, driver: SchedulerDriver, executor: Dict, _: Dict, data: str) -> None:
+        self._inbound.submit(partial(self._on_message, data))
+
+    def executorLost(self, driver: SchedulerDriver, executor: Dict, agent: Dict, _: int) -> None:
+        self._executors.pop(executor.value, None)
+        event = events.ExecutorExited(agent.value, executor.value)
+        self._inbound.submit(partial(self._post, event))
+
+    def slaveLost(self, driver: SchedulerDriver, agent: Dict) -> None:
+        self._inbound.submit(partial(self._on_agent_lost, agent.value))
+
+    def _note_trouble(self, reason: str) -> None:
+        if self._trouble is None:  # The first says the most.
+            self._trouble = reason
+            if self._subscribed.is_set():
+                log.warning("lost the master (%s); running jobs go on", reason)
+
+    # On the inbound thread
+
+    def _on_subscribed(self, framework_id: str, master: str) -> None:
+        try:
+            self._store.put(_FRAMEWORK_ID, framework_id)
+        except UnavailableError as error:  # Tasks launched under an id that we forget are lost.
+            self._note_trouble(str(error))
+            self._driver.reconnect()
+            return
+        log.info("registered with the master at %s as %s", master, framework_id)
+        self._trouble = None
+        self._survey()
+        self._post(events.Connected())
+        self._subscribed.set()
+
+    def _on_disconnected(self) -> None:
+        self._offers.clear()
+        self._post(events.Disconnected())
+
+    def _on_offers(self, offers: list[Dict]) -> None:
+        agents = {offer.agent_id.value for offer in offers}
+        if not agents <= self._surveyed:
+            self._survey()
+            self._surveyed |= agents
+        self._offers.update((offer.id.value, offer) for offer in offers)
+        role = self._settings.role
+        self._post(events.OffersReceived(tuple(translate.parse_offer(o, role) for o in offers)))
+
+    def _on_rescinded(self, offer_id: str) -> None:
+        self._offers.pop(offer_id, None)
+        self._post(events.OfferRescinded(offer_id))
+
+    def _on_update(self, update: Dict) -> None:
+        if update.task_id.value == _END_OF_TASKS:
+            self._post(events.Reconciled())
+        elif event := translate.parse_update(update):
+            if update.reason in _EXECUTOR_GONE:
+                event = self._undelivered_result(event, update.executor_id.value) or event
+                event = replace(event, executor_gone=True)
+            acknowledge = partial(self._driver.acknowledgeStatusUpdate, update)
+            self._post(event, partial(self._send, acknowledge))
+
+    def _undelivered_result(
+        self, event: events.TaskUpdated, executor_id: str
+    ) -> events.TaskUpdated | None:
+        """A task that had ended before its executor died must not run again."""
+        path = f"{sandbox_paths.task_folder(event.task_id)}/{sandbox_paths.RESULT}"
+        with contextlib.suppress(KeyError, OSError, ValueError):
+            agent = self._agents[event.host_id]
+            reply = self._ask_sandbox(agent, executor_id, "READ_FILE", path, offset=0)
+            report = codec.decode(base64.b64decode(reply.data or ""), Report)
+            return update_from(replace(report, task_id=event.task_id), event.host_id)
+        return None
+
+    def _on_message(self, data: str) -> None:
+        with contextlib.suppress(ValueError):
+            message = decode_for_scheduler(base64.b64decode(data))
+            if isinstance(message, Fetch):
+                self._fetch(message)
+            else:
+                self._post(events.UseSampled(message.task_id, message.use))
+
+    def _on_agent_lost(self, agent_id: str) -> None:
+        self._surveyed.discard(agent_id)
+        self._post(events.HostLost(agent_id))
+
+    def _survey(self) -> None:
+        if not (self._driver.connected and (master := self._driver.master)):
+            return
+        try:
+            agents = operator_call(master, self._settings.credential, "GET_AGENTS").agents
+        except OSError as error:
+            if not self._survey_failed:
+                log.warning("cannot read the agents' totals, so judging by offers: %s", error)
+            self._survey_failed = True
+            return
+        role = self._settings.role
+        hosts = tuple(translate.parse_agent(agent, role) for agent in agents if agent.active)
+        self._surveyed, self._survey_failed = {host.id for host in hosts}, False
+        self._agents |= {host.id: f"{host.address}:{host.port}" for host in hosts}
+        self._post(events.HostsSurveyed(hosts))
+
+    # On the outbound thread
+
+    def _send(self, call: Callable[[], None]) -> None:
+        def attempt() -> None:
+            try:
+                call()
+            except CallError as error:
+                if self._driver.connected:
+                    log.warning("%s; subscribing again", error)
+                    self._driver.reconnect()
+
+        self._outbound.submit(attempt)
+
+    def _accept(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
+        offers = [offer for key in offer_ids if (offer := self._offers.pop(key, None))]
+        if len(offers) < len(offer_ids):
+            for task in (order.task for order in orders):
+                self._post(translate.dropped(task.id, task.host_id, "its offer was rescinded"))
+            if offers:
+                self._driver.declineOffer([offer.id for offer in offers], {"refuse_seconds": 0})
+            return
+        pool = Pool(usable((r for offer in offers for r in offer.resources), self._settings.role))
+        tasks = [translate.task_info(order, pool, self._executor(order, pool)) for order in orders]
+        self._driver.launchTasks([offer.id for offer in offers], tasks, {"refuse_seconds": 0})
+
+    def _executor(self, order: Order, pool: Pool) -> dict[str, Any]:
+        """Mesos refuses a task for a live executor unless its ExecutorInfo is repeated verbatim."""
+        key = order.task.executor_id
+        if key not in self._executors:
+            resources = pool.take(self._executor_share)
+            self._executors[key] = translate.executor_info(order, resources, self._settings)
+        return self._executors[key]
+
+    def _tell(self, task: Task, message: ToExecutor) -> None:
+        data = pymesos.encode_data(codec.encode(message))
+        self._driver.sendFrameworkMessage(_id(task.executor_id), _id(task.host_id), data)
+
+    def _call(self, call: Call) -> None:
+        driver = self._driver
+        match call:
+            case actions.StartRanks(task):
+                self._tell(task, Go(task_id=task.id))
+            case actions.TellTimeLimit(task, limit_s):
+                self._tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
+            case actions.KillTask(task_id, host_id):
+                driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id))
+            case actions.RetireExecutor(executor_id, host_id):
+                self._executors.pop(executor_id, None)
+                driver.send("SHUTDOWN", executor_id=_id(executor_id), agent_id=_id(host_id))
+            case actions.DeclineOffers(offer_ids, refuse_s):
+                for offer_id in offer_ids:
+                    self._offers.pop(offer_id, None)
+                driver.declineOffer(list(map(_id, offer_ids)), {"refuse_seconds": refuse_s})
+            case actions.AnswerInverseOffer(offer_id, accept):
+                answer = driver.acceptInverseOffers if accept else driver.declineInverseOffer
+                answer([_id(offer_id)], {"refuse_seconds": _ASK_AGAIN_S})
+            case actions.Revive():
+                driver.reviveOffers()
+            case actions.Suppress():
+                driver.suppressOffers()
+            case actions.Reconcile(tasks):
+                named = [{"task_id": _id(t.id), "agent_id": _id(t.host_id)} for t in tasks]
+                driver.send("RECONCILE", tasks=named)
+                if not tasks:
+                    last = {"task_id": _id(_END_OF_TASKS), "agent_id": _id(_END_OF_TASKS)}
+                    driver.send("RECONCILE", tasks=[last])
+            case _:
+                assert_never(call)
+
+    def _ask_sandbox(
+        self, agent: str, executor_id: str, kind: str, path: str, **arguments: int
+    ) -> Dict:
+        framework = self._driver.framework_id
+        path = f"/frameworks/{framework}/executors/{executor_id}/runs/latest/{path}"
+        try:
+            return operator_call(agent, self._settings.credential, kind, path=path, **arguments)
+        except FileNotFoundError:
+            return Dict()
+
+
+def _id(value: str) -> dict[str, str]:
+    return {"value": value}

@@ -1,0 +1,63 @@
+"""Mesos's resource objects, to amounts and back."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from addict import Dict
+
+from gangline.framework.core.state.resources import NOTHING, Resources
+
+
+def usable(resources: Iterable[Dict], role: str) -> list[Dict]:
+    """Those that `role` may take and keep, with reserved ones first, to be spent first."""
+
+    def is_ours(resource: Dict) -> bool:
+        owner = resource.reservations[-1].role if resource.reservations else None
+        return owner is None or role == owner or role.startswith(f"{owner}/")
+
+    kept = [resource for resource in resources if "revocable" not in resource and is_ours(resource)]
+    return sorted(kept, key=lambda resource: -len(resource.reservations))
+
+
+def amounts(resources: Iterable[Dict]) -> Resources:
+    return sum(map(_amount, resources), NOTHING)
+
+
+class Pool:
+    """The resources of one ACCEPT. A piece keeps the allocation and reservations of its source."""
+
+    def __init__(self, resources: Iterable[Dict]) -> None:
+        self._left = [(resource, _amount(resource)) for resource in resources]
+
+    def take(self, wanted: Resources) -> list[dict[str, Any]]:
+        pieces = []
+        for index, (resource, left) in enumerate(self._left):
+            piece = left - (left - wanted)  # what the two have in common
+            if piece != NOTHING:
+                pieces.append({**resource.to_dict(), **_value(piece)})
+                self._left[index] = (resource, left - piece)
+                wanted -= piece
+        return pieces
+
+
+def _amount(resource: Dict) -> Resources:
+    match resource.name, resource.type:
+        case "gpus", "SCALAR":
+            return Resources(gpus=int(resource.scalar.value))
+        case "cpus", "SCALAR":
+            return Resources(millicpus=round(resource.scalar.value * 1000))
+        case "mem", "SCALAR":
+            return Resources(memory_mib=int(resource.scalar.value))
+        case "ports", "RANGES":
+            return Resources(ports=tuple((r.begin, r.end) for r in resource.ranges.range))
+        case "gpu_ids", "SET":
+            return Resources(gpu_ids=frozenset(resource.set.item))
+    return NOTHING
+
+
+def _value(piece: Resources) -> dict[str, Any]:
+    if piece.ports:
+        return {"ranges": {"range": [{"begin": low, "end": high} for low, high in piece.ports]}}
+    if piece.gpu_ids:
+        return {"set": {"item": sorted(piece.gpu_ids)}}
+    return {"scalar": {"value": piece.gpus or piece.memory_mib or piece.millicpus / 1000}}

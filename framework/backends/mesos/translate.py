@@ -1,0 +1,150 @@
+"""Between Mesos's messages and ours. No addict gets past here, since it invents missing keys."""
+
+import base64
+import contextlib
+import getpass
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+from addict import Dict
+
+from gangline.framework.backends.base import Order, update_from
+from gangline.framework.backends.mesos.resources import Pool, amounts, usable
+from gangline.framework.backends.mesos.settings import MesosSettings
+from gangline.framework.core.events import Status, TaskUpdated
+from gangline.framework.core.state.hosts import HostInfo, Offer
+from gangline.protocol import codec
+from gangline.protocol.executor_messages import Failure, Report
+
+_CAPABILITIES = ("GPU_RESOURCES", "MULTI_ROLE", "PARTITION_AWARE", "RESERVATION_REFINEMENT")
+_SHUTDOWN_MARGIN_S = 5
+_STATUSES: dict[str, Status] = {
+    "TASK_STAGING": "staging",
+    "TASK_STARTING": "ready",
+    "TASK_RUNNING": "running",
+    "TASK_KILLING": "running",
+    "TASK_FINISHED": "finished",
+    "TASK_KILLED": "killed",
+    "TASK_UNREACHABLE": "unreachable",
+}
+_EXECUTORS_ENDINGS = ("TASK_FINISHED", "TASK_FAILED", "TASK_KILLED")
+
+
+def framework_info(settings: MesosSettings, framework_id: str | None) -> dict[str, Any]:
+    info: dict[str, Any] = {
+        "name": "gangline",
+        "user": getpass.getuser(),
+        "roles": [settings.role],
+        "checkpoint": True,
+        "failover_timeout": settings.failover_timeout_s,
+        "capabilities": [{"type": name} for name in _CAPABILITIES],
+    }
+    if settings.credential:
+        info["principal"] = settings.credential.principal
+    if framework_id:
+        info["id"] = {"value": framework_id}
+    return info
+
+
+def parse_offer(offer: Dict, role: str) -> Offer:
+    where = offer.url.address
+    host = HostInfo(
+        offer.agent_id.value, offer.hostname, where.ip, where.port, None, _attributes(offer)
+    )
+    return Offer(offer.id.value, host, amounts(usable(offer.resources, role)), window(offer))
+
+
+def window(offer: Dict) -> tuple[float, float] | None:
+    """When the agent of an offer or an inverse offer will be down for maintenance."""
+    if "unavailability" not in offer:
+        return None
+    start, duration = offer.unavailability.start, offer.unavailability.duration
+    begins = int(start.nanoseconds) / 1e9
+    return begins, (begins + int(duration.nanoseconds) / 1e9 if duration else math.inf)
+
+
+def parse_agent(agent: Dict, role: str) -> HostInfo:
+    address, _, port = agent.pid.rpartition("@")[2].rpartition(":")
+    total = amounts(usable(agent.total_resources, role))
+    info = agent.agent_info
+    return HostInfo(info.id.value, info.hostname, address, int(port), total, _attributes(info))
+
+
+def _attributes(owner: Dict) -> dict[str, str]:
+    return {
+        each.name: each.text.value if each.type == "TEXT" else f"{each.scalar.value:.15g}"
+        for each in owner.attributes
+        if each.type in ("TEXT", "SCALAR")
+    }
+
+
+def parse_update(update: Dict) -> TaskUpdated | None:
+    """None for an update that should wait for a better one."""
+    status = _STATUSES.get(update.state, "failed")
+    task_id, host_id = update.task_id.value, update.agent_id.value or ""
+    if "data" in update and update.source == "SOURCE_EXECUTOR":
+        with contextlib.suppress(ValueError):
+            report = codec.decode(base64.b64decode(update.data), Report)
+            return update_from(replace(report, task_id=task_id), host_id)
+    if update.reason == "REASON_RECONCILIATION" and update.state in _EXECUTORS_ENDINGS:
+        return None  # The agent will repeat the real update, which says how the task ended.
+    if update.reason == "REASON_INVALID_OFFERS" or (
+        update.reason == "REASON_RECONCILIATION" and update.state == "TASK_GONE"
+    ):
+        return dropped(task_id, host_id, update.message or "the launch was lost")
+    failure = _failure(update) if status in ("failed", "killed") else None
+    return TaskUpdated(task_id, host_id, status, failure)
+
+
+def dropped(task_id: str, host_id: str, why: str) -> TaskUpdated:
+    return TaskUpdated(task_id, host_id, "dropped", Failure(fault="cluster", message=why))
+
+
+def _failure(update: Dict) -> Failure:
+    """The reason tells a job's fault from the cluster's. The state is TASK_FAILED for both."""
+    detail = str(update.message or update.reason or update.state).strip().partition("\n")[0]
+    if update.reason == "REASON_CONTAINER_LIMITATION_MEMORY":
+        message = f"ran out of memory; raise --memory-per-rank ({detail})"
+        return Failure(fault="job", message=message, exit_code=137)
+    if str(update.reason).startswith("REASON_CONTAINER_LIMITATION"):
+        return Failure(fault="job", message=detail, exit_code=137)
+    if match := re.search(r"No such user '([^']*)'", detail):  # or hosts would be avoided for it
+        return Failure(fault="job", message=f"there is no user {match[1]}")
+    if update.reason == "REASON_EXECUTOR_TERMINATED":
+        detail = f"the executor died ({detail}); its sandbox's stderr may say why"
+    return Failure(fault="cluster", message=detail)
+
+
+def task_info(order: Order, pool: Pool, executor: dict[str, Any]) -> dict[str, Any]:
+    """The job's command and environment travel only in `data`, which the master never shows."""
+    task = order.task
+    return {
+        "name": f"gangline {task.id.rpartition('.')[0]}",
+        "task_id": {"value": task.id},
+        "agent_id": {"value": task.host_id},
+        "resources": pool.take(task.resources),
+        "data": base64.b64encode(codec.encode(order.message)).decode(),
+        "executor": executor,
+    }
+
+
+def executor_info(
+    order: Order, resources: list[dict[str, Any]], settings: MesosSettings
+) -> dict[str, Any]:
+    variables = [{"name": name, "value": value} for name, value in settings.executor_env.items()]
+    return {
+        "type": "CUSTOM",
+        "name": "gangline executor",
+        "executor_id": {"value": order.task.executor_id},
+        "resources": resources,
+        "shutdown_grace_period": {"nanoseconds": int((order.grace_s + _SHUTDOWN_MARGIN_S) * 1e9)},
+        "command": {
+            "shell": False,
+            "value": settings.executor_command[0],
+            "arguments": list(settings.executor_command),
+            "environment": {"variables": variables},
+            **({"user": order.user} if order.user else {}),
+        },
+    }

@@ -1,0 +1,1 @@
+"""Why a job is waiting, in words. This package only reads."""

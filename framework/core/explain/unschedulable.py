@@ -1,0 +1,84 @@
+"""Put into words why a gang could never fit a host, or the cluster."""
+
+from collections.abc import Sequence
+
+from gangline.framework.core.placement.gang_size import Sizer
+from gangline.framework.core.state import device_matching
+from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
+from gangline.framework.core.state.hosts import Host
+from gangline.framework.core.state.resources import Resources
+from gangline.units import counted, format_mib, listed
+
+
+def amounts(resources: Resources) -> str:
+    gpus = [counted(resources.gpus, "GPU")] if resources.gpus else []
+    cpus = counted(resources.millicpus / 1000, "cpu")
+    return listed([*gpus, cpus, format_mib(resources.memory_mib)])
+
+
+def cluster_misfit(demand: Demand, kinds: Sequence[Host], sizer: Sizer, executor: Resources) -> str:
+    """`kinds` has one host of each kind."""
+    lack = _lack(demand, kinds)
+    capacities = [capacity for capacity, count in sizer.census(demand) for _ in range(count)]
+    if capacities:
+        gpus = sum(capacities[: demand.hosts]) * demand.gpus_per_slot
+        where = f" on {counted(demand.hosts, 'host')}" if demand.hosts else ""
+        words = f"which has room for {counted(gpus, 'GPU')} of it{where}"
+        if demand.hosts and len(capacities) < demand.hosts:
+            words = f"where only {counted(len(capacities), 'host')} could take a rank"
+        return f"{words}; {lack}" if lack else words
+    roomy = [host for host in kinds if demand.slots_in(host.size, executor)]
+    if lack := _lack(demand, roomy):
+        return f"as {lack}"
+    largest = max(kinds, key=lambda host: (host.size.gpus, host.size.memory_mib))
+    part = "each host's share" if demand.slots_per_host else "a rank"
+    least = demand.least(demand.slots_per_host or 1) + executor
+    return (
+        f"as {part} and its executor take {amounts(least)}, and the largest "
+        f"host ({largest.name}) has {amounts(largest.size)}"
+    )
+
+
+def host_misfit(demand: Demand, host: Host) -> str:
+    return _lack(demand, [host]) or f"too small: {amounts(host.size)}"
+
+
+def _lack(demand: Demand, hosts: Sequence[Host]) -> str | None:
+    """The requirement that fails and the device that comes nearest, or what else is in the way."""
+    admitted = [h for h in hosts if not h.unmet_requirements(demand)]
+    if hosts and not admitted:
+        return f"no agent meets {listed(hosts[0].unmet_requirements(demand))}"
+    owners = {device: host for host in admitted for device in host.usable_devices}
+    if demand.gpus and (device := device_matching.nearest(demand, owners)):
+        unmet, host = device_matching.unmet_by_device(demand, device), owners[device]
+        some = any(not device_matching.unmet_by_device(demand, other) for other in owners)
+        isolator = ", where the isolator may grant any GPU" if host.isolated and some else ""
+        return (
+            f"{'too few devices meet' if some else 'no device meets'} {listed(unmet)}; the nearest "
+            f"is {device.name}{device_matching.describe_lack(demand, unmet[0], device)} on {host.name}"
+            f"{isolator}"
+        )
+    return next(filter(None, (_obstacle(demand, host) for host in admitted)), None)
+
+
+def _obstacle(demand: Demand, host: Host) -> str | None:
+    for device, reason in host.cordons.items():
+        return f"{f'{device} on ' if device else ''}{host.name} is cordoned ({reason})"
+    if host.size.port_count < RENDEZVOUS_PORTS:
+        return f"{host.name} offers fewer than {RENDEZVOUS_PORTS} ports"
+    if not demand.gpus:
+        return None
+    if host.inventory is None and not host.match(demand).admitted:
+        return f"the devices of {host.name} are unknown until a probe has run there"
+    if problem := count_problem(host):
+        hint = "" if host.devices else " (to try CPU devices, serve with --cpu-devices N)"
+        return f"{host.name} {problem}{hint}"
+    return None
+
+
+def count_problem(host: Host) -> str | None:
+    if host.inventory and host.size.gpus > len(host.devices):
+        return f"advertises {counted(host.size.gpus, 'GPU')} but has {len(host.devices)}"
+    if host.inventory and (strange := host.size.gpu_ids - set(host.gpu_id_of.values())):
+        return f"has gpu_ids that name no device of its own: {listed(sorted(strange))}"
+    return None

@@ -1,0 +1,1 @@
+"""What happens to jobs, tasks and executors, from submission to the end."""

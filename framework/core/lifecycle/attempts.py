@@ -1,0 +1,290 @@
+"""An attempt's life: through the all-or-none barrier and the stop, to its result."""
+
+from dataclasses import replace
+from functools import partial
+
+from gangline.framework.core.actions import (
+    KillTask,
+    Reconcile,
+    SaveCordon,
+    StartRanks,
+    TellTimeLimit,
+)
+from gangline.framework.core.context import Turn
+from gangline.framework.core.events import ALIVE, TaskUpdated
+from gangline.framework.core.lifecycle.admission import Admission
+from gangline.framework.core.lifecycle.retry_policy import blame, outcome
+from gangline.framework.core.lifecycle.strays import Strays
+from gangline.framework.core.lifecycle.warm_executors import Executors
+from gangline.framework.core.state.cluster import Cluster
+from gangline.framework.core.state.jobs import Attempt, Job, Task
+from gangline.protocol.api_types import Cordon
+from gangline.protocol.executor_messages import FINAL_PHASES, DeviceUse, Failure
+from gangline.units import format_seconds
+
+_REPEAT_S = 1  # Framework messages and kills can be lost.
+_REPEAT_TIME_LIMIT_S = 30
+_RECONCILE_S = 5
+_AVOID_S, _LONGEST_AVOID_S = 2, 600
+_CATCH_UP_S = 10  # After our absence, for the updates of a gang that ended within its limit.
+
+
+class Gangs:
+    def __init__(self, turn: Turn, cluster: Cluster, admission: Admission) -> None:
+        self._turn, self._cluster, self._admission = turn, cluster, admission
+        self.strays = Strays(turn, admission.jobs)
+        self.executors = Executors(turn, cluster)
+        self.preemptible: dict[int, Job] = {}
+        """The running ones, the longest running first."""
+        self.live_tasks: dict[str, tuple[Job, Task]] = {}
+        self._unconfirmed: dict[str, Task] = {}
+        self._fetched: dict[int, tuple[float, int]] = {}
+
+    def admit(self, job: Job, restored: bool) -> None:
+        self._admission.jobs[job.id] = job
+        if restored:
+            self._admission.restored.add(job.id)
+            self._admission.accounts.recall(job, self._turn.now)
+        if job.state == "pending":
+            self._admission.enqueue(job)
+        else:
+            self._track(job)
+
+    def begin(self, job: Job, attempt: Attempt) -> None:
+        self._admission.launch(job)
+        job.attempts.append(attempt)
+        hosts = ", ".join(task.hostname for task in attempt.tasks[:8])
+        self._turn.save(job, f"launched on {hosts}{' and more' * (len(attempt.tasks) > 8)}")
+        self._track(job)
+        self.drive(job)
+
+    def cancel(self, job_id: int) -> None:
+        job = self._admission.jobs.get(job_id)
+        if job is None or job.cancelling:
+            return
+        job.cancelling = True
+        if job.state == "pending":
+            self._admission.close(job, "cancelled", "cancelled")
+        else:
+            self._turn.save(job, "cancel requested")
+            self.drive(job)
+
+    def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
+        if (job := self._admission.jobs.get(job_id)) is None:
+            return
+        self._admission.withdraw(job)
+        launched = job.state != "pending" and not job.sweep
+        if priority is not None:
+            job.priority = priority
+            self._turn.save(job, f"priority set to {priority}")
+        if time_limit_s is not None:
+            if launched and job.demand.time_limit_s is None:
+                self._cluster.limited_tasks += len(job.attempt.live_tasks)
+            if launched:
+                job.attempt.time_limit_changed = True
+            job.demand = replace(job.demand, time_limit_s=time_limit_s)
+            self._cluster.version += 1  # Holds that count on its end must look again.
+            self._turn.save(job, f"time limit set to {format_seconds(time_limit_s)}")
+        self.drive(job) if launched else self._admission.enqueue(job)
+        self._turn.look_again()
+
+    def preempt(self, job: Job, by: Job) -> None:
+        job.attempt.failure = Failure(fault="preemption", message=f"preempted for job {by.id}")
+        self._turn.save(job)
+        self.drive(job)
+
+    def reconnect(self) -> None:
+        """Whatever was said while we were apart may be lost, in either direction."""
+        self._unconfirmed = {task_id: task for task_id, (_, task) in self.live_tasks.items()}
+        self.executors.retire_idle()
+        self._turn.do(Reconcile(()))
+        self.reconcile()
+        for job in {job.id: job for job, _ in self.live_tasks.values()}.values():
+            self.drive(job)
+
+    def reconcile(self) -> None:
+        if self._unconfirmed and self._turn.connected_at is not None:
+            self._turn.do(Reconcile(tuple(self._unconfirmed.values())))
+            self._turn.alarms.set("reconcile", self._turn.now + _RECONCILE_S, self.reconcile)
+
+    def note_use(self, task_id: str, use: tuple[DeviceUse, ...]) -> None:
+        """Not worth a write: the task's last update repeats the peaks."""
+        if task_id in self.live_tasks:
+            self.live_tasks[task_id][1].use = use
+
+    def note_fetch(self, task_id: str, size: int) -> None:
+        """A gang is not late while its upload is getting further."""
+        job, _ = self.live_tasks[task_id]
+        if size > self._fetched.get(job.id, (0, 0))[1]:
+            self._fetched[job.id] = (self._turn.now, size)
+
+    def update(self, event: TaskUpdated) -> None:
+        if event.task_id not in self.live_tasks:
+            if job := self.strays.update(event):
+                self._admission.found_twin(job)
+            return
+        job, task = self.live_tasks[event.task_id]
+        self._unconfirmed.pop(task.id, None)
+        before = (task.phase, task.unreachable_at, job.attempt.failure)
+        task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
+        if event.notes not in (None, task.notes):
+            task.notes = event.notes or ()
+            self._turn.save(job)
+        if event.status == "unreachable":
+            task.unreachable_at = task.unreachable_at or self._turn.now
+        elif event.status in ALIVE:
+            task.unreachable_at = None
+            if event.status == "running":
+                task.phase = "running"
+                self._cluster.hosts[task.host_id].failed_starts = 0
+            elif event.status == "ready" and task.phase == "launched":
+                task.phase = "ready"
+        if failure := self._failure(job, event):
+            self._fail(job, task, failure, hosts_fault=event.status != "dropped")
+        if event.status in (*FINAL_PHASES, "dropped"):
+            task.succeeded = event.status == "finished"
+            faulty = event.failure and event.failure.fault == "cluster"
+            self._end(job, task, healthy=not (faulty or event.executor_gone))
+        if before != (task.phase, task.unreachable_at, job.attempt.failure):
+            self._turn.save(job)
+            self.drive(job)
+
+    def drive(self, job: Job) -> None:
+        """Do whatever the attempt's state calls for. Doing it again is harmless."""
+        turn, attempt = self._turn, job.attempt
+        turn.alarms.clear(job.id)
+        if attempt.started_at is None and not job.stopping and _all_running(attempt):
+            attempt.started_at, job.state = turn.now, "running"
+            turn.save(job, "running")
+            self._note_preemptible(job)
+        deadlines = [*self._enforce_time_limit(job), *self._enforce_deadlines(job)]
+        live = attempt.live_tasks
+        waiting = [task for task in live if task.phase != "running"]
+        if not live:
+            self._conclude(job)
+        elif turn.connected_at is not None:
+            if job.stopping:
+                for task in live:
+                    turn.do(KillTask(task.id, task.host_id))
+                deadlines.append(turn.now + _REPEAT_S)
+            elif waiting and all(t.phase == "ready" and not t.unreachable_at for t in waiting):
+                attempt.released = True
+                turn.save(job)
+                for task in waiting:
+                    turn.do(StartRanks(task))
+                deadlines.append(turn.now + _REPEAT_S)
+            elif attempt.time_limit_changed and (limit_s := job.demand.time_limit_s):
+                for task in live:
+                    turn.do(TellTimeLimit(task, limit_s))
+                deadlines.append(turn.now + _REPEAT_TIME_LIMIT_S)
+            if deadlines:
+                turn.alarms.set(job.id, min(deadlines), partial(self.drive, job))
+
+    def _enforce_time_limit(self, job: Job) -> list[float]:
+        """Stop a gang that has reached its limit, or return when it will."""
+        turn, attempt, limit_s = self._turn, job.attempt, job.demand.time_limit_s
+        if not (limit_s and attempt.started_at and attempt.live_tasks) or job.stopping:
+            return []
+        deadline = attempt.started_at + limit_s
+        if turn.connected_at is None or turn.connected_at > attempt.started_at:
+            deadline = max(deadline, (turn.connected_at or turn.now) + _CATCH_UP_S)
+        if turn.now < deadline:
+            return [deadline]
+        message = f"reached its --time-limit of {format_seconds(limit_s)}"
+        attempt.failure = Failure(fault="job", message=message, exit_code=124)
+        turn.save(job)
+        return []
+
+    def _enforce_deadlines(self, job: Job) -> list[float]:
+        """Fail the tasks that are overdue, and return the deadlines of the others."""
+        turn, attempt, settings = self._turn, job.attempt, self._turn.settings
+        if turn.connected_at is None:
+            return []
+        deadlines = []
+        slowest = "launched" if any(t.phase == "launched" for t in attempt.tasks) else "ready"
+        for task in attempt.live_tasks:
+            if task.unreachable_at is not None:
+                since, limit_s = task.unreachable_at, settings.unreachable_grace_s
+                problem = "unreachable for"
+            elif task.phase == slowest and not job.stopping:
+                since, _ = self._fetched.get(job.id, (attempt.launched_at, 0))
+                limit_s = settings.start_timeout_s
+                problem = "its executor did not start the ranks within"
+            else:
+                continue
+            # Our own absence does not count against a task.
+            if turn.now < (deadline := max(since, turn.connected_at) + limit_s):
+                deadlines.append(deadline)
+                continue
+            message = f"{problem} {format_seconds(limit_s)}"
+            self._fail(job, task, Failure(fault="cluster", message=message), hosts_fault=True)
+            if task.unreachable_at is not None:
+                self._end(job, task, healthy=False)
+        return deadlines
+
+    def _failure(self, job: Job, event: TaskUpdated) -> Failure | None:
+        if event.status == "killed":
+            if job.stopping:
+                return None
+            return event.failure or Failure(fault="cluster", message="the task was killed")
+        return event.failure
+
+    def _fail(self, job: Job, task: Task, failure: Failure, hosts_fault: bool) -> None:
+        host = self._cluster.hosts[task.host_id]
+        for device in failure.broken_devices:
+            cordon = Cordon(host=host.name, device=None if host.isolated else device)
+            if cordon.device not in host.cordons:
+                cordon = replace(cordon, reason=f"job {job.id} found that {failure.message}")
+                self._cluster.set_cordon(cordon)
+                self._turn.do(SaveCordon(cordon))
+        failure = replace(failure, message=f"on {task.hostname}: {failure.message}")
+        job.attempt.failure = blame(job.attempt.failure, failure)
+        self._turn.save(job)
+        if failure.fault == "cluster" and hosts_fault and task.phase != "running":
+            self._cluster.want_probe(host)  # Its devices may not be what we think.
+            pause_s = min(_AVOID_S * 2 ** min(host.failed_starts, 16), _LONGEST_AVOID_S)
+            host.failed_starts += 1
+            host.avoid_until = self._turn.now + pause_s
+            self._turn.alarms.set(host, host.avoid_until, self._turn.look_again)
+
+    def _note_preemptible(self, job: Job) -> None:
+        if job.demand.preemptible and job.attempt.started_at is not None:
+            self.preemptible[job.id] = job
+            ripe_at = job.attempt.started_at + self._turn.limits.min_run_s
+            self._turn.replan_at(("ripe", job.id), ripe_at)
+
+    def _track(self, job: Job) -> None:
+        self._admission.accounts.start(job, self._turn.now)
+        self._note_preemptible(job)
+        for task in job.attempt.live_tasks:
+            self.live_tasks[task.id] = (job, task)
+            self._cluster.add_task(job, task)
+
+    def _end(self, job: Job, task: Task, healthy: bool) -> None:
+        task.phase = "ended"
+        del self.live_tasks[task.id]
+        self._unconfirmed.pop(task.id, None)
+        self._turn.want_offers = True
+        # Its resources may have been offered before its devices counted as free.
+        host = self._cluster.remove_task(task)
+        self._turn.replan |= bool(host.offers)
+        self.executors.release(host, job, task, healthy)
+
+    def _conclude(self, job: Job) -> None:
+        job.attempt.ended_at = self._turn.now
+        if all(task.succeeded for task in job.attempt.tasks):
+            job.attempt.failure = None  # It finished before our kill reached it.
+        self._admission.accounts.stop(job, self._turn.now)
+        self.preemptible.pop(job.id, None)
+        self._fetched.pop(job.id, None)
+        result = outcome(job, self._turn.settings)
+        if result.state != "pending":
+            self._admission.close(job, result.state, result.words)
+            return
+        job.state, job.retry_at = "pending", self._turn.now + result.backoff_s
+        self._turn.save(job, result.words)
+        self._admission.enqueue(job)
+
+
+def _all_running(attempt: Attempt) -> bool:
+    return all(task.phase == "running" for task in attempt.live_tasks)

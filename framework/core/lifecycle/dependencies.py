@@ -1,0 +1,145 @@
+"""Jobs that wait for other jobs: `--after`, and the members of a sweep.
+
+A sweep is a job that never runs itself. Its members have the ids that follow its own, and it ends
+when they all have. A job is `gated` while it waits here, and enters the queue only afterwards.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from gangline.framework.core.context import Turn
+from gangline.framework.core.lifecycle.admission import Admission
+from gangline.framework.core.lifecycle.attempts import Gangs
+from gangline.framework.core.state.jobs import Job, Sweep
+from gangline.protocol.api_types import State
+
+
+class Pipelines:
+    def __init__(self, turn: Turn, admission: Admission, gangs: Gangs) -> None:
+        self._turn, self._admission, self._gangs = turn, admission, gangs
+        self._jobs = admission.jobs
+        self.awaited: dict[int, set[int]] = {}
+        """For each job that comes after others, those that have yet to succeed."""
+        self._dependents: defaultdict[int, list[int]] = defaultdict(list)
+        self._gated_members: defaultdict[int, list[int]] = defaultdict(list)  # heaps, by sweep
+
+    def admit(self, job: Job, restored: bool, ended: Mapping[int, State]) -> None:
+        """`ended` has the states of those that it comes after and that have already finished."""
+        if job.sweep:
+            self._jobs[job.id] = job
+        else:
+            self._gangs.admit(job, restored)
+        if job.gated and job.member_of:
+            self._line_up(job, self._jobs[job.member_of])
+        elif job.gated:
+            self.awaited[job.id] = set(job.after)
+            for other in self.awaited[job.id] - ended.keys():
+                self._dependents[other].append(job.id)
+            for other, state in ended.items():
+                self._hear(job, other, state)
+
+    def retry(self, job: Job, members: Sequence[Job], ended: Mapping[int, State]) -> None:
+        """Start anew a job that has ended, or these members of a sweep."""
+        for member in members:
+            assert job.sweep
+            job.sweep.ended[member.state] -= 1
+        self._turn.save(job, "retried")
+        if job.finished:
+            self._reopen(job, gated=bool(job.after))
+            self.admit(job, False, ended)
+        for member in members:
+            self._reopen(member, gated=True)
+            self._turn.save(member, "retried")
+            self.admit(member, False, {})
+
+    def cancel(self, job_id: int) -> None:
+        job = self._jobs.get(job_id)
+        if job and job.sweep:
+            self._cancel_sweep(job, "cancelled" if job.gated else "cancel requested")
+        else:
+            self._gangs.cancel(job_id)
+
+    def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
+        job = self._jobs.get(job_id)
+        for each in (job_id, *(job.members if job else ())):
+            self._gangs.change(each, priority, time_limit_s)
+
+    def settle(self) -> None:
+        """Follow up on the jobs that have ended. That may end more, so it is a loop."""
+        while self._admission.closed:
+            job = self._admission.closed.popleft()
+            self.awaited.pop(job.id, None)
+            self._gated_members.pop(job.id, None)
+            if job.member_of:
+                self._count(job, self._jobs[job.member_of])
+            for key in self._dependents.pop(job.id, ()):
+                if dependent := self._jobs.get(key):
+                    self._hear(dependent, job.id, job.state)
+
+    def _hear(self, job: Job, other: int, state: State) -> None:
+        awaited = self.awaited.get(job.id, set())
+        if other not in awaited:
+            return
+        awaited.remove(other)
+        if state != "succeeded":
+            awaited.clear()
+            fate = "failed" if state == "failed" else "was cancelled"
+            words = f"not started, as job {other} {fate}"
+            if job.sweep:
+                self._cancel_sweep(job, words)
+            else:
+                self._admission.close(job, "cancelled", words)
+        elif not awaited:
+            self._open(job)
+
+    def _open(self, job: Job) -> None:
+        job.gated, job.queued_at = False, self._turn.now
+        self._turn.save(job)
+        if job.sweep:
+            self._release_members(job, job.sweep)
+        else:
+            self._admission.enqueue(job)
+
+    def _reopen(self, job: Job, gated: bool) -> None:
+        job.state, job.ended_at, job.cancelling, job.retry_at = "pending", None, False, 0
+        job.gated, job.queued_at, job.earlier_attempts = gated, self._turn.now, len(job.attempts)
+
+    def _line_up(self, member: Job, parent: Job) -> None:
+        assert parent.sweep
+        if parent.cancelling:
+            self._gangs.cancel(member.id)
+        else:
+            heapq.heappush(self._gated_members[parent.id], member.id)
+            self._release_members(parent, parent.sweep)
+
+    def _release_members(self, parent: Job, sweep: Sweep) -> None:
+        waiting = [] if parent.gated or parent.cancelling else self._gated_members[parent.id]
+        while waiting and sweep.under_way < (sweep.max_parallel or sweep.size):
+            member = self._jobs.get(heapq.heappop(waiting))
+            if member and member.gated:
+                sweep.under_way += 1
+                self._turn.save(parent)
+                self._open(member)
+
+    def _count(self, member: Job, parent: Job) -> None:
+        sweep = parent.sweep
+        assert sweep
+        sweep.under_way -= not member.gated
+        sweep.ended[member.state] = sweep.ended.get(member.state, 0) + 1
+        self._turn.save(parent)
+        if sum(sweep.ended.values()) < sweep.size:
+            self._release_members(parent, sweep)
+        elif sweep.ended.get("succeeded") == sweep.size:
+            self._admission.close(parent, "succeeded", sweep.tally)
+        else:
+            failed = sweep.ended.get("failed") and not parent.cancelling
+            words = parent.timeline[-1].what if parent.gated and parent.cancelling else sweep.tally
+            self._admission.close(parent, "failed" if failed else "cancelled", words)
+
+    def _cancel_sweep(self, parent: Job, words: str) -> None:
+        if not parent.cancelling:
+            parent.cancelling = True
+            self._turn.save(parent, words)
+            for member in parent.members:
+                self._gangs.cancel(member)

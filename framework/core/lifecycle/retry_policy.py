@@ -1,0 +1,64 @@
+"""Who is to blame for an attempt's end, and what follows for the job."""
+
+import itertools
+from dataclasses import dataclass
+
+from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.settings import Settings
+from gangline.protocol.api_types import State
+from gangline.protocol.executor_messages import Failure
+from gangline.units import format_seconds
+
+_CLOCK_SKEW_S = 1
+_FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 2, 300
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: State
+    words: str
+    backoff_s: float = 0
+
+
+def blame(first: Failure | None, later: Failure) -> Failure:
+    """The first failure heard of, unless a later one explains it."""
+    if first is None:
+        return later
+    if first.rank is None:
+        return first
+    # A rank whose peer is lost, or is killed for its memory, fails before Mesos says so.
+    if later.rank is None or later.rank == first.rank:  # or the same failure, with its last lines
+        return later
+    # Updates that waited for an absent scheduler arrive in any order.
+    if first.at and later.at and later.at < first.at - _CLOCK_SKEW_S:
+        return later
+    return first
+
+
+def outcome(job: Job, settings: Settings) -> Outcome:
+    """What becomes of a job whose attempt is over."""
+    failure = job.attempt.failure
+    if job.cancelling:
+        return Outcome("cancelled", "cancelled")
+    if failure is None:
+        return Outcome("succeeded", "every rank exited with code 0")
+    if failure.fault == "preemption":
+        return Outcome("pending", failure.message)
+    alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in job.tries)
+    if failure.fault == "job":
+        if alike > job.retries:
+            return Outcome("failed", failure.message)
+        backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(alike - 1, 16), _LONGEST_BACKOFF_S)
+        words = f"retry {alike} of {job.retries} in {format_seconds(backoff_s)}: {failure.message}"
+        return Outcome("pending", words, backoff_s)
+    if job.no_requeue and job.attempt.released:
+        return Outcome("failed", f"{failure.message}; not requeued, as asked")
+    unstarted = itertools.takewhile(lambda past: past.started_at is None, reversed(job.tries))
+    if len(list(unstarted)) >= settings.max_failed_starts:
+        tries = settings.max_failed_starts
+        return Outcome("failed", f"could not start in {tries} tries; {failure.message}")
+    if alike > settings.max_requeues:
+        return Outcome(
+            "failed", f"gave up after {settings.max_requeues} requeues; {failure.message}"
+        )
+    return Outcome("pending", f"requeued: {failure.message}")

@@ -1,0 +1,1 @@
+"""Where a job runs. This package yields decisions, and changes no job."""

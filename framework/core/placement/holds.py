@@ -1,0 +1,199 @@
+"""Which hosts a waiting gang holds, and for how long."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gangline.framework.core.context import Turn
+from gangline.framework.core.placement.fit import Loan, Placer, Reservation, Shares, divide
+from gangline.framework.core.placement.gang_size import Size
+from gangline.framework.core.state.cluster import Cluster
+from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.hosts import Host
+from gangline.framework.core.state.jobs import Job
+
+_BACKOFF_S = (5, 15)
+
+
+@dataclass(slots=True)
+class Hold:
+    demand: Demand
+    progress_at: float
+    shares: Shares = field(default_factory=list)
+    reservations: dict[str, Reservation] = field(default_factory=dict)
+    starts_by: float = math.inf
+    revisions: list[int] = field(default_factory=list)
+    most_gpus: int = 0
+    backoff_until: float = 0
+
+
+class Holds:
+    """A host is held for one gang at a time, in queue order, so our gangs cannot deadlock.
+
+    A gang that gets no nearer for the hold timeout gives its offers back for a while, so that two
+    hoarding frameworks cannot deadlock either. It keeps its hosts from our later jobs meanwhile.
+    """
+
+    def __init__(self, turn: Turn, cluster: Cluster, placer: Placer) -> None:
+        self._turn, self._cluster, self._placer = turn, cluster, placer
+        self.by_job: dict[int, Hold] = {}
+        self._previous: dict[int, Hold] = {}
+
+    def begin_pass(self) -> None:
+        self._previous, self.by_job = self.by_job, {}
+        self._placer.reservations = {}
+
+    def hold(self, job: Job, demand: Demand, size: Size | None, only_if_start_known: bool) -> bool:
+        """Reserve hosts for a gang that cannot start yet, if there are any that it could use."""
+        if only_if_start_known and not self._cluster.limited_tasks:
+            return False
+        hold = self._previous.get(job.id) or Hold(demand, self._turn.now)
+        if not (size and self._still_stands(hold, demand)):
+            shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
+            if not shares:
+                return False
+            now, each = self._turn.now, demand.gpus_per_slot
+            hold.demand = demand
+            hold.starts_by = max(_ready_at(host, slots * each, now) for host, slots in shares)
+            if only_if_start_known and hold.starts_by == math.inf:
+                return False  # before `_reserve` asks for offers
+            self._reserve(job, hold, shares)
+        elif only_if_start_known and hold.starts_by == math.inf:
+            return False
+        self.by_job[job.id] = hold
+        self._check_progress(hold)
+        if size or not self.backing_off(hold):  # A guess must not block later jobs for ever.
+            self._placer.reservations |= hold.reservations
+        return True
+
+    def pin(self, job: Job, demand: Demand, shares: Shares) -> None:
+        """Reserve the room that preemption is making. None of it is lent."""
+        hold = Hold(demand, self._turn.now)
+        self._reserve(job, hold, shares, lend=False)
+        self.by_job[job.id] = hold
+        self._placer.reservations |= hold.reservations
+
+    def is_open(self, host: Host, demand: Demand) -> bool:
+        now = self._turn.now
+        free = host.active and host.info.id not in self._placer.reservations
+        return free and host.avoid_until <= now and not host.runs_into_maintenance(demand, now)
+
+    def lacks_only_cpus_or_memory(self, host: Host) -> bool:
+        reservation = self._placer.reservations[host.id]
+        hold = self.by_job[reservation.job.id]
+        slots = dict(hold.shares)[host]
+        has_gpus = reservation.resources.gpus == slots * hold.demand.gpus_per_slot
+        return has_gpus and hold.demand.slots_in(host.offered, self._turn.settings.executor) < slots
+
+    def keeps(self, host: Host) -> bool:
+        """Whether a gang has a use for the host's offers just now."""
+        reservation = self._placer.reservations.get(host.id)
+        if not reservation or self.backing_off(self.by_job[reservation.job.id]):
+            return False
+        return bool(reservation.resources.gpus or not reservation.job.demand.gpus)
+
+    def backing_off(self, hold: Hold) -> bool:
+        return hold.backoff_until > self._turn.now
+
+    def wake_at(self) -> float:
+        timeout_s = self._turn.settings.hold_timeout_s
+        times = (h.backoff_until or h.progress_at + timeout_s for h in self.by_job.values())
+        return min(times, default=math.inf)
+
+    def _revisions(self, hold: Hold) -> list[int]:
+        return [self._cluster.version, *(host.revision for host, _ in hold.shares)]
+
+    def _still_stands(self, hold: Hold, demand: Demand) -> bool:
+        """Its hosts are as they were, and no other is nearer to free. Most passes end here."""
+        if hold.demand is not demand or hold.revisions != self._revisions(hold):
+            return False
+        if not all(self.is_open(host, demand) for host, _ in hold.shares):
+            return False
+        least = min(host.expected_gpus for host, _ in hold.shares)
+        taken = self._placer.reservations
+        rivals = self._cluster.by_expected.descending(least + 1)
+        return all(host.id in taken or host.id in hold.reservations for host in rivals)
+
+    def _reserve(self, job: Job, hold: Hold, shares: Shares, lend: bool = True) -> None:
+        if {host for host, _ in shares} - {host for host, _ in hold.shares}:
+            self._turn.want_offers |= any(h.expected_gpus > h.offered.gpus for h, _ in shares)
+        # A preemptible job is no delay while the gang must wait for one that is not.
+        lend_to_preemptible = lend and any(
+            sum(t.resources.gpus for j, t in host.tasks.values() if not j.demand.preemptible)
+            > host.size.gpus - slots * hold.demand.gpus_per_slot
+            for host, slots in shares
+        )
+        loan = Loan(hold.starts_by if hold.starts_by < math.inf else 0, lend_to_preemptible)
+        hold.shares = shares
+        hold.reservations = {
+            host.id: self._placer.reservation(host, job, hold.demand, slots, loan)
+            for host, slots in shares
+        }
+        hold.revisions = self._revisions(hold)
+
+    def _check_progress(self, hold: Hold) -> None:
+        turn = self._turn
+        if self.backing_off(hold):
+            return
+        if hold.backoff_until:
+            hold.backoff_until, hold.progress_at, hold.most_gpus = 0, turn.now, 0
+            turn.want_offers = True
+        gpus = sum(reservation.resources.gpus for reservation in hold.reservations.values())
+        if gpus > hold.most_gpus:
+            hold.most_gpus, hold.progress_at = gpus, turn.now
+        elif turn.now >= hold.progress_at + turn.settings.hold_timeout_s:
+            hold.backoff_until = turn.now + turn.random.uniform(*_BACKOFF_S)
+            for host, _ in hold.shares:  # What has not come by now went to another framework.
+                host.expected_gpus = host.offered.gpus
+                self._cluster.reindex(host)
+
+    def _choose(self, hold: Hold, demand: Demand, size: Size) -> Shares | None:
+        """Hosts that free up when our own jobs end, or failing that, any that are large enough."""
+        if self.backing_off(hold) and all(self.is_open(host, demand) for host, _ in hold.shares):
+            return hold.shares
+        for within_reach in (True, False):
+            rooms = self._rooms(demand, size, within_reach)
+            chosen = list(itertools.islice(rooms, size.hosts))
+            if sum(room for _, room in chosen) < demand.slots:  # Hosts differ in size.
+                chosen = sorted([*chosen, *rooms], key=lambda entry: -entry[1])[: size.hosts]
+            if len(chosen) == size.hosts and sum(room for _, room in chosen) >= demand.slots:
+                return divide(demand, chosen)
+        return None
+
+    def _guess(self, hold: Hold, demand: Demand) -> Shares | None:
+        """With totals unknown, a gang that seems too large may yet fit once more is offered."""
+        if self._cluster.surveyed:
+            return None
+        hosts = [
+            host for host in self._cluster.by_expected.descending() if self.is_open(host, demand)
+        ]
+        hosts = [host for host in hosts if host.match(demand).admitted]
+        return [(host, demand.slots) for host in hosts[: demand.hosts or demand.slots]]
+
+    def _rooms(self, demand: Demand, size: Size, within_reach: bool) -> Iterator[tuple[Host, int]]:
+        """Open hosts, the nearest to free first, with the slots that each will have."""
+        hosts = self._cluster.by_expected.descending()
+        if within_reach:  # Only a short search. The next has no such condition.
+            hosts = itertools.islice(hosts, 4 * size.hosts + 64)
+        for host in hosts:
+            if self.is_open(host, demand):
+                room = self._placer.sizer.capacity(host, demand)
+                if within_reach and demand.gpus_per_slot:
+                    room = min(room, _reach(host) // demand.gpus_per_slot)
+                if room >= size.least_slots:
+                    yield host, room
+
+
+def _reach(host: Host) -> int:
+    return host.expected_gpus + sum(task.resources.gpus for _, task in host.tasks.values())
+
+
+def _ready_at(host: Host, gpus: int, now: float) -> float:
+    """When the host will have this many GPUs free, by time limits. Infinite if that is unknown."""
+    free, at = host.expected_gpus, now
+    for ends_by, held in sorted((j.ends_by, t.resources.gpus) for j, t in host.tasks.values()):
+        if free >= gpus:
+            break
+        free, at = free + held, max(now, ends_by)
+    return at if free >= gpus else math.inf

@@ -1,0 +1,167 @@
+"""One agent: what it has, what it offers, and what we run there."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from gangline.discovery import Device, Inventory
+from gangline.discovery.devices import find_device
+from gangline.framework.core.state import device_matching
+from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.resources import NOTHING, Resources
+
+
+@dataclass(frozen=True, slots=True)
+class HostInfo:
+    id: str
+    name: str
+    address: str = ""
+    port: int = 0
+    total: Resources | None = None
+    """What our role could get of it. None in an offer, which shows only a fragment."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    id: str
+    host: HostInfo
+    resources: Resources
+    maintenance: tuple[float, float] | None = None
+    """The start and the end of a window."""
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """What a host has for a demand, free or not."""
+
+    admitted: bool
+    devices: tuple[Device, ...] | None = None
+    """None where any of its GPUs will do, as far as we know."""
+
+
+_ANY, _NONE = Match(True), Match(False, ())
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    info: HostInfo
+    active: bool = False
+    revision: int = 0
+    """Rises with any change to its offers or tasks."""
+    size: Resources = NOTHING
+    """Its total, or where the master will not say, the most that we have seen of it."""
+    offers: dict[str, Resources] = field(default_factory=dict)
+    offered: Resources = NOTHING
+    """The offers pooled, less what this turn has launched."""
+    expected_gpus: int = 0
+    """Free GPUs as last seen. Unlike `offered`, it outlasts a declined or accepted offer."""
+    tasks: dict[str, tuple[Job, Task]] = field(default_factory=dict)
+    idle_executors: dict[str, Hashable] = field(default_factory=dict)
+    """Each with the `executor_kind` of the jobs that it can run."""
+    failed_starts: int = 0
+    avoid_until: float = 0
+    maintenance: tuple[float, float] | None = None
+    unnamed_gpu_in_use: bool = False
+    """Its offers have more gpu_ids than gpus, so any of those ids may be another framework's."""
+
+    inventory: Inventory | None = None
+    isolated: bool = False
+    """Mesos's isolator picks the devices here."""
+    awaits_probe: bool = False
+    probe_problem: str | None = None
+    cordons: Mapping[str | None, str] = field(default_factory=dict)
+    """Reasons, by device id or None for the whole host."""
+
+    # Derived by `classify`.
+    gpu_id_of: dict[str, str] = field(default_factory=dict)
+    _matches: dict[Hashable, Match] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+    @property
+    def name(self) -> str:
+        return self.info.name
+
+    @property
+    def ours(self) -> Resources:
+        return sum((task.resources for _, task in self.tasks.values()), NOTHING)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self.inventory.devices if self.inventory else ()
+
+    @property
+    def agents_devices(self) -> list[Device]:
+        """Where gpu_ids name some of the machine's devices, those."""
+        return [d for d in self.devices if not self.size.gpu_ids or d.id in self.gpu_id_of]
+
+    @property
+    def usable_devices(self) -> list[Device]:
+        return [device for device in self.agents_devices if device.id not in self.cordons]
+
+    def idle_executor_for(self, job: Job) -> str | None:
+        kind = job.executor_kind
+        return next((key for key, each in self.idle_executors.items() if each == kind), None)
+
+    def runs_into_maintenance(self, demand: Demand, now: float) -> bool:
+        window = self.maintenance
+        return window is not None and now < window[1] and now + demand.longest_s > window[0]
+
+    def free_at(self, now: float) -> float:
+        """When our tasks here will all have ended, by their time limits."""
+        return max((job.ends_by for job, _ in self.tasks.values()), default=now)
+
+    def classify(self) -> Hashable:
+        """Take in a change of size, devices or cordons. Hosts of one kind hold the same gangs."""
+        self._matches = {}
+        found = {name: find_device(self.devices, name) for name in self.size.gpu_ids}
+        self.gpu_id_of = {device.id: name for name, device in found.items() if device}
+        size = self.size
+        return (
+            (size.gpus, size.millicpus, size.memory_mib, min(size.port_count, 1000)),
+            (self.inventory is None, self.isolated, self.awaits_probe, frozenset(self.cordons)),
+            tuple(map(device_matching.traits, self.usable_devices)),
+            frozenset(self.info.attributes.items()),
+        )
+
+    def match(self, demand: Demand) -> Match:
+        key = (demand.require, min(demand.gpus, 2))
+        if key not in self._matches:
+            if len(self._matches) > 100:
+                self._matches.clear()
+            self._matches[key] = self._match(demand)
+        return self._matches[key]
+
+    def unmet_requirements(self, demand: Demand) -> list[str]:
+        """Of those about the agent, as opposed to its devices."""
+        return device_matching.unmet_by_agent(demand, self.name, self.info.attributes)
+
+    def new_task(self, task_id: str, ranks: int, resources: Resources) -> Task:
+        return Task(
+            id=task_id,
+            executor_id=task_id,
+            host_id=self.id,
+            hostname=self.name,
+            address=self.info.address,
+            agent_port=self.info.port,
+            ranks=ranks,
+            resources=resources,
+        )
+
+    def _match(self, demand: Demand) -> Match:
+        if None in self.cordons or self.unmet_requirements(demand):
+            return _NONE
+        if not demand.gpus or self.awaits_probe:
+            return _ANY
+        if self.inventory is None:
+            choosy = self.cordons or not all(map(device_matching.is_about_agent, demand.require))
+            return _NONE if choosy else _ANY
+        suitable = [
+            d for d in self.usable_devices if not device_matching.unmet_by_device(demand, d)
+        ]
+        if self.isolated and len(suitable) < len(self.devices):
+            return _NONE  # Mesos might grant any of them.
+        return Match(True, tuple(suitable))

@@ -1,0 +1,156 @@
+"""A job's record. The store keeps it as JSON, so a field's name and meaning are a stored format."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.resources import Resources
+from gangline.protocol.api_types import FINAL_STATES, Moment, State
+from gangline.protocol.executor_messages import DeviceUse, Failure, Rendezvous
+from gangline.units import counted
+
+TaskPhase = Literal["launched", "ready", "running", "ended"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Task:
+    """One host's share of an attempt."""
+
+    id: str
+    executor_id: str
+    host_id: str
+    hostname: str
+    address: str
+    agent_port: int
+    ranks: int
+    resources: Resources
+    device_ids: tuple[str, ...] = ()
+    use: tuple[DeviceUse, ...] = ()
+    notes: tuple[str, ...] = ()
+    phase: TaskPhase = "launched"
+    succeeded: bool = False
+    unreachable_at: float | None = None
+
+    @property
+    def agent(self) -> str:
+        return f"{self.address}:{self.agent_port}"
+
+
+@dataclass(slots=True, kw_only=True)
+class Attempt:
+    number: int
+    tasks: list[Task]
+    rendezvous: Rendezvous
+    launched_at: float
+    borrowed_from: int | None = None
+    """The job for which one of its hosts was being held."""
+    released: bool = False
+    """Go has been said, so user code may have run."""
+    time_limit_changed: bool = False
+    """Since the launch, so its executors have to be told."""
+    started_at: float | None = None
+    ended_at: float | None = None
+    failure: Failure | None = None
+
+    @property
+    def gpus(self) -> int:
+        return sum(task.resources.gpus for task in self.tasks)
+
+    @property
+    def live_tasks(self) -> list[Task]:
+        return [task for task in self.tasks if task.phase != "ended"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Sweep:
+    size: int
+    max_parallel: int | None = None
+    under_way: int = 0
+    """Members that are queued or running."""
+    ended: dict[State, int] = field(default_factory=dict)
+
+    @property
+    def tally(self) -> str:
+        counts = [f"{self.ended[state]} {state}" for state in FINAL_STATES if self.ended.get(state)]
+        if left := self.size - sum(self.ended.values()):
+            counts.append(f"{left} to go")
+        return f"{counted(self.size, 'member')}: {', '.join(counts)}"
+
+
+@dataclass(slots=True, kw_only=True)
+class Job:
+    id: int
+    user: str
+    name: str
+    demand: Demand
+    submitted_at: float
+    priority: int = 0
+    retries: int = 0
+    no_requeue: bool = False
+    retry_at: float = 0
+    state: State = "pending"
+    cancelling: bool = False
+    ended_at: float | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    timeline: list[Moment] = field(default_factory=list)
+    after: tuple[int, ...] = ()
+    sweep: Sweep | None = None
+    member_of: int | None = None
+    gated: bool = False
+    queued_at: float = 0
+    """When its gate opened, or it was retried by hand."""
+    earlier_attempts: int = 0
+    """Those from before it was last retried by hand, which count for nothing."""
+
+    @property
+    def members(self) -> range:
+        return range(self.id + 1, self.id + 1 + (self.sweep.size if self.sweep else 0))
+
+    @property
+    def waiting_since(self) -> float:
+        return self.queued_at or self.submitted_at
+
+    @property
+    def tries(self) -> list[Attempt]:
+        return self.attempts[self.earlier_attempts :]
+
+    @property
+    def finished(self) -> bool:
+        return self.state in FINAL_STATES
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.attempts[-1]
+
+    @property
+    def ran_s(self) -> float:
+        """Over the attempts that have ended."""
+        return sum(a.ended_at - a.launched_at for a in self.tries if a.ended_at is not None)
+
+    def waited_s(self, now: float) -> float:
+        if not self.attempts:
+            return now - self.waiting_since
+        until = now if self.state == "pending" else self.attempt.launched_at
+        return until - self.waiting_since - self.ran_s
+
+    @property
+    def executor_kind(self) -> tuple[str, float]:
+        """What an ExecutorInfo says of a job, and so must match for the executor to be reused."""
+        return self.user, self.demand.grace_s
+
+    @property
+    def stopping(self) -> bool:
+        return self.cancelling or self.attempt.failure is not None
+
+    @property
+    def ends_by(self) -> float:
+        return (self.attempt.started_at or self.attempt.launched_at) + self.demand.longest_s
+
+    def has_task(self, task_id: str) -> bool:
+        return any(task.id == task_id for attempt in self.attempts for task in attempt.tasks)
+
+
+def job_of_task(task_id: str) -> int | None:
+    """A task's id is JOB.ATTEMPT.HOST.NONCE. The nonce keeps it unique after a restored backup."""
+    job = task_id.partition(".")[0]
+    return int(job) if job.isdecimal() and len(job) < 19 else None

@@ -1,0 +1,44 @@
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gangline.framework.core.state.resources import Resources
+
+_EXECUTOR = Resources(millicpus=100, memory_mib=128)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    executor: Resources = _EXECUTOR
+    """What each executor costs, on top of its task."""
+    executor_idle_s: float = 30
+    """How long an executor waits for its user's next task. With 0, none is reused."""
+    probe_hosts: bool = True
+    """Whether to learn hosts' devices with a task. Without it they are a bare count."""
+    hold_timeout_s: float = 300
+    """How long a gang holds offers without getting any nearer."""
+    start_timeout_s: float = 120
+    """How long every executor has to get ready."""
+    unreachable_grace_s: float = 120
+    """How long a gang waits for an agent that the master has lost."""
+    max_failed_starts: int = 5
+    """Attempts in a row that the cluster may fail to start."""
+    max_requeues: int = 20
+    """Attempts in all that the cluster's faults may cost a job."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What an admin can change without a restart."""
+
+    gpus_per_user: int | None = None
+    users: Mapping[str, int] = field(default_factory=dict)
+    """GPU limits that differ from `gpus_per_user`."""
+    default_time_limit_s: float | None = None
+    max_time_limit_s: float | None = None
+    min_run_s: float = 300
+    """How long a preemptible job runs before it can be preempted."""
+
+    def gpus_for(self, user: str) -> int:
+        limit = self.users.get(user, self.gpus_per_user)
+        return sys.maxsize if limit is None else limit

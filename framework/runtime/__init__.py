@@ -1,0 +1,1 @@
+"""The scheduler's thread, and the output, uploads and metrics that it feeds."""

@@ -1,0 +1,72 @@
+"""Jobs' GPU use over time, for the dashboard's plots. It lives in memory alone."""
+
+import math
+from array import array
+from collections import deque
+from dataclasses import dataclass, field
+
+from gangline.framework.core.state.jobs import Job
+from gangline.protocol.executor_messages import DeviceUse
+
+_MOST_POINTS = 240
+_FIRST_STEP_S = 2
+_MOST_ENDED = 200
+
+
+@dataclass(frozen=True)
+class Plot:
+    rank: int
+    device_id: str
+    points: list[tuple[float, float | None, float | None]]
+    """The time, the busy percentage and the memory in MiB."""
+
+
+@dataclass(slots=True)
+class _Series:
+    """When it is full every other point goes, so it always spans the whole attempt."""
+
+    step_s: float = _FIRST_STEP_S
+    columns: list["array[float]"] = field(default_factory=lambda: [array("d") for _ in range(3)])
+
+    def add(self, now: float, use: DeviceUse) -> None:
+        times = self.columns[0]
+        if times and now - times[-1] < self.step_s:
+            return
+        if len(times) == _MOST_POINTS:
+            self.step_s = (now - times[0]) / (_MOST_POINTS / 2)
+            self.columns = [column[::2] for column in self.columns]
+        for column, value in zip(
+            self.columns, (now, use.busy_percent, use.memory_mib), strict=True
+        ):
+            column.append(math.nan if value is None else value)
+
+
+class UseHistory:
+    """Of each job's latest attempt, for running jobs and the last few that have ended."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[int, tuple[int, dict[tuple[int, str], _Series]]] = {}
+        self._ended: deque[int] = deque()
+
+    def add(self, job: Job, uses: tuple[DeviceUse, ...], now: float) -> None:
+        if self._jobs.get(job.id, (0,))[0] != job.attempt.number:
+            self._jobs[job.id] = (job.attempt.number, {})
+        for use in uses:
+            self._jobs[job.id][1].setdefault((use.rank, use.device_id), _Series()).add(now, use)
+
+    def retire(self, job: Job) -> None:
+        if job.id in self._jobs:
+            self._ended.append(job.id)
+            if len(self._ended) > _MOST_ENDED:
+                self._jobs.pop(self._ended.popleft(), None)
+
+    def of(self, job_id: int) -> list[Plot]:
+        _, series = self._jobs.get(job_id, (0, {}))
+        return [
+            Plot(*key, [(at, _known(a), _known(b)) for at, a, b in zip(*each.columns, strict=True)])
+            for key, each in sorted(series.items())
+        ]
+
+
+def _known(value: float) -> float | None:
+    return None if math.isnan(value) else value

@@ -1,0 +1,182 @@
+"""The scheduler's copy of ranks' output, which outlives the sandboxes that it comes from."""
+
+import contextlib
+import logging
+import shutil
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gangline.errors import UnavailableError
+from gangline.framework.backends.base import Backend
+from gangline.framework.core.state.jobs import Attempt, Job, Task
+from gangline.framework.store.database import Store
+from gangline.framework.worker import Worker
+from gangline.protocol import sandbox_paths
+from gangline.protocol.api_types import LogChunk
+
+log = logging.getLogger(__name__)
+
+_BLOCK_BYTES = 1 << 20
+_COMPLETE = "complete"
+_SWEEP_EVERY_S, _CATCH_UP_S = 3600, 2 * 3600
+
+Cursor = dict[tuple[int, int], int]
+"""How far a reader has got, by attempt and rank."""
+
+
+class Logs:
+    """A task's files are copied while someone reads them, and once more when the task has ended."""
+
+    def __init__(self, folder: Path, backend: Backend, store: Store, keep_s: float) -> None:
+        self._folder, self._backend, self._store = folder, backend, store
+        self.keep_s = keep_s
+        self._sweeper = Worker("log-sweeper", self._sweep, _SWEEP_EVERY_S)
+        self._pool = ThreadPoolExecutor(4, thread_name_prefix="logs")
+        self._guard = threading.Lock()
+        self._locks = weakref.WeakValueDictionary[str, threading.Lock]()
+
+    def start(self) -> None:
+        self._sweeper.submit(self._sweep)
+
+    def close(self) -> None:
+        self._sweeper.stop()
+        self._pool.shutdown(cancel_futures=True)
+
+    def expired(self, job: Job) -> bool:
+        return job.ended_at is not None and job.ended_at < time.time() - self.keep_s
+
+    def keep(self, job: Job) -> None:
+        """Copy, in the background, the output of an attempt that has ended."""
+        if job.attempts and job.attempt.ended_at is not None:
+            for task in job.attempt.tasks:
+                self._pool.submit(self._keep, job.id, task)
+
+    def chunks(
+        self, job_id: int, attempts: Sequence[Attempt], cursor: Cursor, tail: int | None
+    ) -> Iterator[LogChunk]:
+        """The attempts' output beyond the cursor, which it moves."""
+        if tail is not None:
+            for attempt in attempts:
+                for task in attempt.tasks:
+                    yield from self._refresh_or_explain(job_id, attempt, task)
+            yield from self._skip_to_tail(job_id, attempts, cursor, tail)
+        for attempt in attempts:
+            for task in attempt.tasks:
+                if tail is None:
+                    yield from self._refresh_or_explain(job_id, attempt, task)
+                yield from self._read(job_id, attempt, task, cursor)
+
+    def refresh(self, job_id: int, task: Task) -> None:
+        """Bring the copy up to date. Raises OSError."""
+        folder = self._task_folder(job_id, task)
+        with self._guard:
+            lock = self._locks.setdefault(task.id, threading.Lock())
+        with lock:
+            if (folder / _COMPLETE).exists():
+                return
+            final = task.phase == "ended" and task.unreachable_at is None
+            source = sandbox_paths.task_folder(task.id)
+            sizes = self._backend.list_files(task, source)
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, size in sizes.items():
+                if sandbox_paths.parse_segment_name(name):
+                    size = min(size, sandbox_paths.SEGMENT_BYTES)
+                    self._copy(task, f"{source}/{name}", folder / name, size)
+            _trim(folder)
+            if final:
+                (folder / _COMPLETE).touch()
+                self._backend.discard_files(task, source)
+
+    def _refresh_or_explain(self, job_id: int, attempt: Attempt, task: Task) -> Iterator[LogChunk]:
+        try:
+            self.refresh(job_id, task)
+        except OSError as error:
+            problem = f"output from {task.hostname} may be missing: {error}"
+            yield LogChunk(attempt=attempt.number, problem=problem)
+
+    def _read(
+        self, job_id: int, attempt: Attempt, task: Task, cursor: Cursor
+    ) -> Iterator[LogChunk]:
+        number, ranks = attempt.number, sum(each.ranks for each in attempt.tasks)
+        for (rank, segment), path in sorted(_segments(self._task_folder(job_id, task)).items()):
+            start = segment * sandbox_paths.SEGMENT_BYTES
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                offset = start + file.seek(max(0, cursor.get((number, rank), 0) - start))
+                while data := file.read(_BLOCK_BYTES):
+                    yield LogChunk(attempt=number, rank=rank, offset=offset, data=data, ranks=ranks)
+                    offset = cursor[number, rank] = offset + len(data)
+
+    def _skip_to_tail(
+        self, job_id: int, attempts: Sequence[Attempt], cursor: Cursor, tail: int
+    ) -> Iterator[LogChunk]:
+        """A rank's last lines may reach back into an earlier attempt."""
+        lines_left: dict[int, int] = {}
+        for attempt in reversed(attempts):
+            by_rank: dict[int, dict[int, Path]] = {}
+            for task in attempt.tasks:
+                for (rank, segment), path in _segments(self._task_folder(job_id, task)).items():
+                    by_rank.setdefault(rank, {})[segment] = path
+            for rank, paths in by_rank.items():
+                offset, lines_left[rank] = _tail_start(paths, lines_left.get(rank, tail))
+                cursor[attempt.number, rank] = offset
+                yield LogChunk(attempt=attempt.number, rank=rank, offset=offset, skipped=True)
+
+    def _sweep(self) -> None:
+        """Drop what has expired, and catch up on copies that a crash or an absent agent cost."""
+        with contextlib.suppress(UnavailableError, OSError):
+            for folder in self._folder.iterdir():
+                if folder.name.isdecimal() and folder.stat().st_mtime < time.time() - self.keep_s:
+                    job = self._store.job(int(folder.name))
+                    if job and self.expired(job):
+                        shutil.rmtree(folder)
+            for job in self._store.jobs_ended_since(time.time() - min(self.keep_s, _CATCH_UP_S)):
+                self.keep(job)
+
+    def _keep(self, job_id: int, task: Task) -> None:
+        try:
+            self.refresh(job_id, task)
+        except OSError as error:
+            log.warning("cannot copy job %d's output from %s: %s", job_id, task.hostname, error)
+
+    def _copy(self, task: Task, source: str, target: Path, size: int) -> None:
+        with target.open("ab") as copy:
+            while (left := size - copy.tell()) > 0:
+                data = self._backend.read_file(task, source, copy.tell(), min(left, _BLOCK_BYTES))
+                if not copy.write(data):
+                    return
+
+    def _task_folder(self, job_id: int, task: Task) -> Path:
+        return self._folder / str(job_id) / task.id
+
+
+def _segments(folder: Path) -> dict[tuple[int, int], Path]:
+    return {key: p for p in folder.glob("*") if (key := sandbox_paths.parse_segment_name(p.name))}
+
+
+def _tail_start(segments: dict[int, Path], lines: int) -> tuple[int, int]:
+    """The offset of the last `lines` lines of a rank's segments, and how many of them it lacks."""
+    is_last = True
+    for segment, path in sorted(segments.items(), reverse=True):
+        start = segment * sandbox_paths.SEGMENT_BYTES
+        with contextlib.suppress(FileNotFoundError):  # It has just been trimmed.
+            if not lines:
+                return start + path.stat().st_size, 0
+            data = path.read_bytes()
+            end = len(data) - is_last  # A line end in the very last byte begins no line.
+            is_last = is_last and not data
+            while (end := data.rfind(b"\n", 0, end)) >= 0:
+                if not (lines := lines - 1):
+                    return start + end + 1, 0
+    return 0, lines if is_last else lines - 1
+
+
+def _trim(folder: Path) -> None:
+    segments = _segments(folder)
+    newest = dict(sorted(segments))
+    for (rank, segment), path in segments.items():
+        if 0 < segment <= newest[rank] - sandbox_paths.TAIL_SEGMENTS:
+            path.unlink()

@@ -1,0 +1,60 @@
+"""What an executor is told about its task."""
+
+from gangline.framework.backends.base import Order
+from gangline.framework.core.actions import Assignment
+from gangline.framework.core.state.jobs import Attempt
+from gangline.protocol.executor_messages import Launch
+from gangline.spec.model import JobSpec, parse_signal
+
+
+def order(assignment: Assignment, spec: JobSpec) -> Order:
+    job, attempt, task = assignment.job, assignment.attempt, assignment.task
+    warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
+    launch = Launch(
+        version=2 if warning_signal or spec.launcher == "jax" else 1,
+        task_id=task.id,
+        job_id=job.id,
+        attempt=attempt.number,
+        command=tuple(spec.command),
+        directory=spec.directory,
+        upload_id=spec.upload_id,
+        env=spec.env,
+        inherited_env=None if spec.clean_env else spec.inherited_env,
+        umask=spec.inherited_umask,
+        soft_limits=spec.inherited_limits,
+        per_host=spec.per_host,
+        ranks_by_host=tuple(task.ranks for task in attempt.tasks),
+        hostnames=tuple(task.hostname for task in attempt.tasks),
+        gpus_by_host=tuple(task.resources.gpus for task in attempt.tasks),
+        host_index=assignment.host_index,
+        address=task.address,
+        gpus=task.resources.gpus,
+        device_ids=task.device_ids,
+        eligible_ids=assignment.eligible_ids,
+        # TensorFlow makes a replica on every GPU that it sees.
+        visible="rank"
+        if spec.launcher == "tensorflow" and spec.visible == "gang"
+        else spec.visible,
+        workers=_workers(attempt) if job.demand.port_per_rank else (),
+        cpus=task.resources.millicpus / 1000,
+        cpus_per_rank=spec.cpus_per_rank,
+        memory_mib=task.resources.memory_mib,
+        rendezvous=attempt.rendezvous,
+        jax=spec.launcher == "jax",
+        time_limit_s=job.demand.time_limit_s,
+        warning_signal=warning_signal,
+        warning_lead_s=warning_lead_s,
+        grace_s=job.demand.grace_s,
+        user=job.user,
+        output=spec.output,
+        wait_for_go=job.no_requeue,  # so that it is known whether anything has run
+    )
+    return Order(task, launch, job.user, launch.grace_s)
+
+
+def _workers(attempt: Attempt) -> tuple[str, ...]:
+    return tuple(
+        f"{task.address}:{port}"
+        for task in attempt.tasks
+        for port, _ in task.resources.ports[: task.ranks]
+    )

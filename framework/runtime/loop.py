@@ -1,0 +1,269 @@
+"""The one thread that runs the core: events in, a commit, and then the actions."""
+
+import logging
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
+from random import SystemRandom
+from typing import Any, TypeVar
+
+from gangline.errors import GanglineError, UnavailableError
+from gangline.framework.backends.base import Backend, Order
+from gangline.framework.core import actions, events
+from gangline.framework.core.scheduler import Scheduler
+from gangline.framework.core.state.jobs import Job, job_of_task
+from gangline.framework.core.state.settings import Settings
+from gangline.framework.runtime import launch_message
+from gangline.framework.runtime.gpu_history import UseHistory
+from gangline.framework.runtime.job_output import Logs
+from gangline.framework.runtime.metrics import Metrics
+from gangline.framework.store.database import Store, Submission
+from gangline.protocol.api_types import State
+from gangline.protocol.executor_messages import Fetch, Piece, Probe
+
+log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+_BATCH_S = 0.02  # Events that are already waiting share one commit, for this long.
+_RETRY_STORE_S = 1.0
+_RECALLED_JOBS = 10_000
+
+
+class Service:
+    """While the store fails, gangs run on and nothing that rests on a lost write is done."""
+
+    def __init__(self, settings: Settings, store: Store, backend: Backend, logs: Logs) -> None:
+        self.core = Scheduler(settings, SystemRandom())
+        self._saved_at = time.time()
+        self.metrics = Metrics(self.core, self._saved_at)
+        self.use_history = UseHistory()
+        self.ended = threading.Event()
+        self.store_trouble: str | None = None
+        self._store, self._backend, self._logs = store, backend, logs
+        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._unsaved: dict[int, Job] = {}
+        self._after_commit: deque[Callable[[], None]] = deque()
+        self._submissions: list[tuple[Submission, Callable[[Job], Any], Future[Any]]] = []
+        self._questions: list[tuple[Callable[[], Any], Future[Any]]] = []
+        self.unknown_tasks: set[str] = set()
+        self._stopping = False
+
+    def start(self) -> None:
+        for known in self._store.inventories():
+            self._handle(events.InventoryKnown(*known))
+        for cordon in self._store.cordons():
+            self._handle(events.CordonChanged(cordon))
+        for job in reversed(self._store.finished_jobs(_RECALLED_JOBS)):
+            self._handle(events.JobRecalled(job))
+        for job in self._store.unfinished_jobs():
+            self._handle(events.JobSubmitted(job, restored=True, ended=self.ended_before(job)))
+        threading.Thread(target=self._run, name="scheduler", daemon=True).start()
+
+    def stop(self) -> None:
+        self._inbox.put(partial(setattr, self, "_stopping", True))
+        self.ended.wait()
+
+    def post(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
+        self._inbox.put(partial(self._handle, event, committed))
+
+    def ask(self, question: Callable[[], _T]) -> _T:
+        """Read the core from another thread, once all that was posted before has been handled."""
+        answer: Future[_T] = Future()
+        self._inbox.put(lambda: self._questions.append((question, answer)))
+        return _awaited(answer)
+
+    def decide(self, choose: Callable[[], events.Event]) -> None:
+        """Handle an event that `choose` makes from the core as it is. Raises what that raises."""
+        done: Future[None] = Future()
+
+        def step() -> None:
+            try:
+                event = choose()
+            except GanglineError as error:
+                done.set_exception(error)
+            else:
+                self._handle(event)
+                done.set_result(None)
+
+        self._inbox.put(step)
+        _awaited(done)
+
+    def submit(self, submission: Submission, present: Callable[[Job], _T]) -> Future[_T]:
+        """Submits that arrive together share one commit. `present` runs as a question does."""
+        answer: Future[_T] = Future()
+        answer.set_running_or_notify_cancel()  # A client that hangs up does not take its job back.
+        self._inbox.put(lambda: self._submissions.append((submission, present, answer)))
+        return answer
+
+    def serve_piece(self, read: Callable[[str, Fetch], Piece], asked: Fetch) -> None:
+        """Answer an executor, with what `read` finds among the uploads of its job's user."""
+
+        def answer() -> None:
+            if found := self.core.live_tasks.get(asked.task_id):
+                job, task = found
+                self._backend.tell(task, read(job.user, asked))
+                self._handle(events.UploadFetched(task.id, asked.offset))
+
+        self._inbox.put(answer)
+
+    def kill(self, task_id: str) -> None:
+        """For use inside a question."""
+        self._backend.call(actions.KillTask(task_id, self.core.strays[task_id]))
+
+    def job(self, job_id: int) -> Job | None:
+        """For use inside a question."""
+        return self.core.jobs.get(job_id) or self._unsaved.get(job_id) or self._store.job(job_id)
+
+    def ended_before(self, job: Job) -> dict[int, State]:
+        """For use inside a question. Of the jobs that this one comes after, those that are over."""
+        return _final_states(map(self.job, job.after if job.gated or job.finished else ()))
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping:
+                self._take_batch()
+                self._admit()
+                self._commit()
+                self.metrics.tick(time.time())
+                self._answer()
+        except Exception:
+            log.exception("the scheduler failed; running jobs go on until it is started again")
+        finally:
+            self.ended.set()
+
+    def _take_batch(self) -> None:
+        wake_at = self.core.wake_at
+        wait_s = _RETRY_STORE_S if self.store_trouble else 3600
+        if wake_at is not None:
+            wait_s = min(wait_s, max(0, wake_at - time.time()))
+        try:
+            self._inbox.get(timeout=wait_s)()
+            until = time.monotonic() + _BATCH_S
+            while time.monotonic() < until:
+                self._inbox.get_nowait()()
+        except queue.Empty:
+            pass
+        if (wake_at := self.core.wake_at) is not None and wake_at <= time.time():
+            self._handle(events.TimePassed())
+
+    def _admit(self) -> None:
+        batch, self._submissions = self._submissions, []
+        try:
+            earlier = [self.ended_before(each.job) for each, _, _ in batch]  # It reads the store.
+            added = self._store.add_jobs([each for each, _, _ in batch]) if batch else []
+        except UnavailableError as error:
+            for _, _, answer in batch:
+                answer.set_exception(error)
+            return
+        for (job, new), ended, (_, present, answer) in zip(added, earlier, batch, strict=True):
+            if new:
+                _log_story(job, since=0)
+            ended |= _final_states(map(self._unsaved.get, job.after))  # any since that read
+            for each in new:
+                self._handle(events.JobSubmitted(each, ended=ended if each.after else {}))
+            self._questions.append((partial(present, self.core.jobs.get(job.id, job)), answer))
+
+    def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
+        if isinstance(event, events.UseSampled) and event.task_id in self.core.live_tasks:
+            self.use_history.add(self.core.live_tasks[event.task_id][0], event.use, time.time())
+        for action in self.core.handle(event, time.time()):
+            if isinstance(action, actions.SaveJob):
+                self._unsaved[action.job.id] = action.job
+            elif (
+                isinstance(action, actions.DeclineOffers | actions.Suppress) and self.store_trouble
+            ):
+                self._perform(action)  # Our trouble must not starve other frameworks.
+            else:
+                self._after_commit.append(partial(self._perform, action))
+        if committed:
+            self._after_commit.append(committed)
+
+    def _commit(self) -> None:
+        try:
+            if self._unsaved:
+                self._store.save_jobs(self._unsaved.values())
+                for job in self._unsaved.values():
+                    self._follow_up(job)
+                self._saved_at = time.time()
+                self._unsaved.clear()
+            while self._after_commit:
+                self._after_commit[0]()
+                self._after_commit.popleft()
+        except UnavailableError as error:
+            if not self.store_trouble:
+                log.error("%s; running jobs go on, and none starts until this is mended", error)
+            self.store_trouble = str(error)
+        else:
+            if self.store_trouble:
+                log.info("the store works again")
+            self.store_trouble = None
+
+    def _follow_up(self, job: Job) -> None:
+        self._logs.keep(job)
+        self.metrics.observe(job, self._saved_at)
+        _log_story(job, max(self._saved_at, job.submitted_at))
+        if job.finished:
+            self.use_history.retire(job)
+
+    def _answer(self) -> None:
+        for question, answer in self._questions:
+            try:
+                answer.set_result(question())
+            except Exception as error:
+                answer.set_exception(error)
+        self._questions.clear()
+
+    def _perform(self, action: actions.Action) -> None:
+        match action:
+            case actions.LaunchTasks(_, offer_ids, assignments):
+                self._backend.launch(offer_ids, list(map(self._order, assignments)))
+            case actions.SaveInventory(host_id, inventory, isolated):
+                self._store.save_inventory(host_id, inventory, isolated)
+            case actions.SaveCordon(cordon):
+                self._store.save_cordon(cordon)
+                log.warning("cordoned %s: %s", cordon.device or cordon.host, cordon.reason)
+            case actions.Warn(message):
+                log.warning("%s", message)
+            case actions.InspectStray(task_id, host_id):
+                self._inspect_stray(task_id, host_id)
+            case actions.SaveJob():
+                raise AssertionError("saves are gathered in _handle")
+            case _:
+                self._backend.call(action)
+
+    def _order(self, assignment: actions.Assignment | actions.ProbeAssignment) -> Order:
+        if isinstance(assignment, actions.ProbeAssignment):
+            return Order(assignment.task, Probe(task_id=assignment.task.id))
+        return launch_message.order(assignment, self._store.spec(assignment.job.id))
+
+    def _inspect_stray(self, task_id: str, host_id: str) -> None:
+        job = self._store.job(job_of_task(task_id) or 0)
+        if job and job.has_task(task_id):
+            self._backend.call(actions.KillTask(task_id, host_id))
+        elif task_id not in self.unknown_tasks:
+            self.unknown_tasks.add(task_id)
+            log.warning(
+                "task %s is not in the store, so is left running; see `gangline strays`", task_id
+            )
+
+
+def _final_states(jobs: Iterable[Job | None]) -> dict[int, State]:
+    return {job.id: job.state for job in jobs if job and job.finished}
+
+
+def _log_story(job: Job, since: float) -> None:
+    fields = {"job": job.id, "user": job.user, "state": job.state, "attempt": len(job.attempts)}
+    for moment in job.timeline:
+        if moment.at > since:
+            log.info("job %d: %s", job.id, moment.what, extra=fields)
+
+
+def _awaited(answer: Future[_T]) -> _T:
+    try:
+        return answer.result(timeout=60)
+    except TimeoutError:
+        raise UnavailableError("the scheduler is not answering") from None

@@ -1,0 +1,1 @@
+"""What users can ask for, and who may. This package knows no HTTP."""

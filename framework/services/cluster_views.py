@@ -1,0 +1,81 @@
+"""The cluster's hosts and devices as the API shows them, and as a cordon names them."""
+
+from typing import Any
+
+import msgspec
+
+from gangline.discovery.devices import find_device
+from gangline.errors import InvalidRequestError, NotFoundError
+from gangline.framework.core.explain.pending import UNNAMED_GPU
+from gangline.framework.core.explain.unschedulable import count_problem
+from gangline.framework.core.scheduler import Scheduler
+from gangline.framework.core.state.cluster import Cluster
+from gangline.framework.core.state.hosts import Host
+from gangline.protocol.api_types import ClusterView, HostView
+
+
+def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:
+    known = core.cluster.hosts.values()
+    hosts = sorted((h for h in known if h.active and only in (None, h.name)), key=lambda h: h.name)
+    return ClusterView(
+        hosts=tuple(_host(host, core) for host in hosts),
+        devices=tuple(row for host in hosts for row in _devices(host)),
+        cordons=tuple(core.cluster.all_cordons()),
+    )
+
+
+def locate(cluster: Cluster, target: str, device: str | None) -> tuple[str, str | None]:
+    """A host's name and a device's id, from HOST, HOST DEVICE, or a DEVICE that one host has."""
+    named = [host for host in cluster.hosts.values() if host.name == target]
+    if device is None and (named or target in cluster.cordons):
+        return target, None
+    hosts, wanted = (named, device) if device else (list(cluster.hosts.values()), target)
+    found: set[tuple[str, str | None]]
+    found = {(h.name, d.id) for h in hosts if (d := find_device(h.agents_devices, wanted))}
+    # A device that has fallen off the bus is known only by its cordon.
+    found |= {
+        (cordon.host, cordon.device)
+        for cordon in cluster.all_cordons()
+        if cordon.device == wanted and (device is None or cordon.host == target)
+    }
+    if len(found) > 1:
+        raise InvalidRequestError(f"several hosts have a device {wanted}; name the host first")
+    if not found:
+        what = f"device {device} on {target}" if device else f"host or device {target}"
+        raise NotFoundError(f"there is no {what}; see `gangline devices --cluster`")
+    return found.pop()
+
+
+def _host(host: Host, core: Scheduler) -> HostView:
+    held = core.placer.reservations.get(host.id)
+    problems = (
+        count_problem(host),
+        host.probe_problem and f"its probe failed: {host.probe_problem}",
+        UNNAMED_GPU if host.unnamed_gpu_in_use else None,
+    )
+    return HostView(
+        name=host.name,
+        gpus=host.size.gpus,
+        devices_found=len(host.agents_devices) if host.inventory else None,
+        setup="isolator" if host.isolated else "gpu_ids" if host.size.gpu_ids else "count",
+        attributes=dict(host.info.attributes),
+        jobs=tuple(sorted(job.id for job, _ in host.tasks.values())),
+        held_gpus=held.resources.gpus if held else 0,
+        held_for=held.job.id if held else None,
+        cordon=host.cordons.get(None),
+        problems=tuple(filter(None, problems)),
+    )
+
+
+def _devices(host: Host) -> list[dict[str, Any]]:
+    jobs = {device: job for job, task in host.tasks.values() for device in task.device_ids}
+    return [
+        {
+            "host": host.name,
+            "job": job.id if (job := jobs.get(device.id)) else None,
+            "user": job.user if job else None,
+            "cordon": host.cordons.get(device.id, host.cordons.get(None)),
+            **msgspec.to_builtins(device),
+        }
+        for device in host.agents_devices
+    ]

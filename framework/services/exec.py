@@ -1,0 +1,70 @@
+"""The scheduler's side of `gangline exec`."""
+
+import secrets
+from collections.abc import Sequence
+
+from gangline.errors import InvalidRequestError, UnavailableError
+from gangline.framework.backends.base import Backend
+from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.runtime.loop import Service
+from gangline.protocol import codec, sandbox_paths
+from gangline.protocol.api_types import ExecChunk
+from gangline.protocol.executor_messages import Exec
+
+_BLOCK_BYTES = 1 << 20
+
+
+class Visit:
+    """One command beside one rank. It runs from the first `renew` until soon after the last."""
+
+    def __init__(
+        self, service: Service, backend: Backend, job: Job, rank: int, command: Sequence[str]
+    ) -> None:
+        self._service, self._backend, self._task = service, backend, _task_of(job, rank)
+        self._message = Exec(
+            task_id=self._task.id, exec_id=secrets.token_hex(8), rank=rank, command=tuple(command)
+        )
+        self._offset, self._partial, self._live = 0, b"", True
+
+    def renew(self) -> None:
+        self._service.ask(self._tell)
+
+    def read(self) -> list[ExecChunk]:
+        """What is new. The last chunk of all has an exit code."""
+        live = self._live  # before the read, which then has all that an ended task left
+        try:
+            chunks = [codec.decode(line, ExecChunk) for line in self._whole_lines()]
+        except (OSError, ValueError) as error:
+            raise UnavailableError(f"cannot read from {self._task.hostname}: {error}") from error
+        if not (chunks or live):
+            raise UnavailableError(f"rank {self._message.rank} has ended")
+        return chunks
+
+    def _whole_lines(self) -> list[bytes]:
+        """An agent gives at most 64 KiB at a time, which may be less than a line."""
+        path = f"{sandbox_paths.task_folder(self._task.id)}/{sandbox_paths.exec_name(self._message.exec_id)}"
+        lines: list[bytes] = []
+        while not lines and (
+            data := self._backend.read_file(self._task, path, self._offset, _BLOCK_BYTES)
+        ):
+            self._offset += len(data)
+            *lines, self._partial = (self._partial + data).split(b"\n")
+        return lines
+
+    def _tell(self) -> None:
+        self._live = self._task.phase != "ended"
+        if self._live:
+            self._backend.tell(self._task, self._message)
+
+
+def _task_of(job: Job, rank: int) -> Task:
+    if job.sweep:
+        raise InvalidRequestError(f"job {job.id} is a sweep; name one of its members")
+    if job.state != "running" or job.stopping:
+        state = "stopping" if job.state == "running" else job.state
+        raise InvalidRequestError(f"job {job.id} is not running; its state is {state}")
+    ranks = 0
+    for task in job.attempt.tasks:
+        if rank < (ranks := ranks + task.ranks):
+            return task
+    raise InvalidRequestError(f"job {job.id} has no rank {rank}; its last is {ranks - 1}")

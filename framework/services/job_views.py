@@ -1,0 +1,104 @@
+"""A job's record as the API shows it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gangline.framework.core.explain.pending import Explainer
+from gangline.framework.core.state.jobs import Attempt, Job
+from gangline.protocol.api_types import AttemptView, HostShare, JobView
+from gangline.units import counted, format_seconds
+
+_IDLE_S = 60
+_MOST_NOTES = 8  # Each host of a large gang may have its own.
+
+
+def present(job: Job, why: Explainer, with_output: bool) -> JobView:
+    last = job.attempts[-1] if job.attempts else None
+    return JobView(
+        id=job.id,
+        name=job.name,
+        user=job.user,
+        state=job.state,
+        gpus=last.gpus if last and job.state != "pending" else job.demand.gpus,
+        priority=job.priority,
+        preemptible=job.demand.preemptible,
+        time_limit_s=job.demand.time_limit_s,
+        submitted_at=job.submitted_at,
+        started_at=last.started_at if last else None,
+        ended_at=job.ended_at,
+        exit_code=_exit_code(job),
+        reason=reason(job, why),
+        warnings=(*why.unknown_names.warnings(job.demand), *(_warnings(last) if last else ())),
+        notes=_notes(job) if with_output else (),
+        attempts=tuple(_attempt(attempt, with_output) for attempt in job.attempts),
+        timeline=tuple(job.timeline),
+        after=job.after,
+        members=tuple(job.members),
+        member_of=job.member_of,
+    )
+
+
+def reason(job: Job, why: Explainer) -> str:
+    if job.finished:
+        return job.timeline[-1].what
+    if job.state == "pending" or job.sweep:
+        return why.sentence(job)
+    attempt = job.attempt
+    if job.stopping:
+        return f"stopping: {attempt.failure.message if attempt.failure else 'cancelled'}"
+    if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
+        return f"waiting for {lost.hostname}, which is unreachable"
+    where = attempt.tasks[0].hostname if len(attempt.tasks) == 1 else f"{len(attempt.tasks)} hosts"
+    return f"{job.state} {counted(sum(task.ranks for task in attempt.tasks), 'rank')} on {where}"
+
+
+def _warnings(attempt: Attempt) -> Iterator[str]:
+    for task in attempt.tasks:
+        for use in task.use:
+            device = f"rank {use.rank}'s {use.device_id} on {task.hostname}"
+            if use.idle_s >= _IDLE_S:
+                yield f"{device} has been idle for {format_seconds(use.idle_s)}"
+            for pid in use.foreign_pids:
+                yield f"{device} is also used by process {pid}, which is not this job's"
+            for xid in use.xids:
+                yield f"{device} reported Xid {xid}"
+
+
+def _notes(job: Job) -> tuple[str, ...]:
+    tasks = (task for attempt in job.attempts for task in attempt.tasks)
+    return tuple(dict.fromkeys(note for task in tasks for note in task.notes))[:_MOST_NOTES]
+
+
+def _exit_code(job: Job) -> int | None:
+    if job.state == "failed":
+        failure = job.attempt.failure if job.tries else None
+        return (failure.exit_code if failure else None) or 1
+    return 0 if job.state == "succeeded" else None
+
+
+def _attempt(attempt: Attempt, with_output: bool) -> AttemptView:
+    failure = attempt.failure
+    if failure and not with_output:
+        failure = replace(failure, last_lines=())
+    hosts, first = [], 0
+    for task in attempt.tasks:
+        hosts.append(
+            HostShare(
+                host=task.hostname,
+                ranks=tuple(range(first, first + task.ranks)),
+                gpus=task.resources.gpus,
+                cpus=task.resources.millicpus / 1000,
+                memory_mib=task.resources.memory_mib,
+                devices=task.device_ids,
+                use=task.use,
+            )
+        )
+        first += task.ranks
+    return AttemptView(
+        number=attempt.number,
+        launched_at=attempt.launched_at,
+        started_at=attempt.started_at,
+        ended_at=attempt.ended_at,
+        hosts=tuple(hosts),
+        failure=failure,
+    )

@@ -1,0 +1,33 @@
+"""Check a job against the limits that an admin has set."""
+
+from gangline.errors import InvalidRequestError
+from gangline.framework.core.state.settings import Limits
+from gangline.spec.model import JobSpec, parse_signal
+from gangline.units import format_seconds, parse_seconds
+
+
+def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
+    """The job with the default time limit, unless it asks for what it could never have."""
+    if spec.gpu_range[0] > limits.gpus_for(user):
+        raise InvalidRequestError(
+            f"the job needs {spec.gpu_range[0]} GPUs, and {user} may use {limits.gpus_for(user)}"
+        )
+    if spec.time_limit:
+        check_time_limit(parse_seconds(spec.time_limit), limits)
+    elif default_s := limits.default_time_limit_s or limits.max_time_limit_s:
+        spec = spec.model_copy(update={"time_limit": f"{default_s:.0f}s"})
+    if spec.signal:
+        if not spec.time_limit:
+            raise InvalidRequestError("signal warns of the time limit, so it needs a time_limit")
+        if parse_signal(spec.signal)[1] >= parse_seconds(spec.time_limit):
+            raise InvalidRequestError(
+                f"signal: {spec.signal} would come before the start of a job whose time limit is "
+                f"{spec.time_limit}; give a shorter time after the @"
+            )
+    return spec
+
+
+def check_time_limit(limit_s: float, limits: Limits) -> None:
+    if limits.max_time_limit_s and limit_s > limits.max_time_limit_s:
+        most = format_seconds(limits.max_time_limit_s)
+        raise InvalidRequestError(f"time_limit: this cluster allows at most {most}")

@@ -1,0 +1,100 @@
+"""Who may do what. Tokens are random, so the store keeps only their SHA-256."""
+
+import getpass
+import hashlib
+import os
+import pwd
+import re
+import secrets
+import threading
+import time
+
+from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError, NotFoundError
+from gangline.framework.core.state.jobs import Job
+from gangline.framework.store.database import Store
+from gangline.protocol.api_types import NewToken, TokenView
+
+Caller = TokenView
+
+
+class Tokens:
+    """Kept in memory too, so that a failing store does not lock everyone out."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        with store.transaction() as db:
+            rows = db.execute("SELECT hash, id, user, admin, created_at FROM tokens").fetchall()
+        self._by_hash = {
+            digest: TokenView(id=key, user=user, admin=bool(admin), created_at=at)
+            for digest, key, user, admin, at in rows
+        }
+
+    def owners_token(self, saved: str | None) -> str:
+        """The saved one while it is good, or else a new one."""
+        known = self._by_hash.get(_hash(saved or ""))
+        if saved and known and known.admin and known.user == getpass.getuser():
+            return saved
+        return self._mint(getpass.getuser(), admin=True).token
+
+    def authenticate(self, token: str) -> Caller:
+        if caller := self._by_hash.get(_hash(token)):
+            return caller
+        raise AuthenticationError("the server does not know this token, or it has been revoked")
+
+    def create(self, caller: Caller, user: str, admin: bool) -> NewToken:
+        require_admin(caller, "create tokens")
+        if not re.fullmatch(r"[A-Za-z_][\w.@-]{0,63}", user, re.ASCII):
+            raise InvalidRequestError(f"{user!r} is not a Unix user's name")
+        if _is_privileged(user) and not _is_privileged(caller.user):
+            raise ForbiddenError(f"only the server's owner can create a token for {user}")
+        # Whoever runs commands as the owner can read the owner's token anyway.
+        return self._mint(user, admin or _is_privileged(user))
+
+    def visible_to(self, caller: Caller) -> list[TokenView]:
+        return [t for t in self._by_hash.values() if caller.admin or t.user == caller.user]
+
+    def revoke(self, caller: Caller, token_id: int) -> TokenView:
+        token = next((t for t in self.visible_to(caller) if t.id == token_id), None)
+        if token is None:
+            raise NotFoundError(f"there is no token {token_id}; see `gangline token list`")
+        if _is_privileged(token.user) and not _is_privileged(caller.user):
+            raise ForbiddenError(f"only the server's owner can revoke a token of {token.user}")
+        with self._lock:
+            with self._store.transaction() as db:
+                db.execute("DELETE FROM tokens WHERE id = ?", (token_id,))
+            self._by_hash = {digest: t for digest, t in self._by_hash.items() if t is not token}
+        return token
+
+    def _mint(self, user: str, admin: bool) -> NewToken:
+        token, now = f"gl_{secrets.token_urlsafe()}", time.time()
+        with self._lock:
+            with self._store.transaction() as db:
+                row = db.execute(
+                    "INSERT INTO tokens (hash, user, admin, created_at) VALUES (?, ?, ?, ?)",
+                    (_hash(token), user, admin, now),
+                )
+            view = TokenView(id=row.lastrowid or 0, user=user, admin=admin, created_at=now)
+            self._by_hash = {**self._by_hash, _hash(token): view}
+        return NewToken(id=view.id, user=user, admin=admin, created_at=now, token=token)
+
+
+def require_admin(caller: Caller, what: str) -> None:
+    if not caller.admin:
+        raise ForbiddenError(f"only an admin can {what}")
+
+
+def owns(caller: Caller, job: Job) -> bool:
+    return caller.admin or caller.user == job.user
+
+
+def _hash(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _is_privileged(user: str) -> bool:
+    """The server's owner or root, under any name."""
+    try:
+        return user in ("root", getpass.getuser()) or pwd.getpwnam(user).pw_uid in (0, os.getuid())
+    except KeyError:
+        return False

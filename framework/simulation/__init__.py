@@ -1,0 +1,1 @@
+"""Replay a trace through the real core in virtual time."""

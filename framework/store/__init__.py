@@ -1,0 +1,1 @@
+"""What the server keeps in SQLite. All SQL is here."""

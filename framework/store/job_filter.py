@@ -1,0 +1,25 @@
+"""Which jobs a listing shows."""
+
+from dataclasses import dataclass
+
+from gangline.framework.core.state.jobs import Job
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFilter:
+    """A job must meet each condition that is given."""
+
+    user: str | None = None
+    state: str | None = None
+    ids: range | None = None
+    name_contains: str | None = None
+    submitted_since: float | None = None
+
+    def admits(self, job: Job) -> bool:
+        return (
+            self.user in (None, job.user)
+            and self.state in (None, job.state)
+            and (self.ids is None or job.id in self.ids)
+            and (self.name_contains or "") in job.name
+            and job.submitted_at >= (self.submitted_since or 0)
+        )

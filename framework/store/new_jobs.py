@@ -1,0 +1,94 @@
+"""The records of a job that has just been submitted, and of a sweep's members."""
+
+import os
+from dataclasses import replace
+
+from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.jobs import Job, Sweep
+from gangline.protocol.api_types import Moment
+from gangline.spec import sweeps
+from gangline.spec.model import JobSpec
+from gangline.units import parse_seconds
+
+
+def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
+    size = sweeps.size(spec.sweep)
+    return Job(
+        id=job_id,
+        user=user,
+        name=spec.name or _default_name(spec.command),
+        demand=_demand(spec),
+        submitted_at=now,
+        priority=spec.priority,
+        retries=spec.retries,
+        no_requeue=spec.no_requeue,
+        timeline=[Moment(now, "submitted")],
+        after=tuple(dict.fromkeys(spec.after)),
+        gated=bool(spec.after),
+        sweep=Sweep(size=size, max_parallel=spec.max_parallel) if spec.sweep else None,
+    )
+
+
+def members(parent: Job, spec: JobSpec) -> list[Job]:
+    """Of a sweep that has been given its id. They share its spec."""
+
+    def member(job_id: int) -> Job:
+        values = sweeps.combination(spec.sweep, job_id - parent.members.start)
+        return replace(
+            parent,
+            id=job_id,
+            name=_printable(sweeps.member_name(parent.name, values)),
+            attempts=[],
+            timeline=list(parent.timeline),
+            after=(),
+            sweep=None,
+            member_of=parent.id,
+            gated=True,
+        )
+
+    return list(map(member, parent.members))
+
+
+def members_spec(spec: JobSpec, place: int) -> JobSpec:
+    values = sweeps.combination(spec.sweep, place)
+    filled = {
+        "command": [sweeps.fill(word, values) for word in spec.command],
+        "env": {name: sweeps.fill(value, values) for name, value in spec.env.items()},
+        "name": spec.name and _printable(sweeps.fill(spec.name, values))[:200],
+        "output": spec.output and sweeps.fill_output(spec.output, values),
+    }
+    return spec.model_copy(update=filled | {"sweep": {}, "max_parallel": None})
+
+
+def _demand(spec: JobSpec) -> Demand:
+    least, gpus = spec.gpu_range
+    gpus_per_slot = (spec.gpus_per_rank or 1) if gpus else 0
+    slots = gpus // gpus_per_slot if gpus else spec.hosts or 1
+    return Demand(
+        slots=slots,
+        gpus_per_slot=gpus_per_slot,
+        least_slots=least // gpus_per_slot if least < gpus else None,
+        patience_s=parse_seconds(spec.patience or "0"),
+        time_limit_s=parse_seconds(spec.time_limit) if spec.time_limit else None,
+        grace_s=parse_seconds(spec.grace),
+        preemptible=spec.preemptible,
+        hosts=spec.hosts,
+        slots_per_host=spec.gpus_per_host // gpus_per_slot if spec.gpus_per_host else None,
+        per_host=spec.per_host,
+        slot_per_host=spec.per_host and spec.gpus_per_rank is not None,
+        port_per_rank=spec.launcher == "tensorflow",
+        require=tuple(spec.require),
+        prefer=tuple(spec.prefer),
+        millicpus_per_rank=round(spec.cpus_per_rank * 1000) if spec.cpus_per_rank else None,
+        memory_per_rank_mib=spec.memory_per_rank_mib,
+    )
+
+
+def _default_name(command: list[str]) -> str:
+    """The script's or the program's name. Other users see it, and arguments may be secrets."""
+    script = next((word for word in command[:2] if word.endswith((".py", ".sh"))), command[0])
+    return _printable(os.path.basename(script))[:200]
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else "?" for c in text)

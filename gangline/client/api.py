@@ -1,0 +1,146 @@
+"""The operations of the HTTP API."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gangline.client.connection import Connection, ConnectionLostError, Outage
+from gangline.client.submit import Progress, submit
+from gangline.errors import WaitTimeoutError
+from gangline.protocol import codec
+from gangline.protocol.api_types import (
+    FINAL_STATES,
+    ClusterView,
+    Cordon,
+    ExecChunk,
+    JobList,
+    JobView,
+    LogChunk,
+    Usage,
+    Why,
+)
+
+_OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
+
+
+class Api:
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self.connection = Connection(url, token)
+        self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
+        self._outage = Outage(lambda error: self.on_outage(error), _OUTAGE_S)
+
+    def submit(self, fields: Mapping[str, Any], progress: Progress = iter) -> JobView:
+        return codec.decode(submit(self.connection, fields, self.on_outage, progress), JobView)
+
+    def jobs(
+        self,
+        limit: int | None = None,
+        user: str | None = None,
+        state: str | None = None,
+        sweep: int | None = None,
+        name: str | None = None,
+        since: float | None = None,
+    ) -> JobList:
+        filters = {"user": user, "state": state, "sweep": sweep, "name": name, "since": since}
+        return self.connection.request("GET", "/v1/jobs", JobList, limit=limit, **filters)
+
+    def update(self, job_id: int, priority: int | None, time_limit: str | None) -> JobView:
+        body = {"priority": priority, "time_limit": time_limit}
+        return self.connection.request("PATCH", f"/v1/jobs/{job_id}", JobView, body)
+
+    def cancel_matching(self, user: str | None, state: str | None) -> list[int]:
+        return self.connection.request("POST", "/v1/cancel", list[int], user=user, state=state)
+
+    def usage(self) -> list[Usage]:
+        return self.connection.request("GET", "/v1/usage", list[Usage])
+
+    def status(self, job_id: int, with_fields: bool = False) -> JobView:
+        path = f"/v1/jobs/{job_id}"
+        return self.connection.request("GET", path, JobView, fields=with_fields or None)
+
+    def why(self, job_id: int) -> Why:
+        return self.connection.request("GET", f"/v1/jobs/{job_id}/why", Why)
+
+    def cancel(self, job_id: int) -> JobView:
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/cancel", JobView)
+
+    def retry(self, job_id: int) -> JobView:
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView)
+
+    def cluster(self) -> ClusterView:
+        return self.connection.request("GET", "/v1/cluster", ClusterView)
+
+    def cordon(self, target: str, device: str | None, reason: str | None) -> Cordon:
+        body = {"target": target, "device": device, "reason": reason}
+        return self.connection.request("POST", "/v1/cordon", Cordon, body)
+
+    def uncordon(self, target: str, device: str | None) -> list[Cordon]:
+        body = {"target": target, "device": device}
+        return self.connection.request("POST", "/v1/uncordon", list[Cordon], body)
+
+    def execute(self, job_id: int, rank: int, command: Sequence[str]) -> Iterator[ExecChunk]:
+        """The last chunk has the exit code."""
+        body = {"rank": rank, "command": command}
+        for chunk in self.connection.stream("POST", f"/v1/jobs/{job_id}/exec", ExecChunk, body):
+            if chunk:
+                yield chunk
+                if chunk.exit_code is not None:
+                    return
+        raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
+
+    def watch(self, job_id: int, timeout_s: float = math.inf) -> Iterator[JobView]:
+        """The job's status, again and again until it has finished."""
+        outage, pause_s, deadline = self._outage, 0.02, time.monotonic() + timeout_s
+        while True:
+            try:
+                job = self.status(job_id)
+            except ConnectionLostError as error:
+                outage.endure(error)
+                if time.monotonic() >= deadline:
+                    raise WaitTimeoutError(f"no word of job {job_id} in time: {error}") from error
+                continue
+            outage.end()
+            yield job
+            if job.state in FINAL_STATES:
+                return
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(f"job {job_id} is still {job.state}: {job.reason}")
+            time.sleep(pause_s := min(pause_s * 1.1, 1))
+
+    def wait(self, job_id: int, timeout_s: float = math.inf) -> JobView:
+        return next(job for job in self.watch(job_id, timeout_s) if job.state in FINAL_STATES)
+
+    def logs(
+        self,
+        job_id: int,
+        follow: bool = False,
+        rank: int | None = None,
+        attempt: int | None = None,
+        tail: int | None = None,
+    ) -> Iterator[LogChunk | None]:
+        """Each byte once, also across a restart of the server. None marks a lull."""
+        outage = self._outage
+        seen: dict[tuple[int, int], int] = {}
+        path = f"/v1/jobs/{job_id}/logs"
+        while True:
+            try:
+                for chunk in self.connection.stream(
+                    "GET", path, LogChunk, follow=follow, rank=rank, attempt=attempt, tail=tail
+                ):
+                    outage.end()
+                    if chunk and chunk.end:
+                        return
+                    if chunk is None or chunk.data:
+                        tail = None  # If we must ask again, `seen` now says where to go on.
+                    if chunk and (chunk.data or chunk.skipped):
+                        start = max(chunk.offset, seen.get((chunk.attempt, chunk.rank), 0))
+                        chunk = replace(
+                            chunk, offset=start, data=chunk.data[start - chunk.offset :]
+                        )
+                        seen[chunk.attempt, chunk.rank] = start + len(chunk.data)
+                    yield chunk
+                raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
+            except ConnectionLostError as error:
+                outage.endure(error)

@@ -1,0 +1,157 @@
+"""HTTP to a Gangline server. It uses http.client, since every command pays for its imports."""
+
+import contextlib
+import http.client
+import json
+import os
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import SplitResult, urlencode, urlsplit
+
+from gangline import errors
+from gangline.home import home, read_line
+from gangline.spec import reserved_env
+
+_T = TypeVar("_T")
+_ERRORS = {status: error for error, status in errors.HTTP_STATUS.items()}
+_TIMEOUT_S = 90
+
+
+class ConnectionLostError(errors.UnavailableError):
+    """No answer came, so the request may or may not have been carried out."""
+
+    sent = True
+    """False where it certainly was not."""
+
+
+class Outage:
+    """Rides out the loss of a server that has answered before."""
+
+    def __init__(self, notify: Callable[[ConnectionLostError], None], limit_s: float) -> None:
+        self._notify, self._limit_s = notify, limit_s
+        self._answered_at: float | None = None
+        self.begun = False
+
+    def end(self) -> None:
+        self._answered_at, self.begun = time.monotonic(), False
+
+    def endure(self, error: ConnectionLostError) -> None:
+        if self._answered_at is None or time.monotonic() - self._answered_at > self._limit_s:
+            raise error
+        if not self.begun:
+            self.begun = True
+            self._notify(error)
+        time.sleep(0.5)
+
+
+class Connection:
+    def __init__(
+        self, url: str | None = None, token: str | None = None, ca_file: Path | None = None
+    ) -> None:
+        """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""
+        saved_url = read_line(home() / "url")
+        url = url or os.environ.get("GANGLINE_URL") or saved_url
+        if not url:
+            raise errors.NotConfiguredError(
+                "no server is configured; start one with `gangline serve`, "
+                "or set GANGLINE_URL and GANGLINE_TOKEN"
+            )
+        self.url = _normalised(url)
+        token = token or os.environ.get(reserved_env.TOKEN)
+        if saved_url and _normalised(saved_url) == self.url:
+            token = token or read_line(home() / "token")  # It is never sent to another server.
+            ca_file = ca_file or next(home().glob("ca.pem"), None)
+        self.ca_file = ca_file
+        if not token:
+            raise errors.AuthenticationError(f"no token for {self.url}; set GANGLINE_TOKEN")
+        self.token = token.strip()
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise errors.AuthenticationError("the token has a character that no token has")
+
+    def request(
+        self, method: str, path: str, kind: type[_T], body: object = None, **query: object
+    ) -> _T:
+        with self._open(method, path, body, query) as response:
+            return _decode(response.read(), kind)
+
+    def send(self, method: str, path: str, body: object = None, **query: object) -> bytes:
+        """A body that is an iterator is sent as the bytes that it gives, and any other as JSON."""
+        with self._open(method, path, body, query) as response:
+            return response.read()
+
+    def stream(
+        self, method: str, path: str, kind: type[_T], body: object = None, **query: object
+    ) -> Iterator[_T | None]:
+        """A value for each line, and None for an empty one."""
+        with self._open(method, path, body, query) as response:
+            for line in response:
+                if not line.endswith(b"\n"):
+                    raise http.client.IncompleteRead(line)
+                yield _decode(line, kind) if line.strip() else None
+
+    @contextlib.contextmanager
+    def _open(
+        self, method: str, path: str, body: object, query: dict[str, object]
+    ) -> Iterator[http.client.HTTPResponse]:
+        parts = urlsplit(self.url)
+        connected = False
+        given = {name: value for name, value in query.items() if value is not None}
+        target = f"{parts.path}{path}?{urlencode(given)}".removesuffix("?")
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        content: Iterator[bytes] | str | None
+        if isinstance(body, Iterator):
+            content, headers["Content-Type"] = body, "application/octet-stream"
+        else:
+            content = None if body is None else json.dumps(body)
+        try:
+            with contextlib.closing(self._server(parts)) as server:
+                server.connect()
+                connected = True
+                server.request(method, target, content, headers)
+                response = server.getresponse()
+                if response.status >= 300:
+                    raise self._refusal(response)
+                yield response
+        except (OSError, http.client.HTTPException) as error:
+            reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            lost = ConnectionLostError(f"cannot reach the server at {self.url}: {reason}")
+            lost.sent = connected
+            raise lost from error
+        except ValueError as error:
+            raise errors.UnavailableError(f"{self.url} does not answer as Gangline does") from error
+
+    def _server(self, url: SplitResult) -> http.client.HTTPConnection:
+        if url.scheme == "http":
+            return http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT_S)
+        context = ssl.create_default_context(cafile=self.ca_file)
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The file may be the server's own.
+        return http.client.HTTPSConnection(url.netloc, timeout=_TIMEOUT_S, context=context)
+
+    def _refusal(self, response: http.client.HTTPResponse) -> errors.GanglineError:
+        try:
+            return _ERRORS[response.status](json.load(response)["error"])
+        except (ValueError, KeyError, TypeError):
+            gateway = response.status in (502, 503, 504)
+            kind = ConnectionLostError if gateway else errors.UnavailableError
+            return kind(f"{self.url} answered {response.status} {response.reason}")
+
+
+def _decode(data: bytes, kind: type[_T]) -> _T:
+    from gangline.protocol import codec
+
+    return codec.decode(data, kind)
+
+
+def _normalised(url: str) -> str:
+    url = url.strip().rstrip("/")
+    url = url if "://" in url else f"http://{url}"
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise errors.InvalidRequestError(f"{url!r} is not a server's URL, such as http://HOST:7470")

@@ -1,0 +1,124 @@
+"""Gangline from Python."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict, Unpack
+
+from gangline.client.api import Api
+from gangline.errors import InvalidRequestError
+from gangline.protocol.api_types import State
+
+
+class JobOptions(TypedDict, total=False):
+    """The fields of a job file. Sizes and durations are text, like `16G` and `90m`."""
+
+    name: str
+    gpus: int | str
+    gpus_per_rank: int
+    hosts: int
+    gpus_per_host: int
+    per_host: bool
+    launcher: Literal["tensorflow", "jax"]
+    sweep: Mapping[str, Sequence[str | float]]
+    max_parallel: int
+    after: "int | Job | Sequence[int | Job]"
+    cpus_per_rank: float
+    memory_per_rank: str
+    require: Sequence[str]
+    prefer: Sequence[str]
+    patience: str
+    visible: Literal["gang", "rank", "all"]
+    retries: int
+    no_requeue: bool
+    time_limit: str
+    grace: str
+    signal: str
+    priority: int
+    preemptible: bool
+    output: str
+    directory: str | os.PathLike[str]
+    upload: str | os.PathLike[str]
+    env: Mapping[str, str]
+    clean_env: bool
+
+
+class Job:
+    """A handle, from `Client.submit` or `Client.job`. Each use of it asks the server."""
+
+    def __init__(self, api: Api, job_id: int) -> None:
+        self._api = api
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"<gangline.Job {self.id}>"
+
+    @property
+    def state(self) -> State:
+        return self._api.status(self.id).state
+
+    @property
+    def exit_code(self) -> int | None:
+        """None unless it has succeeded or failed."""
+        return self._api.status(self.id).exit_code
+
+    @property
+    def members(self) -> "list[Job]":
+        """Of a sweep, with its last name varying fastest. Other jobs have none."""
+        return [Job(self._api, member) for member in self._api.status(self.id).members]
+
+    def why(self) -> str:
+        """One sentence on what it waits for, or how it ended."""
+        return self._api.status(self.id).reason
+
+    def wait(self, timeout_s: float | None = None) -> State:
+        """Its final state, whichever that is. Raises WaitTimeoutError, and the job goes on."""
+        return self._api.wait(self.id, math.inf if timeout_s is None else timeout_s).state
+
+    def logs(self, *, rank: int | None = None, attempt: int | None = None) -> str:
+        """What has been printed so far and kept: by member, then attempt, then rank."""
+        if members := self.members:
+            return "".join(member.logs(rank=rank, attempt=attempt) for member in members)
+        chunks = self._api.logs(self.id, rank=rank, attempt=attempt)
+        return b"".join(chunk.data for chunk in chunks if chunk).decode(errors="replace")
+
+    def cancel(self) -> None:
+        """Ask for the stop. `wait` tells when all is gone."""
+        self._api.cancel(self.id)
+
+    def retry(self) -> None:
+        """Run a failed or cancelled job again, or a sweep's failed members."""
+        self._api.retry(self.id)
+
+
+class Client:
+    """Refusals, timeouts and lost connections raise subclasses of GanglineError."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""
+        self._api = Api(url, token)
+
+    def submit(
+        self, command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOptions]
+    ) -> Job:
+        """Queue a gang that starts in this process's directory and environment."""
+        if isinstance(command, str) or not isinstance(command, Sequence):
+            raise InvalidRequestError('the command must be a list, like ["python", "train.py"]')
+        words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
+        fields: dict[str, object] = {**options, "command": words}
+        for key, value in options.items():
+            if key in ("directory", "upload") and isinstance(value, str | os.PathLike):
+                fields[key] = value and os.path.abspath(value)
+            elif isinstance(value, Mapping):
+                fields[key] = {k: list(v) if isinstance(v, range) else v for k, v in value.items()}
+        if after := options.get("after"):
+            jobs = after if isinstance(after, list | tuple) else [after]
+            fields["after"] = [job.id if isinstance(job, Job) else job for job in jobs]
+        try:
+            return Job(self._api, self._api.submit(fields).id)
+        except TypeError as error:
+            raise InvalidRequestError(f"a job holds only text and numbers: {error}") from None
+
+    def job(self, job_id: int) -> Job:
+        """Raises NotFoundError."""
+        return Job(self._api, self._api.status(int(job_id)).id)

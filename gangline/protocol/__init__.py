@@ -1,0 +1,1 @@
+"""Formats that two processes share. They may be of different releases, so only add fields."""

@@ -1,0 +1,206 @@
+"""What the scheduler and an executor tell each other.
+
+Executors outlive an upgrade of the scheduler. So a field is only ever added, with a default, and
+`version` rises only for a `Launch` that an older executor must refuse instead of misreading.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+from gangline.protocol import codec
+
+VERSION = 2
+"""The newest `Launch` that this executor can run. Version 2 added `warning_signal` and `jax`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rendezvous:
+    """On rank 0's host, with ports from its offer."""
+
+    address: str
+    torch_port: int
+    horovod_port: int
+    secret: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """One host's share of a gang. It travels as the task's data."""
+
+    version: int = 1
+    """The oldest that has everything this job cannot do without."""
+    task_id: str
+    job_id: int
+    attempt: int
+    user: str | None = None
+    command: tuple[str, ...]
+    directory: str | None = None
+    upload_id: str | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    inherited_env: dict[str, str] | None = None
+    umask: int | None = None
+    soft_limits: dict[str, int] = field(default_factory=dict)
+    """The submitter's, as `gangline.resource_limits` reads them."""
+    per_host: bool = False
+    ranks_by_host: tuple[int, ...]
+    hostnames: tuple[str, ...] = ()
+    gpus_by_host: tuple[int, ...] = ()
+    host_index: int
+    address: str
+    gpus: int
+    device_ids: tuple[str, ...] = ()
+    """The devices to take, if they are free."""
+    eligible_ids: tuple[str, ...] | None = None
+    """Those that it may take otherwise. None where the scheduler does not know the host's."""
+    visible: Literal["gang", "rank", "all"] = "gang"
+    cpus: float
+    cpus_per_rank: float | None = None
+    """Where the job stated it."""
+    memory_mib: int = 0
+    rendezvous: Rendezvous
+    workers: tuple[str, ...] = ()
+    """For TensorFlow: each rank's address and port."""
+    jax: bool = False
+    grace_s: float
+    time_limit_s: float | None = None
+    warning_signal: str | None = None
+    """Such as SIGUSR1, to be sent `warning_lead_s` before the time limit."""
+    warning_lead_s: float = 0
+    output: str | None = None
+    wait_for_go: bool = False
+    """Even if the gang has one host, and so no other to wait for."""
+
+    @property
+    def ranks(self) -> range:
+        first = sum(self.ranks_by_host[: self.host_index])
+        return range(first, first + self.ranks_by_host[self.host_index])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe:
+    """A task that reports the host's devices."""
+
+    version: int = VERSION
+    task_id: str
+    probe: bool = True
+
+
+def decode_task(data: bytes) -> Launch | Probe:
+    fields = codec.decode(data, dict[str, Any])
+    return codec.convert(fields, Probe) if "probe" in fields else codec.convert(fields, Launch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Go:
+    """Every host is ready: start the ranks."""
+
+    kind: Literal["go"] = "go"
+    version: int = VERSION
+    task_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetTimeLimit:
+    """The job's time limit has changed since its launch, so its warning signal moves."""
+
+    kind: Literal["time_limit"] = "time_limit"
+    task_id: str
+    time_limit_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exec:
+    """Run a command beside a rank. A repeat says that someone is still reading its output."""
+
+    kind: Literal["exec"] = "exec"
+    task_id: str
+    exec_id: str
+    rank: int
+    command: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fetch:
+    """From an executor, for the `Piece` of its job's upload that starts here."""
+
+    kind: Literal["fetch"] = "fetch"
+    task_id: str
+    upload_id: str
+    offset: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    kind: Literal["piece"] = "piece"
+    task_id: str
+    offset: int
+    data: bytes
+
+
+ToExecutor = Go | SetTimeLimit | Exec | Piece
+
+
+def decode_for_executor(data: bytes) -> ToExecutor | None:
+    """None for a kind that only a newer executor knows."""
+    kinds: dict[str, type[ToExecutor]] = {kind.kind: kind for kind in get_args(ToExecutor)}
+    name, fields = _opened(data)
+    return codec.convert(fields, kinds[name]) if name in kinds else None
+
+
+def _opened(data: bytes) -> tuple[str, dict[str, Any]]:
+    fields = codec.decode(data, dict[str, Any])
+    return codec.convert(fields.get("kind", ""), str), fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    fault: Literal["job", "cluster", "preemption"]
+    message: str
+    rank: int | None = None
+    exit_code: int | None = None
+    """As a shell reports it: 128 + N for signal N."""
+    at: float | None = None
+    last_lines: tuple[str, ...] = ()
+    broken_devices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceUse:
+    device_id: str
+    rank: int
+    busy_percent: int | None = None
+    peak_busy_percent: int | None = None
+    memory_mib: int | None = None
+    peak_memory_mib: int | None = None
+    idle_s: int = 0
+    foreign_pids: tuple[int, ...] = ()
+    xids: tuple[int, ...] = ()
+
+
+Phase = Literal["ready", "running", "finished", "failed", "killed"]
+FINAL_PHASES = ("finished", "failed", "killed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A task's state, repeating all that came before.
+
+    It travels as a status update's data or, when only `use` has changed, as a framework message.
+    """
+
+    version: int = VERSION
+    task_id: str
+    phase: Phase
+    device_ids: tuple[str, ...] = ()
+    failure: Failure | None = None
+    use: tuple[DeviceUse, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What the job's user should know, though it is no failure."""
+    inventory: dict[str, Any] | None = None
+    """A probe's result: `gangline.discovery.Inventory` as JSON."""
+
+
+def decode_for_scheduler(data: bytes) -> Report | Fetch:
+    """Raises ValueError."""
+    name, fields = _opened(data)
+    return codec.convert(fields, Fetch) if name == "fetch" else codec.convert(fields, Report)

@@ -1,0 +1,51 @@
+"""Job files."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gangline.errors import InvalidRequestError
+from gangline.spec.model import parse_spec
+from gangline.yamlfile import read_yaml
+
+_SHELL_OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
+
+
+def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The file's fields, checked, with flags laid over them. Repeatable ones add up."""
+    file = read_yaml(path)
+    fields = {**file.fields, **overrides}
+    for key in ("env", "sweep"):
+        if isinstance(file.fields.get(key), dict):
+            fields[key] = {**file.fields[key], **overrides.get(key, {})}
+    for key in overrides.keys() & file.fields.keys() & {"require", "prefer", "after"}:
+        own = file.fields[key]
+        own = own.split(",") if key == "after" and isinstance(own, str) else own
+        fields[key] = [*overrides[key], *(own if isinstance(own, list) else [own])]
+    if isinstance(fields.get("command"), str):
+        fields["command"] = _split(fields["command"], file.locate("command"))
+    for key in ("directory", "upload"):
+        if fields.get(key) and isinstance(fields[key], str):
+            fields[key] = os.path.abspath(os.path.expanduser(fields[key]))
+    spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))
+    return spec.model_dump(exclude_unset=True)
+
+
+def _split(command: str, where: str) -> list[str]:
+    """Split as a shell would. No shell runs it, so refuse what only a shell could mean."""
+    line = command.strip().replace("\\\n", "")
+    try:
+        words = shlex.split(line)
+        lexer = shlex.shlex(line, posix=False)  # keeps quotes, so a quoted `|` is no operator
+        lexer.whitespace_split, lexer.commenters, lexer.whitespace = True, "", " \t"
+        needs_shell = any(
+            word in _SHELL_OPERATORS or ("\n" in word and not {"'", '"'} & set(word))
+            for word in lexer
+        )
+    except ValueError as error:
+        raise InvalidRequestError(f"{where}: {str(error).lower()}") from None
+    if needs_shell:
+        raise InvalidRequestError(f"{where}: this needs a shell; write it as [sh, -c, '…']")
+    return words

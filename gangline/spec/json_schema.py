@@ -1,0 +1,41 @@
+"""The JSON Schema of job files, for editors. It is looser than the HTTP API's, as they are."""
+
+from typing import Any
+
+from gangline.spec.model import FILLED_BY_CLIENTS, JobSpec
+
+_SCALAR = {"type": ["string", "number", "boolean"]}  # YAML's types; Gangline reads each as typed.
+_SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
+_LOOSER: dict[str, dict[str, Any]] = {
+    "command": _SCALARS,
+    "name": _SCALAR,
+    "require": _SCALARS,
+    "prefer": _SCALARS,
+    "after": _SCALARS,
+    "grace": {"anyOf": [{"type": "string"}, {"const": 0}]},
+    "patience": {"anyOf": [{"type": "string"}, {"const": 0}]},
+    "env": {"type": "object", "additionalProperties": {"anyOf": [_SCALAR, {"type": "null"}]}},
+    "sweep": {"type": "object", "additionalProperties": _SCALARS},
+}
+
+
+def job_file_schema() -> dict[str, Any]:
+    properties = {}
+    for name, field in JobSpec.model_json_schema()["properties"].items():
+        if name not in FILLED_BY_CLIENTS:
+            notes = {key: field.pop(key) for key in ("description", "default") if key in field}
+            del field["title"]
+            entry = notes | {"anyOf": [_LOOSER.get(name) or _plain(field), {"type": "null"}]}
+            properties[name] = properties[name.replace("_", "-")] = entry
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A Gangline job file",
+        "type": "object",
+        "properties": properties,
+        "additionalProperties": False,
+    }
+
+
+def _plain(field: dict[str, Any]) -> dict[str, Any]:
+    kinds = [kind for kind in field.get("anyOf", [field]) if kind != {"type": "null"}]
+    return kinds[0] if len(kinds) == 1 else {"anyOf": kinds}

@@ -1,0 +1,299 @@
+"""What a user submits. Job files, flags and the HTTP API share these fields."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+
+from gangline import resource_limits
+from gangline.errors import InvalidRequestError, unknown_key
+from gangline.spec import reserved_env, sweeps
+from gangline.spec.requirements import parse_requirement
+from gangline.units import counted, parse_bytes, parse_seconds
+
+MAX_GPUS = 16384
+FILLED_BY_CLIENTS = ("inherited_env", "inherited_umask", "inherited_limits", "upload_id")
+_MAX_ARGUMENT_BYTES = 128 * 1024  # Linux's limit on one argument or variable
+_WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU")
+_DEFAULT_LEAD_S = 60  # as Slurm's
+
+
+def _os_text(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("has a NUL character")
+    if len(text.encode(errors="surrogateescape")) >= _MAX_ARGUMENT_BYTES:
+        raise ValueError("is longer than the 128 KiB that Linux allows")
+    return text
+
+
+def _variable_name(name: str) -> str:
+    if not name or "=" in name:
+        raise ValueError("is not a variable's name")
+    return _os_text(name)
+
+
+def _unreserved(name: str) -> str:
+    if name in reserved_env.RESERVED:
+        raise ValueError("is set by Gangline for each rank")
+    return _variable_name(name)
+
+
+def _printable(name: str) -> str:
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise ValueError("has a control character")
+    return name
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{path!r} is not an absolute path")
+    return _os_text(path)
+
+
+def _size(text: str) -> str:
+    if not 1 << 20 <= parse_bytes(text) <= 1 << 50:
+        raise ValueError(f"{text!r} is not between 1 MiB and 1024 TiB")
+    return text
+
+
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _gpus(value: object) -> int | str:
+    match = re.fullmatch(r"(\d{1,20})(?:\s*[-\u2013]\s*(\d{1,20}))?", str(value).strip())
+    if not match or int(match[1]) > int(match[2] or match[1]):
+        raise ValueError(f"{str(value)[:40]!r} is neither a count nor a range like 2-8")
+    least, most = int(match[1]), int(match[2] or match[1])
+    if most > MAX_GPUS:
+        raise ValueError(f"{most} is more than the limit of {MAX_GPUS}")
+    return most if least == most else f"{least}-{most}"
+
+
+def _duration(text: str) -> str:
+    if parse_seconds(text) > 10 * 365 * 86400:
+        raise ValueError(f"{text!r} is longer than ten years")
+    return text
+
+
+def _output_pattern(pattern: str) -> str:
+    """Its braces are checked with the sweep, whose names it may use."""
+    if not pattern:
+        raise ValueError("is empty; write a pattern like out/{job}.{rank}.log")
+    return _os_text(pattern)
+
+
+def parse_signal(text: str) -> tuple[str, float]:
+    """`USR1@5m` as the signal's full name, and the seconds from it until the time limit."""
+    name, at, lead = text.strip().partition("@")
+    name = name.upper().removeprefix("SIG")
+    if name not in _WARNING_SIGNALS:
+        choices = ", ".join(_WARNING_SIGNALS)
+        raise ValueError(f"{text!r} is not like USR1@5m, with a signal from {choices}")
+    return f"SIG{name}", parse_seconds(_positive_duration(lead)) if at else _DEFAULT_LEAD_S
+
+
+def _signal(text: str) -> str:
+    parse_signal(text)
+    return text
+
+
+def _limit_name(name: str) -> str:
+    if name not in resource_limits.NAMES:
+        raise ValueError(f"{name!r} is not one of {', '.join(resource_limits.NAMES)}")
+    return name
+
+
+def _positive_duration(text: str) -> str:
+    if parse_seconds(text) < 1:
+        raise ValueError("must be at least 1s")
+    return _duration(text)
+
+
+def _condition(text: str) -> str:
+    parse_requirement(text)
+    return _printable(text.strip())
+
+
+def _split_at_commas(value: object) -> object:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+Priority = Annotated[int, Field(ge=-1000, le=1000), BeforeValidator(_not_a_flag)]
+TimeLimit = Annotated[str, AfterValidator(_positive_duration)]
+_Duration = Annotated[str, AfterValidator(_duration)]
+_Conditions = Annotated[
+    list[Annotated[str, Field(max_length=500), AfterValidator(_condition)]],
+    Field(max_length=32),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+_Text = Annotated[str, AfterValidator(_os_text)]
+Command = Annotated[list[_Text], Field(min_length=1)]
+_Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_not_a_flag)]
+_JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_not_a_flag)]
+
+
+class JobSpec(pydantic.BaseModel):
+    """A gang to run."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
+    )
+
+    command: Command
+    """The program and its arguments, which reach each rank exactly as given."""
+    name: Annotated[str, Field(max_length=200), AfterValidator(_printable)] | None = None
+    gpus: Annotated[int | str, BeforeValidator(_gpus)] | None = None
+    """The gang's total, or a range like 2-8. By default, one rank's worth on each host."""
+    patience: _Duration | None = None
+    """With a range that starts at 0, how long to wait for a GPU before running without."""
+    require: _Conditions = []
+    """What every device or its agent must have, such as memory>=40GiB."""
+    prefer: _Conditions = []
+    """What they should have if that costs no wait, the most wanted first."""
+    visible: Literal["gang", "rank", "all"] = "gang"
+    """The devices that a rank sees: the gang's on its host, its own, or all."""
+    gpus_per_rank: _Positive | None = None
+    hosts: _Positive | None = None
+    """Exactly this many hosts. By default, the fewest that could hold the gang."""
+    gpus_per_host: _Positive | None = None
+    """Exactly this many GPUs on each host."""
+    per_host: bool = False
+    """Start one process on each host, for torchrun and its like."""
+    launcher: Literal["tensorflow", "jax"] | None = None
+    """Also set what this framework needs to find its peers."""
+    sweep: dict[str, Annotated[list[_Text], BeforeValidator(_split_at_commas)]] = {}
+    """Make a gang for each combination of these values, which fill {NAME} in other fields."""
+    max_parallel: _Positive | None = None
+    """How many members of the sweep may be queued or running at a time."""
+    after: Annotated[list[_JobId], Field(max_length=1000), BeforeValidator(_split_at_commas)] = []
+    """Start once these jobs or sweeps have succeeded, and be cancelled if one does not."""
+    cpus_per_rank: Annotated[float, Field(ge=0.01, le=65536)] | None = None
+    memory_per_rank: Annotated[str, AfterValidator(_size)] | None = None
+    retries: Annotated[int, Field(ge=0, le=1000), BeforeValidator(_not_a_flag)] = 0
+    """How often to start again after the job's own failure."""
+    no_requeue: bool = False
+    """Fail instead of starting again after a fault of the cluster."""
+    priority: Priority = 0
+    """Higher goes first. Above 0 is for admins."""
+    preemptible: bool = False
+    """May be stopped and requeued to make room, and in return may run on held GPUs."""
+    time_limit: TimeLimit | None = None
+    """For each attempt."""
+    grace: _Duration = "10s"
+    """From SIGTERM until SIGKILL."""
+    signal: Annotated[str, AfterValidator(_signal)] | None = None
+    """Like USR1@5m: send the ranks this signal that long before the time limit."""
+    output: Annotated[str, AfterValidator(_output_pattern)] | None = None
+    """Also append each rank's output to this file on its host."""
+    directory: Annotated[str, AfterValidator(_absolute)] | None = None
+    """Where ranks start. Clients send their own working directory."""
+    upload: Annotated[str, AfterValidator(_absolute)] | None = None
+    """A folder to send to every host, less what .gitignore names. Ranks start in their copy."""
+    upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
+    """What POST /v1/uploads answered for that folder, which clients fill in."""
+    env: dict[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
+    clean_env: bool = False
+    """Start from the agent's bare environment, not the submitter's."""
+    inherited_env: dict[Annotated[str, AfterValidator(_variable_name)], _Text] | None = None
+    """The submitter's environment, which clients fill in."""
+    inherited_umask: Annotated[int, Field(ge=0, le=0o777)] | None = None
+    """The submitter's umask, which clients fill in."""
+    inherited_limits: dict[
+        Annotated[str, AfterValidator(_limit_name)], Annotated[int, Field(ge=-1, lt=2**63)]
+    ] = {}
+    """The submitter's soft resource limits, with -1 for none, which clients fill in."""
+
+    @property
+    def gpu_range(self) -> tuple[int, int]:
+        on_each_host = self.gpus_per_host or self.gpus_per_rank or 1
+        gpus = on_each_host * (self.hosts or 1) if self.gpus is None else self.gpus
+        least, _, most = str(gpus).partition("-")
+        return int(least), int(most or least)
+
+    @property
+    def memory_per_rank_mib(self) -> int | None:
+        size = self.memory_per_rank
+        return math.ceil(parse_bytes(size) / 2**20) if size else None
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        if not self.command[0]:
+            raise ValueError("the command's first word is empty")
+        least, most = self.gpu_range
+        each = self.gpus_per_rank or 1
+        if most > MAX_GPUS:
+            raise ValueError(f"{most} GPUs are more than the limit of {MAX_GPUS}")
+        sweeps.check(self.sweep, vars(self))
+        if self.directory and (self.upload or self.upload_id):
+            raise ValueError("ranks start in the upload, so upload excludes directory")
+        if self.max_parallel and not self.sweep:
+            raise ValueError("max_parallel goes with a sweep")
+        if self.gpus_per_rank and not most:
+            raise ValueError("gpus_per_rank needs GPUs")
+        if self.preemptible and self.no_requeue:
+            raise ValueError("a preempted job is requeued, so preemptible excludes no_requeue")
+        if self.patience and (least or not most):
+            raise ValueError("patience goes with a range of GPUs that starts at 0, like 0-2")
+        for gpus in filter(None, (least, most)):
+            ranks = gpus // each
+            if gpus % each:
+                raise ValueError(f"{counted(gpus, 'GPU')} cannot be split into ranks of {each}")
+            if self.hosts and self.hosts > ranks:
+                raise ValueError(
+                    f"{counted(ranks, 'rank')} cannot be spread over {self.hosts} hosts"
+                )
+            if self.per_host and self.gpus_per_rank and self.hosts not in (None, ranks):
+                raise ValueError(f"one rank of {each} GPUs on each host makes {ranks} hosts")
+        return self
+
+    @model_validator(mode="after")
+    def _check_gpus_per_host(self) -> Self:
+        if not (on_each := self.gpus_per_host):
+            return self
+        if not self.gpu_range[1]:
+            raise ValueError("gpus_per_host needs GPUs")
+        each = self.gpus_per_rank or 1
+        if on_each % each:
+            raise ValueError(f"{counted(on_each, 'GPU')} on a host cannot make ranks of {each}")
+        if self.per_host and self.gpus_per_rank not in (None, on_each):
+            raise ValueError("with per_host, gpus_per_rank and gpus_per_host must be the same")
+        for gpus in filter(None, self.gpu_range):
+            if gpus % on_each:
+                raise ValueError(f"{counted(gpus, 'GPU')} cannot be split into hosts of {on_each}")
+            if self.hosts not in (None, gpus // on_each):
+                hosts = counted(gpus // on_each, "host")
+                raise ValueError(f"{gpus} GPUs at {on_each} a host make {hosts}, not {self.hosts}")
+        return self
+
+
+def parse_spec(fields: object, locate: Callable[[str], str] = str) -> JobSpec:
+    """Validate a job. `locate` words where a field came from, such as a file's line."""
+    try:
+        return JobSpec.model_validate(fields)
+    except pydantic.ValidationError as error:
+        # A misspelt key explains a missing one, so it goes first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InvalidRequestError(_explain(problems[0], locate)) from None
+
+
+def _explain(problem: Mapping[str, Any], locate: Callable[[str], str]) -> str:
+    """Pydantic's own text would quote the input, which may be a secret."""
+    message = str(problem["msg"]).removeprefix("Value error, ").replace("Input should", "must")
+    if not problem["loc"]:
+        return "a job must be a mapping of fields" if problem["type"] == "model_type" else message
+    field, *inner = problem["loc"]
+    if problem["type"] == "extra_forbidden":
+        message = unknown_key(field, JobSpec.model_fields)
+    elif field == "command" and problem["type"] in ("missing", "too_short"):
+        return "the job has no command; put one after -- or in the job file"
+    entry = f" {inner[0]}" if inner and field.endswith(("env", "sweep")) else ""
+    return f"{locate(field)}{entry}: {message}"

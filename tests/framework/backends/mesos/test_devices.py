@@ -1,0 +1,136 @@
+"""The three agent set-ups, and health, on real Mesos with stand-in GPU drivers."""
+
+import getpass
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gangline.localcluster.cluster import Agent, LocalCluster
+from support.gpus import Machine, dgx1, nvidia
+from support.installation import until_exists
+from support.waiting import alive, until
+
+OPEN_NODES = """
+import errno, json, os
+def opens(minor):
+    try:
+        os.open(f"/dev/nvidia{minor}", os.O_RDONLY)
+    except OSError as error:
+        return error.errno != errno.EPERM
+print(json.dumps({**os.environ, "granted": [minor for minor in range(4) if opens(minor)]}))
+"""
+
+
+def agent_from_flags(site, machine, *options, **fields):
+    """Set up as `gangline devices --format mesos` says."""
+    printed = site.run("devices", "--format", "mesos", *options, env=machine.env).stdout
+    flags = dict(line.removeprefix("--").split("=", 1) for line in printed.split())
+    flags["resources"] += ";cpus:16;mem:32768;ports:[21000-21199]"
+    return Agent(flags=flags | fields.pop("flags", {}), executor_env=machine.env, **fields)
+
+
+def cluster_devices(site, count):
+    def probed():
+        rows = site.api.cluster().devices
+        return len(rows) == count and rows
+
+    return until(probed)
+
+
+@pytest.mark.parametrize("setup", ["gpu_ids", "count"])
+def test_jobs_get_the_devices_that_they_require(site, drivers, tmp_path, setup):
+    cards = [nvidia(1, "T4", 15360, minor=2), nvidia(2, minor=1), nvidia(3, "T4", 15360, minor=0)]
+    machine = Machine(drivers, tmp_path / "gpus", cards, cuda=[2, 1, 3])
+    agent = Agent(gpus=3, executor_env=machine.env)
+    if setup == "gpu_ids":
+        agent = agent_from_flags(site, machine)
+    with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
+        site.serve_on(cluster)
+        big = site.submit(until_exists("/never"), require=["memory>=40GiB"])
+        site.pids(big, 1)
+        ranks = site.environments(gpus="1-3")
+        assert [rank["CUDA_VISIBLE_DEVICES"] for rank in ranks] == ["0,2", "0,2"]
+        view = site.json("devices", "--cluster")
+        assert [row["job"] for row in view["devices"]] == [None, big, None]
+        assert view["hosts"][0]["setup"] == setup
+        assert getpass.getuser() in site.run("devices", "--cluster").stdout
+        site.reason(site.submit(["true"], require=["memory>=80GiB"]), "nearest is NVIDIA A100")
+        if setup == "gpu_ids":
+            assert site.finish(["echo"], require=["attr.gpu_global_memory_mib>=15000"]) == ["\n"]
+
+
+def test_gangs_on_a_dgx1_get_a_whole_quad(site, drivers, tmp_path):
+    machine = Machine(drivers, tmp_path / "gpus", dgx1())
+    with LocalCluster(tmp_path / "mesos", [agent_from_flags(site, machine)]) as cluster:
+        site.serve_on(cluster).pids(site.submit(until_exists("/never")), 1)
+        assert site.environments(gpus=4)[0]["CUDA_VISIBLE_DEVICES"] == "4,5,6,7"
+
+
+@pytest.fixture
+def cgroups_root():
+    name = f"gangline-test-{os.getpid()}"
+    yield name
+    for kind in ("devices", "freezer"):
+        remove = ["find", f"/sys/fs/cgroup/{kind}/{name}", "-depth", "-type", "d", "-delete"]
+        until(lambda remove=remove: not subprocess.call(remove) or not os.path.exists(remove[1]))
+
+
+@pytest.mark.isolator
+def test_under_the_isolator_mesos_picks_and_the_kernel_enforces(
+    site, drivers, tmp_path, cgroups_root
+):
+    machine = Machine(drivers, tmp_path / "gpus", [nvidia(n + 1, minor=3 - n) for n in range(4)])
+    script = str(Path(__file__).parents[3] / "support" / "isolated.sh")
+    wrapper = ["unshare", "--mount", "--propagation", "private", script, "4", "env"]
+    wrapper += [f"{name}={value}" for name, value in machine.env.items()]
+    flags = {"launcher": "linux", "cgroups_root": cgroups_root, "systemd_enable_support": "false"}
+    agent = agent_from_flags(site, machine, "--isolator", flags=flags, wrapper=wrapper)
+    with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
+        cluster_devices(site.serve_on(cluster), 4)
+        assert site.api.cluster().hosts[0].setup == "isolator"
+        site.pids(site.submit(until_exists("/never")), 1)
+        printed = site.finish([sys.executable, "-c", OPEN_NODES], gpus=2, require=["model~A100"])
+    ranks = [json.loads(text) for text in printed]
+    assert [(r["granted"], r["CUDA_VISIBLE_DEVICES"]) for r in ranks] == [([1, 2], "0,1")] * 2
+    assert [rank["GANGLINE_DEVICE_IDS"] for rank in ranks] == machine.ids[1:3]
+
+
+def test_only_a_hardware_xid_cordons_and_only_that_gpu(site, drivers, tmp_path):
+    """k8s-device-plugin#234"""
+    machine = Machine(drivers, tmp_path / "gpus", [nvidia(n, busy_percent=80) for n in (1, 2)])
+    with LocalCluster(tmp_path / "mesos", [agent_from_flags(site, machine)]) as cluster:
+        job = site.serve_on(cluster).submit(until_exists("/never"))
+        until(lambda: "80% busy (peak 80%)" in site.run("status", job).stdout)
+        machine.devices[0]["xid"] = 13
+        machine.save()
+        until(lambda: any("Xid 13" in warning for warning in site.api.status(job).warnings))
+        assert (site.api.cluster().cordons, len(site.api.status(job).attempts)) == ((), 1)
+
+        machine.devices[0]["xid"] = 79
+        machine.save()
+        (pid,) = site.pids(job, 1, attempts=2)
+        assert site.api.status(job).attempts[1].hosts[0].devices == (machine.ids[1],)
+
+        site.run("cordon", "gpu-1", "--reason", "fans")
+        site.stop(kill=True)
+        waiting = site.serve().submit(["true"])
+        assert "Xid 79" in cluster_devices(site, 2)[0]["cordon"]
+        site.reason(waiting, "is cordoned")
+        assert machine.ids[0] in site.run("uncordon", "gpu-1").stderr
+        site.reach(waiting, "succeeded")
+        assert alive(pid)
+        assert "no host or device gpu-9" in site.run("cordon", "gpu-9", code=1).stderr
+
+
+def test_an_agent_that_advertises_more_gpus_than_it_has(site, drivers, tmp_path):
+    machine = Machine(drivers, tmp_path / "gpus", [nvidia(1)])
+    with LocalCluster(tmp_path / "mesos", [Agent(gpus=2, executor_env=machine.env)]) as cluster:
+        site.serve_on(cluster).reason(site.submit(["true"], gpus=2), "advertises 2 GPUs but has 1")
+        direct = ("--agent", cluster.agents[0].address, "--credential", cluster.credential_file)
+        for flags in ((), direct):
+            report = site.run("doctor", *flags, env=machine.env, code=1).stdout
+            assert "gpu-1 advertises 2 GPUs but has 1" in report

@@ -1,0 +1,12 @@
+from gangline.framework.runtime.gpu_history import UseHistory
+from gangline.protocol.executor_messages import DeviceUse
+from support.core_harness import Bench
+
+
+def test_a_long_jobs_use_is_thinned_and_still_spans_it():
+    history, job = UseHistory(), Bench({"a": 1}).run()
+    for at in range(0, 86400, 3):
+        history.add(job, (DeviceUse(device_id="a", rank=0, busy_percent=50),), at)
+    (plot,) = history.of(job.id)
+    assert 120 <= len(plot.points) <= 240
+    assert (plot.points[0], plot.points[-1][0] > 85000) == ((0, 50, None), True)

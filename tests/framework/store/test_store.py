@@ -1,0 +1,53 @@
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from gangline.errors import UnavailableError
+from gangline.framework.store import new_jobs
+from gangline.framework.store.database import Store, Submission
+from gangline.framework.store.job_filter import JobFilter
+from gangline.spec.model import parse_spec
+from support.core_harness import Bench, host, rank_failed
+
+
+def test_a_job_comes_back_as_it_was_saved(tmp_path):
+    spec = parse_spec({"command": ["echo", "\udcff"], "gpus": 2, "env": {"A": "1"}})
+    bench = Bench({"a": host(1, ids=True), "b": 1})
+    job = bench.run(2)
+    bench.update(job.attempt.tasks[0], "running", rank_failed(0))
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        store.add_jobs([Submission(new_jobs.new_job(0, spec, "u1", 0), spec)])
+        store.save_jobs([job])
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        assert (store.unfinished_jobs(), store.finished_jobs(10)) == ([job], [])
+        assert store.spec(1).model_dump() == spec.model_dump()
+
+
+def test_a_store_from_a_newer_release_is_refused_untouched(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
+        db.execute("PRAGMA user_version = 999")
+    before = (tmp_path / "db").read_bytes()
+    with pytest.raises(UnavailableError, match="schema version 999"):
+        Store(tmp_path / "db")
+    assert (tmp_path / "db").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "dump", sorted(Path(__file__).with_name("released").glob("*.sql")), ids=str
+)
+def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
+        db.executescript(dump.read_text())
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        (running, sweep, *members), (failed,) = store.unfinished_jobs(), store.finished_jobs(10)
+        assert (sweep.after, sweep.gated, sweep.sweep.max_parallel) == ((running.id,), True, 1)
+        assert [store.spec(job.id).command for job in members] == [["echo", "a"], ["echo", "b"]]
+        assert store.uploads_since(0) == [("u1", "0" * 64)]
+        assert (running.attempt.gpus, running.demand.require) == (2, ("memory>=1G",))
+        assert failed.attempt.failure.exit_code == 3
+        assert store.spec(running.id).env == {"A": "1"}
+        assert store.finished_jobs(10, JobFilter(name_contains="ru", submitted_since=1)) == [failed]
+        assert store.cordons()[0].reason == "fans"
+        assert store.inventories()[0][1].devices[0].id == "cpu-0"

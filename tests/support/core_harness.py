@@ -1,0 +1,167 @@
+"""The core with its hosts' books kept beside it, to be driven one event at a time."""
+
+import itertools
+from random import Random
+
+from gangline.framework.core import actions, events
+from gangline.framework.core.scheduler import Scheduler
+from gangline.framework.core.state.hosts import HostInfo, Offer
+from gangline.framework.core.state.resources import NOTHING, Resources
+from gangline.framework.core.state.settings import Settings
+from gangline.framework.store import new_jobs
+from gangline.protocol.executor_messages import FINAL_PHASES, Failure
+from gangline.spec.model import parse_spec
+
+
+def host(gpus, cpus=64, memory_gib=256, ids=False, name=""):
+    gpu_ids = frozenset(f"{name}{n}" for n in range(gpus) if ids)
+    return Resources(gpus, round(cpus * 1000), memory_gib * 1024, ((31000, 31099),), gpu_ids)
+
+
+def rank_failed(rank, code=1, at=None):
+    return Failure(fault="job", message=f"rank {rank} exited", rank=rank, exit_code=code, at=at)
+
+
+HOST_FAILED = Failure(fault="cluster", message="the executor died")
+
+
+class Bench:
+    """Checks, on every action, that no offer is used twice and that a launch fits its offers."""
+
+    def __init__(self, hosts, surveyed=True, attributes=None, **settings):
+        self.attributes = attributes or {}
+        self.settings = Settings(**{"probe_hosts": False, "executor_idle_s": 0, **settings})
+        self.core = Scheduler(self.settings, Random(0))
+        self.now = 1000.0
+        self.totals = {k: host(v) if isinstance(v, int) else v for k, v in hosts.items()}
+        self.free = dict(self.totals)
+        self.offers = {}
+        self.live = {}
+        self.executors = {}
+        self.jobs = {}
+        self.log = []
+        self._ids = itertools.count(1)
+        if surveyed:
+            self.survey()
+        self.send(events.Connected())
+
+    def survey(self):
+        infos = (
+            HostInfo(name, name, total=total, attributes=self.attributes.get(name, {}))
+            for name, total in self.totals.items()
+        )
+        return self.send(events.HostsSurveyed(tuple(infos)))
+
+    def send(self, event):
+        done = self.core.handle(event, self.now)
+        for action in done:
+            self._book(action)
+        self.log += done
+        return [action for action in done if not isinstance(action, actions.SaveJob)]
+
+    def submit(self, gpus=1, user="u1", **fields):
+        spec = parse_spec({"command": ["true"], "gpus": gpus, **fields})
+        job = new_jobs.new_job(len(self.jobs) + 1, spec, user, self.now)
+        for each in (job, *new_jobs.members(job, spec)):
+            self.jobs[each.id] = each
+            ended = {key: self.jobs[key].state for key in each.after if self.jobs[key].finished}
+            self.send(events.JobSubmitted(each, ended=ended))
+        return job
+
+    def offer(self, *names, part=None):
+        """Offer all that is free, or `part` of it, on these hosts or on all."""
+        offers = []
+        for name in names or self.totals:
+            if (resources := part or self.free[name]) != NOTHING:
+                offers.append(Offer(f"offer-{next(self._ids)}", HostInfo(name, name), resources))
+                self.offers[offers[-1].id] = offers[-1]
+                self.free[name] -= resources
+        return self.send(events.OffersReceived(tuple(offers)))
+
+    def rescind(self, offer_id):
+        self._give_back(offer_id)
+        return self.send(events.OfferRescinded(offer_id))
+
+    def disconnect(self):
+        for offer_id in list(self.offers):
+            self._give_back(offer_id)
+        return self.send(events.Disconnected())
+
+    def update(self, task, status, failure=None, **more):
+        if status in (*FINAL_PHASES, "dropped") and self.live.pop(task.id, None):
+            self.free[task.host_id] += task.resources
+            if not self.settings.executor_idle_s:
+                self._end_executor(task.executor_id)
+        return self.send(events.TaskUpdated(task.id, task.host_id, status, failure, **more))
+
+    def start(self, job):
+        for status in ("ready", "running"):
+            for task in job.attempt.tasks:
+                self.update(task, status)
+        assert job.state == "running"
+        return job
+
+    def run(self, gpus=1, **fields):
+        job = self.submit(gpus, **fields)
+        self.offer()
+        return self.start(job)
+
+    def end(self, job, status="finished", failure=None):
+        return [a for task in job.attempt.live_tasks for a in self.update(task, status, failure)]
+
+    def cancel(self, job):
+        return self.send(events.CancelRequested(job.id))
+
+    def wait(self, seconds):
+        done, end = [], self.now + seconds
+        while (at := self.core.wake_at) is not None and at <= end:
+            self.now = max(self.now, at)
+            done += self.send(events.TimePassed())
+        self.now = end
+        return done
+
+    def why(self, job):
+        return self.core.why.sentence(job)
+
+    @property
+    def held(self):
+        """GPUs in unanswered offers, by host."""
+        held = {}
+        for offer in self.offers.values():
+            held[offer.host.id] = held.get(offer.host.id, 0) + offer.resources.gpus
+        return held
+
+    def _give_back(self, offer_id):
+        offer = self.offers.pop(offer_id)
+        self.free[offer.host.id] += offer.resources
+        return offer
+
+    def _end_executor(self, executor_id):
+        self.free[self.executors.pop(executor_id)] += self.settings.executor
+
+    def _book(self, action):
+        if isinstance(action, actions.DeclineOffers):
+            for offer_id in action.offer_ids:
+                self._give_back(offer_id)
+        elif isinstance(action, actions.RetireExecutor):
+            self._end_executor(action.executor_id)
+        elif isinstance(action, actions.LaunchTasks):
+            offers = [self._give_back(offer_id) for offer_id in action.offer_ids]
+            assert {offer.host.id for offer in offers} == {action.host_id}
+            pooled = sum((offer.resources for offer in offers), NOTHING)
+            for task in (assignment.task for assignment in action.assignments):
+                warm = task.executor_id in self.executors
+                cost = task.resources + (NOTHING if warm else self.settings.executor)
+                self.executors[task.executor_id] = action.host_id
+                assert cost - pooled == NOTHING
+                pooled -= cost
+                self.free[action.host_id] -= cost
+                self.live[task.id] = task
+
+
+def placed(job):
+    return {task.hostname: task.resources.gpus for task in job.attempt.tasks}
+
+
+def only(kind, done):
+    return [action for action in done if isinstance(action, kind)]
