@@ -10,7 +10,7 @@ import sys
 from gangline.executor.inbox import Inbox, Link, Shutdown
 from gangline.executor.probe_task import probe
 from gangline.executor.processes import adopt_orphans
-from gangline.executor.task import Task
+from gangline.executor.task import TaskRunner
 from gangline.protocol.executor_messages import Launch, Probe
 
 
@@ -29,17 +29,17 @@ def main() -> None:
 
 def _serve(inbox: Inbox, link: Link) -> None:
     """One task at a time. Raises queue.Empty when no other has come for a while."""
-    patience_s = None
-    while not isinstance(message := inbox.get(timeout=patience_s), Shutdown):
+    idle_timeout_s = None
+    while not isinstance(message := inbox.get(timeout=idle_timeout_s), Shutdown):
         if isinstance(message, Probe):
             link.report(probe(message))
             return
         if isinstance(message, Launch):
-            task = Task(message, inbox, link)
+            task = TaskRunner(message, inbox, link)
             task.run()
             if task.told_to_shut_down:
                 return
-            patience_s = link.idle_s
+            idle_timeout_s = link.idle_s
 
 
 def _connect(inbox: Inbox) -> Link:

@@ -20,25 +20,25 @@ _MAX_OUTPUT_BYTES = 16 << 20
 _POLL_S = 0.05
 
 
-class Visits:
+class ExecSessions:
     def __init__(self, folder: Path, ranks: Ranks, envs: Mapping[int, dict[str, str]]) -> None:
         self._folder, self._ranks, self._envs = folder, ranks, envs
-        self._visits: dict[str, _Visit] = {}
+        self._sessions: dict[str, _ExecSession] = {}
 
     def take(self, message: Exec) -> None:
         """The scheduler repeats the message for as long as someone is reading."""
-        if message.exec_id not in self._visits:
-            visit = _Visit(self._folder / sandbox_paths.exec_name(message.exec_id))
-            self._visits[message.exec_id] = visit
-            visit.start(self._ranks, message, self._envs[message.rank])
-        self._visits[message.exec_id].renew()
+        if message.exec_id not in self._sessions:
+            session = _ExecSession(self._folder / sandbox_paths.exec_name(message.exec_id))
+            self._sessions[message.exec_id] = session
+            session.start(self._ranks, message, self._envs[message.rank])
+        self._sessions[message.exec_id].renew()
 
     def drain(self) -> None:
-        for visit in self._visits.values():
-            visit.join()
+        for session in self._sessions.values():
+            session.join()
 
 
-class _Visit:
+class _ExecSession:
     """It counts among the ranks' descendants, and so ends with the task at the latest."""
 
     def __init__(self, path: Path) -> None:

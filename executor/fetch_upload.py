@@ -22,7 +22,7 @@ from gangline.protocol import archive, sandbox_paths
 from gangline.protocol.executor_messages import Fetch, Piece
 from gangline.units import listed
 
-_FIRST_PATIENCE_S, _LONGEST_PATIENCE_S = 2, 30
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 2, 30
 _MOST_NAMED = 3
 _HOSTS_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
@@ -35,7 +35,9 @@ class Download:
         self._folder = Path(sandbox_paths.upload_folder(task_id)).absolute()
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._task_id, self._upload_id, self._inbox, self._link = task_id, upload_id, inbox, link
-        self._patience_s = _FIRST_PATIENCE_S  # It grows, or many hosts would swamp the scheduler.
+        self._retry_interval_s = (
+            _FIRST_RETRY_S  # It grows, or many hosts would swamp the scheduler.
+        )
 
     def unpack(self, is_stop: Callable[[Message], bool]) -> Path | None:
         """Its folder in the sandbox, or None if the task was stopped first."""
@@ -100,13 +102,13 @@ class Download:
 
     def _piece(self, offset: int, is_stop: Callable[[Message], bool]) -> bytes | None:
         asked = Fetch(task_id=self._task_id, upload_id=self._upload_id, offset=offset)
-        self._link.mention(asked)
+        self._link.send_unreliable(asked)
         while True:
             try:
-                message = self._inbox.get(timeout=self._patience_s)
+                message = self._inbox.get(timeout=self._retry_interval_s)
             except queue.Empty:
-                self._patience_s = min(2 * self._patience_s, _LONGEST_PATIENCE_S)
-                self._link.mention(asked)
+                self._retry_interval_s = min(2 * self._retry_interval_s, _LONGEST_RETRY_S)
+                self._link.send_unreliable(asked)
                 continue
             if isinstance(message, Piece):
                 if (message.task_id, message.offset) == (self._task_id, offset):

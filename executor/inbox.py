@@ -47,7 +47,7 @@ class Link(Protocol):
     def report(self, report: Report) -> None:
         """Deliver in order and at least once, without blocking."""
 
-    def mention(self, message: Report | Fetch) -> None:
+    def send_unreliable(self, message: Report | Fetch) -> None:
         """Send without blocking, at the risk of its being lost."""
 
     def close(self) -> None:

@@ -42,8 +42,8 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
         self._abandoned = False
         self._lost_at: float | None = time.monotonic()
         recovers = os.environ.get("MESOS_CHECKPOINT") == "1"
-        patience = os.environ.get("MESOS_RECOVERY_TIMEOUT", "15mins") if recovers else "0secs"
-        self._patience_s: float = pymesos.utils.parse_duration(patience)
+        timeout = os.environ.get("MESOS_RECOVERY_TIMEOUT", "15mins") if recovers else "0secs"
+        self._recovery_timeout_s: float = pymesos.utils.parse_duration(timeout)
         self.start()
 
     def report(self, report: Report) -> None:
@@ -61,7 +61,7 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
             self.updates[key] = {"status": status}  # pymesos repeats these when it subscribes.
             self._sender.submit(self._deliver, key)
 
-    def mention(self, message: Report | Fetch) -> None:
+    def send_unreliable(self, message: Report | Fetch) -> None:
         if self.connected:  # A failure stays in the future, which nobody reads.
             self._sender.submit(
                 self.sendFrameworkMessage, pymesos.encode_data(codec.encode(message))
@@ -110,7 +110,7 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
         if self._lost_at is None:
             log.warning("lost the agent: %s", reason)
             self._lost_at = time.monotonic()
-        if time.monotonic() - self._lost_at >= self._patience_s:
+        if time.monotonic() - self._lost_at >= self._recovery_timeout_s:
             self._inbox.put(Shutdown("the agent did not come back"))
             self.stop()
             with self._delivery:

@@ -23,7 +23,7 @@ class PipeLink:
             self._reports.write(codec.encode(report) + b"\n")
             self._reports.flush()
 
-    def mention(self, message: Report | Fetch) -> None:
+    def send_unreliable(self, message: Report | Fetch) -> None:
         self.report(message)
 
     def close(self) -> None:

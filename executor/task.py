@@ -15,7 +15,7 @@ from gangline.discovery import DiscoveryError
 from gangline.executor.device_locks import Claim, claim
 from gangline.executor.environment import devices_by_rank, rank_environments
 from gangline.executor.errors import TaskError
-from gangline.executor.exec import Visits
+from gangline.executor.exec import ExecSessions
 from gangline.executor.fetch_upload import Download
 from gangline.executor.hostfile import write_hostfile
 from gangline.executor.identity import Identity, acting_as, identity_to_assume, with_umask
@@ -52,10 +52,10 @@ from gangline.protocol.executor_messages import (
 log = logging.getLogger(__name__)
 
 _STOP_POLL_S = 0.05
-_MENTION_USE_S = 3
+_SEND_USE_EVERY_S = 3
 
 
-class Task:
+class TaskRunner:
     """One host's share of a gang.
 
     It claims devices and checks what it can, reports `ready`, and starts its ranks when told to
@@ -153,17 +153,17 @@ class Task:
         ranks = Ranks(self._inbox, self._launch, self._claim.locks, self._identity)
         time_limit = TimeLimit(self._launch)
         environments = {rank: time_limit.variables | env for rank, env in environments.items()}
-        visits = Visits(self._folder, ranks, environments)
+        sessions = ExecSessions(self._folder, ranks, environments)
         try:
             self._start_ranks(ranks, environments)
             self._report("running")
-            self._watch(ranks, visits, time_limit)
+            self._watch(ranks, sessions, time_limit)
             if self._failure and self._failure.fault == "job":
                 self._monitor.take_last_reading()
                 self._blame_broken_devices()
         finally:
             self._stop(ranks)
-        visits.drain()
+        sessions.drain()
         for output in self._outputs.values():
             output.drain(5)
         if self._download and (note := self._download.note_on_written_files()):
@@ -200,10 +200,10 @@ class Task:
         finally:
             ranks.watch()
 
-    def _watch(self, ranks: Ranks, visits: Visits, time_limit: TimeLimit) -> None:
+    def _watch(self, ranks: Ranks, sessions: ExecSessions, time_limit: TimeLimit) -> None:
         running = set(self._launch.ranks)
         world = WorldCheck(self._launch, self._rendezvous_used)
-        mention_at = 0.0
+        send_use_at = 0.0
         while running:
             if time.monotonic() >= time_limit.warn_at:
                 time_limit.mark_warned()
@@ -223,11 +223,11 @@ class Task:
             elif isinstance(message, Sampled):
                 if self._blame_broken_devices():
                     return
-                if time.monotonic() >= mention_at:
-                    mention_at = time.monotonic() + _MENTION_USE_S
-                    self._link.mention(self._state("running"))
+                if time.monotonic() >= send_use_at:
+                    send_use_at = time.monotonic() + _SEND_USE_EVERY_S
+                    self._link.send_unreliable(self._state("running"))
             elif isinstance(message, Exec) and message.task_id == self._launch.task_id:
-                visits.take(message)
+                sessions.take(message)
             elif isinstance(message, SetTimeLimit) and message.task_id == self._launch.task_id:
                 time_limit.change(message.time_limit_s)
             elif self._is_stop(message):

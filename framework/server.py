@@ -1,4 +1,4 @@
-"""Put a store, a backend, the service and the API together."""
+"""Put a store, a backend, the loop and the API together."""
 
 import fcntl
 import ipaddress
@@ -18,19 +18,19 @@ from gangline import home
 from gangline.discovery import Inventory
 from gangline.errors import InvalidRequestError, UnavailableError
 from gangline.framework.api import create_app
-from gangline.framework.api.request import Parts
+from gangline.framework.api.request import Services
 from gangline.framework.backends.base import Backend
 from gangline.framework.backends.mesos.backend import MesosBackend
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.backends.standalone import HOST_ID, StandaloneBackend
 from gangline.framework.core.events import LimitsChanged
 from gangline.framework.core.state.settings import Settings
-from gangline.framework.runtime.job_output import Logs
+from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
-from gangline.framework.runtime.loop import Service
+from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.uploads import Uploads
-from gangline.framework.services.cluster import ClusterDesk
-from gangline.framework.services.jobs import Desk
+from gangline.framework.services.cluster import ClusterService
+from gangline.framework.services.jobs import JobService
 from gangline.framework.services.tokens import Tokens
 from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
@@ -88,36 +88,36 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     stack.callback(store.close)
     backend = _backend(settings, store)
     (settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
-    logs = Logs(settings.home / "logs", backend, store, settings.keep_logs_s)
+    logs = JobOutput(settings.home / "logs", backend, store, settings.keep_logs_s)
     stack.callback(logs.close)
     scheduling = settings.scheduling
     if isinstance(backend, StandaloneBackend):
         scheduling = replace(scheduling, probe_hosts=False, executor_idle_s=0)
-    service = Service(scheduling, store, backend, logs)
+    loop = SchedulerLoop(scheduling, store, backend, logs)
     limits_path = settings.limits or settings.home / "limits.yaml"
-    limits = LimitsFile(limits_path, lambda new: service.post(LimitsChanged(new)))
+    limits = LimitsFile(limits_path, lambda new: loop.post(LimitsChanged(new)))
     stack.callback(Worker("limits", limits.current, _RELOAD_EVERY_S).stop)
-    service.start()
-    stack.callback(service.stop)
+    loop.start()
+    stack.callback(loop.stop)
     uploads = Uploads(settings.home / "uploads", store, settings.keep_logs_s)
-    stack.callback(Worker("uploads", uploads.sweep).stop)
-    backend.start(service.post, partial(service.serve_piece, uploads.piece))
+    stack.callback(Worker("uploads", uploads.expire).stop)
+    backend.start(loop.post, partial(loop.serve_piece, uploads.piece))
     stack.callback(backend.stop)
     logs.start()
 
     tokens = Tokens(store)
     token = tokens.owners_token(home.read_line(settings.home / "token"))
-    parts = Parts(
-        service=service,
-        desk=Desk(service, store, backend, logs, uploads, limits, settings.max_queue),
-        cluster=ClusterDesk(service, store, limits),
+    services = Services(
+        loop=loop,
+        jobs=JobService(loop, store, backend, logs, uploads, limits, settings.max_queue),
+        cluster=ClusterService(loop, store, limits),
         tokens=tokens,
         uploads=uploads,
     )
-    _serve_http(parts, listener, settings, stack)
+    _serve_http(services, listener, settings, stack)
     url = settings.url or _url(listener, secure=settings.tls_cert is not None)
     home.save_login(settings.home, url, token, settings.tls_cert)
-    return Server(url, token, service.ended)
+    return Server(url, token, loop.ended)
 
 
 def _lock_home(folder: Path, stack: ExitStack) -> None:
@@ -177,10 +177,10 @@ def _backend(settings: ServerSettings, store: Store) -> Backend:
 
 
 def _serve_http(
-    parts: Parts, listener: socket.socket, settings: ServerSettings, stack: ExitStack
+    services: Services, listener: socket.socket, settings: ServerSettings, stack: ExitStack
 ) -> None:
     config = uvicorn.Config(
-        create_app(parts),
+        create_app(services),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -194,7 +194,7 @@ def _serve_http(
     thread.start()
 
     def stop() -> None:
-        parts.stopping.set()
+        services.stopping.set()
         server.should_exit = True
         thread.join(10)
 

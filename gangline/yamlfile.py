@@ -4,7 +4,7 @@ YAML's own typing would turn `010` into 8, `1.10` into 1.1, `no` into false and 
 5400. The models that take these fields convert the ones that are numbers or flags.
 """
 
-import codecs
+import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
     if len(raw) > MAX_BYTES:
         raise InvalidRequestError(f"{path} is larger than the limit of 1 MiB")
     try:
-        text = _with_plain_spaces(decode_text(raw))
+        text = _with_plain_spaces(raw.decode(json.detect_encoding(raw)))
         _check_size(text)
         root = yaml.compose(text, Loader=yaml.BaseLoader)
         if root is None and may_be_empty:
@@ -70,17 +70,6 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
         reason = str(error).partition("\n")[0]
         raise InvalidRequestError(f"{path} is not UTF-8 or UTF-16 text: {reason}") from None
     return YamlFile(path, fields, lines)
-
-
-def decode_text(raw: bytes, fallback: str = "utf-8") -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    if 0 in raw[:2]:  # UTF-16 with no BOM
-        return raw.decode("utf-16-be" if raw[0] == 0 else "utf-16-le")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode(fallback)
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Turn a script's #SBATCH lines into the Gangline command that asks for the same."""
+"""Context a script's #SBATCH lines into the Gangline command that asks for the same."""
 
 import math
 import re

@@ -18,43 +18,15 @@ from gangline.cli.render.stderr import say, upload_progress
 from gangline.client.connection import Connection
 from gangline.client.submit import submit
 from gangline.errors import InvalidRequestError
+from gangline.spec.fields import FIELDS, Kind, names_of
 
 COMMANDS = {
     "submit": "Queue a job and print its id.",
     "run": "Submit a job, show its output, and exit with its code. Ctrl-C cancels it.",
 }
-_REPEATABLE = ("require", "prefer", "env", "sweep", "after")
-# Each is a field of a job, with its placeholder, or None for a switch. The server checks values.
-_FLAGS = {
-    "gpus": ("N", "the gang's total, or a range like 2-8 (default: 1)"),
-    "gpus-per-rank": ("N", "(default: 1)"),
-    "hosts": ("N", "(default: the fewest that could hold the gang)"),
-    "gpus-per-host": ("N", "exactly this many on each host"),
-    "per-host": (None, "one process on each host, for torchrun and its like"),
-    "launcher": ("tensorflow|jax", "also set what that framework needs to find its peers"),
-    "sweep": ("NAME=A,B", "a gang for each combination, with {NAME} filled in"),
-    "max-parallel": ("N", "members of the sweep at a time"),
-    "after": ("ID", "start once that job or sweep has succeeded"),
-    "cpus-per-rank": ("N", "(default: its GPUs' share of the host)"),
-    "memory-per-rank": ("SIZE", "like 16G (default: its GPUs' share of the host)"),
-    "require": ("CONDITION", "must have, like 'memory>=40GiB'"),
-    "prefer": ("CONDITION", "best to have, like 'model~H100'"),
-    "patience": ("TIME", "with --gpus 0-N: when to do without GPUs"),
-    "visible": ("gang|rank|all", "the GPUs that a rank sees (default: gang)"),
-    "retries": ("N", "start again after the job's own failure"),
-    "no-requeue": (None, "never start again after a fault of the cluster"),
-    "time-limit": ("TIME", "like 90m or 1:30:00"),
-    "grace": ("TIME", "from SIGTERM to SIGKILL (default: 10s)"),
-    "signal": ("USR1@5m", "send ranks this signal that long before the time limit"),
-    "priority": ("N", "higher goes first; above 0 is for admins"),
-    "preemptible": (None, "may be stopped and requeued to make room"),
-    "output": ("PATTERN", "also write to files, like '{job}.{rank}.log'"),
-    "env": ("NAME[=VALUE]", "set a variable, or pass on your own"),
-    "clean-env": (None, "do not pass on your environment"),
-    "directory": ("DIR", "where ranks start (default: here)"),
-    "upload": ("DIR", "send this folder, less what .gitignore names, and start in it"),
-    "name": ("S", "shown in listings"),
-}
+_REPEATABLE = names_of(Kind.LIST, Kind.ID_LIST, Kind.MAPPING)
+# Each flag has its placeholder, or None for a switch, and its help. The server checks the values.
+_FLAGS = {field.flag: (field.placeholder, field.help) for field in FIELDS}
 # These are no fields of a job.
 _LIKE_FLAG = {"like": ("ID", "start from that job's command, directory, environment and fields")}
 _RUN_FLAGS = {
@@ -82,9 +54,9 @@ def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
         given["env"] = dict(map(_variable, given["env"]))
     if "sweep" in given:
         given["sweep"] = _sweep(given["sweep"])
-    if "after" in given:
-        given["after"] = ",".join(given["after"]).split(",")
-    for key in given.keys() & {"directory", "upload"}:
+    for key in given.keys() & names_of(Kind.ID_LIST):
+        given[key] = ",".join(given[key]).split(",")
+    for key in given.keys() & names_of(Kind.PATH):
         if not given[key]:  # as from a shell variable that is not set
             raise InvalidRequestError(f"--{key} is empty; the current folder is written as .")
         given[key] = os.path.abspath(given[key])
@@ -118,7 +90,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
     )
     for flag, (placeholder, words) in flags(name).items():
         if placeholder:
-            action = "append" if flag in _REPEATABLE else "store"
+            action = "append" if flag.replace("-", "_") in _REPEATABLE else "store"
             kind = str if flag in _FLAGS else int
             parser.add_argument(
                 f"--{flag}", action=action, type=kind, metavar=placeholder, help=words

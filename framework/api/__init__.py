@@ -8,14 +8,14 @@ from pydantic import ValidationError
 from gangline import __version__
 from gangline.errors import HTTP_STATUS, GanglineError, InvalidRequestError
 from gangline.framework.api import cluster, dashboard, jobs, tokens
-from gangline.framework.api.request import Asker, Parts, answer, authenticate
+from gangline.framework.api.request import Authenticated, Services, authenticate, json_response
 
 _router = APIRouter()
 
 
-def create_app(parts: Parts) -> FastAPI:
+def create_app(services: Services) -> FastAPI:
     app = FastAPI(title="Gangline", version=__version__, openapi_url=None)
-    app.state.parts = parts
+    app.state.services = services
     for routes in (jobs, cluster, tokens):
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authenticate)])
     app.include_router(_router)
@@ -27,19 +27,19 @@ def create_app(parts: Parts) -> FastAPI:
 
 @_router.get("/health")
 async def health() -> Response:
-    return answer({"ok": True})
+    return json_response({"ok": True})
 
 
 @_router.get("/v1/openapi.json")
-def describe(asker: Asker) -> Response:
-    return answer(asker.request.app.openapi())
+def describe(context: Authenticated) -> Response:
+    return json_response(context.request.app.openapi())
 
 
 @_router.get("/metrics")
-def metrics(asker: Asker) -> Response:
+def metrics(context: Authenticated) -> Response:
     """For Prometheus."""
-    service = asker.parts.service
-    text = service.metrics.render(service.ask(service.metrics.snapshot))
+    loop = context.services.loop
+    text = loop.metrics.render(loop.query(loop.metrics.snapshot))
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
@@ -49,4 +49,4 @@ async def _refuse(request: Request, error: Exception) -> Response:
         message = problem["msg"].removeprefix("Value error, ")
         error = InvalidRequestError(f"{('the request', *problem['loc'])[-1]}: {message}")
     assert isinstance(error, GanglineError)
-    return answer({"error": str(error)}, HTTP_STATUS.get(type(error), 500))
+    return json_response({"error": str(error)}, HTTP_STATUS.get(type(error), 500))

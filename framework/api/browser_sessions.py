@@ -31,7 +31,7 @@ class _Expiring:
         return entry[0] if entry and time.monotonic() < entry[1] else None
 
 
-class Passes:
+class BrowserSessions:
     """For the API's own thread alone."""
 
     def __init__(self) -> None:

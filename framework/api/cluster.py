@@ -6,20 +6,20 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from gangline.framework.api.request import Asker, answer, body_of
+from gangline.framework.api.request import Authenticated, body_of, json_response
 from gangline.protocol import api_types
 
 router = APIRouter()
 
 
 @router.get("/usage", response_model=list[api_types.Usage])
-def usage(asker: Asker) -> Response:
-    return answer(asker.parts.cluster.usage())
+def usage(context: Authenticated) -> Response:
+    return json_response(context.services.cluster.usage())
 
 
 @router.get("/cluster", response_model=api_types.ClusterView)
-def cluster(asker: Asker) -> Response:
-    return answer(asker.parts.cluster.cluster())
+def cluster(context: Authenticated) -> Response:
+    return json_response(context.services.cluster.cluster())
 
 
 class CordonRequest(BaseModel):
@@ -30,11 +30,15 @@ class CordonRequest(BaseModel):
 
 
 @router.post("/cordon", response_model=api_types.Cordon, openapi_extra=body_of(CordonRequest))
-async def cordon(asker: Asker) -> Response:
-    asked = CordonRequest.model_validate(await asker.body())
-    return answer(
+async def cordon(context: Authenticated) -> Response:
+    asked = CordonRequest.model_validate(await context.body())
+    return json_response(
         await run_in_threadpool(
-            asker.parts.cluster.cordon, asker.caller, asked.target, asked.device, asked.reason
+            context.services.cluster.cordon,
+            context.caller,
+            asked.target,
+            asked.device,
+            asked.reason,
         )
     )
 
@@ -42,20 +46,20 @@ async def cordon(asker: Asker) -> Response:
 @router.post(
     "/uncordon", response_model=list[api_types.Cordon], openapi_extra=body_of(CordonRequest)
 )
-async def uncordon(asker: Asker) -> Response:
-    asked = CordonRequest.model_validate(await asker.body())
-    return answer(
+async def uncordon(context: Authenticated) -> Response:
+    asked = CordonRequest.model_validate(await context.body())
+    return json_response(
         await run_in_threadpool(
-            asker.parts.cluster.uncordon, asker.caller, asked.target, asked.device
+            context.services.cluster.uncordon, context.caller, asked.target, asked.device
         )
     )
 
 
 @router.get("/strays", response_model=list[api_types.Stray])
-def strays(asker: Asker) -> Response:
-    return answer(asker.parts.cluster.strays(asker.caller))
+def strays(context: Authenticated) -> Response:
+    return json_response(context.services.cluster.strays(context.caller))
 
 
 @router.post("/strays/kill", response_model=api_types.Stray)
-def kill_stray(asker: Asker, task: str) -> Response:
-    return answer(asker.parts.cluster.kill_stray(asker.caller, task))
+def kill_stray(context: Authenticated, task: str) -> Response:
+    return json_response(context.services.cluster.kill_stray(context.caller, task))

@@ -9,7 +9,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request, Response
 
 from gangline.errors import NotFoundError
-from gangline.framework.api.request import Asker, answer, bearer_secret
+from gangline.framework.api.request import Authenticated, bearer_secret, json_response
 from gangline.framework.services import cluster_views, gpu_map
 
 router = APIRouter()
@@ -33,31 +33,31 @@ _HEADERS = {
 
 
 @router.post("/ui/tickets")
-async def new_ticket(asker: Asker) -> Response:
-    return answer(asker.parts.passes.new_ticket(asker.token))
+async def new_ticket(context: Authenticated) -> Response:
+    return json_response(context.services.sessions.new_ticket(context.token))
 
 
 @router.post("/ui/passes")
 async def redeem(request: Request, ticket: Annotated[str, Depends(bearer_secret)]) -> Response:
-    return answer(request.app.state.parts.passes.redeem(ticket))
+    return json_response(request.app.state.services.sessions.redeem(ticket))
 
 
 @router.get("/ui/map")
-def cluster_map(asker: Asker) -> Response:
-    service = asker.parts.service
-    return answer(service.ask(lambda: gpu_map.draw(service.core)))
+def cluster_map(context: Authenticated) -> Response:
+    loop = context.services.loop
+    return json_response(loop.query(lambda: gpu_map.draw(loop.core)))
 
 
 @router.get("/ui/host")
-def host(asker: Asker, name: str) -> Response:
-    service = asker.parts.service
-    return answer(service.ask(lambda: cluster_views.present_cluster(service.core, only=name)))
+def host(context: Authenticated, name: str) -> Response:
+    loop = context.services.loop
+    return json_response(loop.query(lambda: cluster_views.present_cluster(loop.core, only=name)))
 
 
 @router.get("/ui/use/{job_id}")
-def use(asker: Asker, job_id: int) -> Response:
-    service = asker.parts.service
-    return answer(service.ask(lambda: service.use_history.of(job_id)))
+def use(context: Authenticated, job_id: int) -> Response:
+    loop = context.services.loop
+    return json_response(loop.query(lambda: loop.gpu_history.of(job_id)))
 
 
 @router.get("/")

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
 from gangline.errors import GanglineError
-from gangline.framework.api.request import Asker, answer, body_of
+from gangline.framework.api.request import Authenticated, body_of, json_response
 from gangline.framework.runtime.job_output import Cursor
 from gangline.framework.store.job_filter import JobFilter
 from gangline.protocol import api_types, archive, codec
@@ -28,18 +28,18 @@ _EXEC_EVERY_S, _RENEW_EVERY_S = 0.05, 1
     "/jobs", status_code=201, response_model=api_types.JobView, openapi_extra=body_of(JobSpec)
 )
 async def submit(
-    asker: Asker, key: Annotated[str | None, Query(max_length=100)] = None
+    context: Authenticated, key: Annotated[str | None, Query(max_length=100)] = None
 ) -> Response:
     """Requests with the same `key` make one job."""
-    spec = parse_spec(await asker.body())
-    ask = partial(asker.desk.submit, asker.caller, spec, key)
+    spec = parse_spec(await context.body())
+    ask = partial(context.services.jobs.submit, context.caller, spec, key)
     queued = await run_in_threadpool(ask) if spec.after else ask()
-    return answer(await asyncio.wrap_future(queued), 201)
+    return json_response(await asyncio.wrap_future(queued), 201)
 
 
 @router.get("/jobs", response_model=api_types.JobList)
 def list_jobs(
-    asker: Asker,
+    context: Authenticated,
     limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
     user: str | None = None,
     state: api_types.State | None = None,
@@ -50,7 +50,7 @@ def list_jobs(
     ] = None,
 ) -> Response:
     wanted = JobFilter(user=user, state=state, name_contains=name, submitted_since=since)
-    return answer(asker.desk.jobs(asker.caller, limit, wanted, sweep))
+    return json_response(context.services.jobs.jobs(context.caller, limit, wanted, sweep))
 
 
 class JobChange(BaseModel, extra="forbid"):
@@ -59,52 +59,52 @@ class JobChange(BaseModel, extra="forbid"):
 
 
 @router.patch("/jobs/{job_id}", response_model=api_types.JobView, openapi_extra=body_of(JobChange))
-async def update(asker: Asker, job_id: int) -> Response:
-    asked = JobChange.model_validate(await asker.body())
-    return answer(
+async def update(context: Authenticated, job_id: int) -> Response:
+    asked = JobChange.model_validate(await context.body())
+    return json_response(
         await run_in_threadpool(
-            asker.desk.update, asker.caller, job_id, asked.priority, asked.time_limit
+            context.services.jobs.update, context.caller, job_id, asked.priority, asked.time_limit
         )
     )
 
 
 @router.post("/cancel", response_model=list[int])
 def cancel_matching(
-    asker: Asker, user: str | None = None, state: api_types.State | None = None
+    context: Authenticated, user: str | None = None, state: api_types.State | None = None
 ) -> Response:
     """Cancel the unfinished jobs of a user, who is the caller unless named."""
-    return answer(asker.desk.cancel_matching(asker.caller, user, state))
+    return json_response(context.services.jobs.cancel_matching(context.caller, user, state))
 
 
 @router.get("/jobs/{job_id}", response_model=api_types.JobView)
-def status(asker: Asker, job_id: int, fields: bool = False) -> Response:
-    return answer(asker.desk.status(asker.caller, job_id, with_fields=fields))
+def status(context: Authenticated, job_id: int, fields: bool = False) -> Response:
+    return json_response(context.services.jobs.status(context.caller, job_id, with_fields=fields))
 
 
 @router.get("/jobs/{job_id}/spec", response_model=JobSpec)
-def spec(asker: Asker, job_id: int) -> Response:
-    return answer(asker.desk.spec(asker.caller, job_id).model_dump())
+def spec(context: Authenticated, job_id: int) -> Response:
+    return json_response(context.services.jobs.spec(context.caller, job_id).model_dump())
 
 
 @router.get("/jobs/{job_id}/why", response_model=api_types.Why)
-def why(asker: Asker, job_id: int) -> Response:
-    return answer(asker.desk.why(job_id))
+def why(context: Authenticated, job_id: int) -> Response:
+    return json_response(context.services.jobs.why(job_id))
 
 
 @router.post("/jobs/{job_id}/cancel", response_model=api_types.JobView)
-def cancel(asker: Asker, job_id: int) -> Response:
-    return answer(asker.desk.cancel(asker.caller, job_id))
+def cancel(context: Authenticated, job_id: int) -> Response:
+    return json_response(context.services.jobs.cancel(context.caller, job_id))
 
 
 @router.post("/jobs/{job_id}/retry", response_model=api_types.JobView)
-def retry(asker: Asker, job_id: int) -> Response:
+def retry(context: Authenticated, job_id: int) -> Response:
     """Run a failed or cancelled job again under its id, or a sweep's failed members."""
-    return answer(asker.desk.retry(asker.caller, job_id))
+    return json_response(context.services.jobs.retry(context.caller, job_id))
 
 
 @router.get("/jobs/{job_id}/logs", response_model=api_types.LogChunk)
 def logs(
-    asker: Asker,
+    context: Authenticated,
     job_id: int,
     follow: bool = False,
     rank: int | None = None,
@@ -114,11 +114,11 @@ def logs(
     """One chunk to a line, with `data` in base64. An empty line keeps the connection alive."""
     cursor: Cursor = {}
     # Before the stream begins, so that a refusal has its status.
-    first = asker.desk.output(asker.caller, job_id, cursor, attempt, tail)
+    first = context.services.jobs.output(context.caller, job_id, cursor, attempt, tail)
 
     async def lines() -> AsyncIterator[bytes]:
         (finished, chunks), pause_s = first, _FOLLOW_EVERY_S[0]
-        while not asker.stopping:
+        while not context.stopping:
             pause_s = min(pause_s * 1.2, _FOLLOW_EVERY_S[1])
             async for chunk in iterate_in_threadpool(chunks):
                 pause_s = _FOLLOW_EVERY_S[0] if chunk.data else pause_s
@@ -131,7 +131,7 @@ def logs(
             await asyncio.sleep(pause_s)
             try:
                 finished, chunks = await run_in_threadpool(
-                    asker.desk.output, asker.identify(), job_id, cursor, attempt
+                    context.services.jobs.output, context.identify(), job_id, cursor, attempt
                 )
             except GanglineError:
                 return  # The client asks again, and is told why.
@@ -147,25 +147,25 @@ class ExecRequest(BaseModel, extra="forbid"):
 @router.post(
     "/jobs/{job_id}/exec", response_model=api_types.ExecChunk, openapi_extra=body_of(ExecRequest)
 )
-async def execute(asker: Asker, job_id: int) -> Response:
+async def execute(context: Authenticated, job_id: int) -> Response:
     """Chunks as for logs. The last has `exit_code`. Hanging up stops the command."""
-    asked = ExecRequest.model_validate(await asker.body())
+    asked = ExecRequest.model_validate(await context.body())
     visit = await run_in_threadpool(
-        asker.desk.visit, asker.caller, job_id, asked.rank, asked.command
+        context.services.jobs.visit, context.caller, job_id, asked.rank, asked.command
     )
 
     async def renew() -> None:
         """Apart from `lines`, which a slow reader holds up."""
         with contextlib.suppress(GanglineError):
-            while not await asker.request.is_disconnected():
-                asker.identify()
+            while not await context.request.is_disconnected():
+                context.identify()
                 await run_in_threadpool(visit.renew)
                 await asyncio.sleep(_RENEW_EVERY_S)
 
     async def lines() -> AsyncIterator[bytes]:
-        while not asker.stopping:
+        while not context.stopping:
             try:
-                asker.identify()
+                context.identify()
                 chunks = await run_in_threadpool(visit.read)
             except GanglineError as error:
                 chunks = [api_types.ExecChunk(exit_code=1, problem=str(error))]
@@ -189,8 +189,8 @@ async def _cancel(task: asyncio.Task[None]) -> None:
     response_model=api_types.Upload,
     openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}},
 )
-async def upload(asker: Asker) -> Response:
+async def upload(context: Authenticated) -> Response:
     """Keep a gzipped tar, for a job's `upload_id`."""
-    packed = await asker.raw_body(archive.MAX_BYTES)
-    upload_id = await run_in_threadpool(asker.parts.uploads.add, asker.caller.user, packed)
-    return answer(api_types.Upload(upload_id=upload_id), 201)
+    packed = await context.raw_body(archive.MAX_BYTES)
+    upload_id = await run_in_threadpool(context.services.uploads.add, context.caller.user, packed)
+    return json_response(api_types.Upload(upload_id=upload_id), 201)

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError
-from gangline.framework.api.browser_sessions import Passes
-from gangline.framework.runtime.loop import Service
+from gangline.framework.api.browser_sessions import BrowserSessions
+from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.uploads import Uploads
-from gangline.framework.services.cluster import ClusterDesk
-from gangline.framework.services.jobs import Desk
+from gangline.framework.services.cluster import ClusterService
+from gangline.framework.services.jobs import JobService
 from gangline.framework.services.tokens import Caller, Tokens
 from gangline.protocol import codec
 from gangline.units import format_bytes
@@ -24,25 +24,24 @@ _MAX_JSON_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parts:
-    service: Service
-    desk: Desk
-    cluster: ClusterDesk
+class Services:
+    loop: SchedulerLoop
+    jobs: JobService
+    cluster: ClusterService
     tokens: Tokens
     uploads: Uploads
-    passes: Passes = field(default_factory=Passes)
+    sessions: BrowserSessions = field(default_factory=BrowserSessions)
     stopping: threading.Event = field(default_factory=threading.Event)
     """Ends the streams that would hold up a shutdown."""
 
 
-class Asking:
+class RequestContext:
     """An authenticated request."""
 
     def __init__(self, request: Request, secret: str) -> None:
         self.request = request
-        self.parts: Parts = request.app.state.parts
-        self.desk = self.parts.desk
-        self.token = self.parts.passes.token_of(secret) or secret
+        self.services: Services = request.app.state.services
+        self.token = self.services.sessions.token_of(secret) or secret
         self.caller = self.identify()
         by_pass = self.token != secret
         if by_pass and request.method != "GET" and not request.url.path.endswith("/cancel"):
@@ -50,11 +49,11 @@ class Asking:
 
     def identify(self) -> Caller:
         """A stream calls this again and again, so that revoking a token ends it."""
-        return self.parts.tokens.authenticate(self.token)
+        return self.services.tokens.authenticate(self.token)
 
     @property
     def stopping(self) -> bool:
-        return self.parts.stopping.is_set()
+        return self.services.stopping.is_set()
 
     async def raw_body(self, limit_bytes: int) -> bytes:
         """Read by hand, so that it happens after authentication and within a limit."""
@@ -86,11 +85,13 @@ async def bearer_secret(
     return bearer.credentials
 
 
-async def authenticate(request: Request, secret: Annotated[str, Depends(bearer_secret)]) -> Asking:
-    return Asking(request, secret)
+async def authenticate(
+    request: Request, secret: Annotated[str, Depends(bearer_secret)]
+) -> RequestContext:
+    return RequestContext(request, secret)
 
 
-Asker = Annotated[Asking, Depends(authenticate)]
+Authenticated = Annotated[RequestContext, Depends(authenticate)]
 
 
 def body_of(model: type[BaseModel]) -> dict[str, Any]:
@@ -98,5 +99,5 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
     return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 
-def answer(value: object, status: int = 200) -> Response:
+def json_response(value: object, status: int = 200) -> Response:
     return Response(codec.encode(value), status, media_type="application/json")

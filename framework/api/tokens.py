@@ -4,15 +4,15 @@ from fastapi import APIRouter, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
-from gangline.framework.api.request import Asker, answer, body_of
+from gangline.framework.api.request import Authenticated, body_of, json_response
 from gangline.protocol import api_types
 
 router = APIRouter()
 
 
 @router.get("/whoami", response_model=api_types.TokenView)
-async def whoami(asker: Asker) -> Response:
-    return answer(asker.caller)
+async def whoami(context: Authenticated) -> Response:
+    return json_response(context.caller)
 
 
 class TokenRequest(BaseModel):
@@ -26,19 +26,21 @@ class TokenRequest(BaseModel):
     response_model=api_types.NewToken,
     openapi_extra=body_of(TokenRequest),
 )
-async def create_token(asker: Asker) -> Response:
-    asked = TokenRequest.model_validate(await asker.body())
-    return answer(
-        await run_in_threadpool(asker.parts.tokens.create, asker.caller, asked.user, asked.admin),
+async def create_token(context: Authenticated) -> Response:
+    asked = TokenRequest.model_validate(await context.body())
+    return json_response(
+        await run_in_threadpool(
+            context.services.tokens.create, context.caller, asked.user, asked.admin
+        ),
         201,
     )
 
 
 @router.get("/tokens", response_model=list[api_types.TokenView])
-async def list_tokens(asker: Asker) -> Response:
-    return answer(asker.parts.tokens.visible_to(asker.caller))
+async def list_tokens(context: Authenticated) -> Response:
+    return json_response(context.services.tokens.visible_to(context.caller))
 
 
 @router.delete("/tokens/{token_id}", response_model=api_types.TokenView)
-def revoke_token(asker: Asker, token_id: int) -> Response:
-    return answer(asker.parts.tokens.revoke(asker.caller, token_id))
+def revoke_token(context: Authenticated, token_id: int) -> Response:
+    return json_response(context.services.tokens.revoke(context.caller, token_id))

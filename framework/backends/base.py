@@ -33,7 +33,7 @@ class Post(Protocol):
 
 
 @dataclass(frozen=True)
-class Order:
+class LaunchRequest:
     task: Task
     message: Launch | Probe
     user: str | None = None
@@ -61,7 +61,7 @@ class Backend(Protocol):
 
     def stop(self) -> None: ...
 
-    def launch(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
+    def launch(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
         """Does not block. A launch that fails comes back as an event."""
 
     def call(self, call: Call) -> None:

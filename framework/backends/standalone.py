@@ -13,7 +13,13 @@ from pathlib import Path
 import psutil
 
 from gangline.discovery import Inventory
-from gangline.framework.backends.base import EXECUTOR_COMMAND, Call, Order, Post, update_from
+from gangline.framework.backends.base import (
+    EXECUTOR_COMMAND,
+    Call,
+    LaunchRequest,
+    Post,
+    update_from,
+)
 from gangline.framework.core import actions, events
 from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.jobs import Task
@@ -72,12 +78,12 @@ class StandaloneBackend:
         for _, listener in executors:
             listener.join()
 
-    def launch(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
+    def launch(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
         with self._lock:
             self._take_back(offer_ids)
-            for order in orders:
+            for request in requests:
                 if not self._stopped:
-                    self._start_executor(order)
+                    self._start_executor(request)
         self._offer()
 
     def call(self, call: Call) -> None:
@@ -132,7 +138,7 @@ class StandaloneBackend:
                 self._offers[offer.id], self._free = offer.resources, Resources()
                 self._post(events.OffersReceived((offer,)))
 
-    def _start_executor(self, order: Order) -> None:
+    def _start_executor(self, request: LaunchRequest) -> None:
         try:
             with (self._sandbox / "executors.log").open("ab") as log:
                 process = subprocess.Popen(
@@ -144,13 +150,13 @@ class StandaloneBackend:
                     start_new_session=True,
                 )
         except OSError as error:
-            self._report_loss(order.task, f"cannot start an executor: {error}")
+            self._report_loss(request.task, f"cannot start an executor: {error}")
             return
-        self._free -= order.task.resources + self._executor_share
-        listener = threading.Thread(target=self._listen, args=(order.task, process), daemon=True)
-        self._executors[order.task.id] = (process, listener)
+        self._free -= request.task.resources + self._executor_share
+        listener = threading.Thread(target=self._listen, args=(request.task, process), daemon=True)
+        self._executors[request.task.id] = (process, listener)
         listener.start()
-        self._write(order.task.id, b"launch " + codec.encode(order.message))
+        self._write(request.task.id, b"launch " + codec.encode(request.message))
 
     def _write(self, task_id: str, line: bytes) -> None:
         process, _ = self._executors.get(task_id, (None, None))

@@ -11,7 +11,7 @@ from gangline.framework.core.state.settings import Limits, Settings
 from gangline.protocol.api_types import Moment
 
 
-class Alarms:
+class Timers:
     """At most one for each key."""
 
     def __init__(self) -> None:
@@ -35,21 +35,21 @@ class Alarms:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
-    def ring(self, now: float) -> None:
+    def fire_due(self, now: float) -> None:
         while (at := self.earliest()) is not None and at <= now:
             key = heapq.heappop(self._heap)[2]
             del self._times[key]
             self._calls.pop(key)()
 
 
-class Turn:
+class Context:
     """The time, the actions so far, and what the rest of the turn has to catch up on."""
 
     def __init__(self, settings: Settings, random: Random) -> None:
         self.settings = settings
         self.limits = Limits()
         self.random = random
-        self.alarms = Alarms()
+        self.timers = Timers()
         self.now = 0.0
         self.connected_at: float | None = None
         self.replan = False
@@ -57,7 +57,7 @@ class Turn:
         self._actions: list[Action] = []
         self._changed: dict[int, Job] = {}
 
-    def do(self, action: Action) -> None:
+    def emit(self, action: Action) -> None:
         self._actions.append(action)
 
     def save(self, job: Job, what_happened: str | None = None) -> None:
@@ -65,12 +65,12 @@ class Turn:
         if what_happened:
             job.timeline.append(Moment(self.now, what_happened))
 
-    def look_again(self) -> None:
+    def replan_and_revive(self) -> None:
         """Something that was refused may now be wanted: plan anew, and have it offered again."""
         self.replan = self.want_offers = True
 
     def replan_at(self, key: Hashable, at: float) -> None:
-        self.alarms.set(key, at, lambda: setattr(self, "replan", True))
+        self.timers.set(key, at, lambda: setattr(self, "replan", True))
 
     def finish(self) -> list[Action]:
         actions: list[Action] = [*map(SaveJob, self._changed.values()), *self._actions]

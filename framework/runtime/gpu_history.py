@@ -41,7 +41,7 @@ class _Series:
             column.append(math.nan if value is None else value)
 
 
-class UseHistory:
+class GpuHistory:
     """Of each job's latest attempt, for running jobs and the last few that have ended."""
 
     def __init__(self) -> None:

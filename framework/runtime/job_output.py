@@ -22,28 +22,28 @@ log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 1 << 20
 _COMPLETE = "complete"
-_SWEEP_EVERY_S, _CATCH_UP_S = 3600, 2 * 3600
+_EXPIRE_EVERY_S, _CATCH_UP_S = 3600, 2 * 3600
 
 Cursor = dict[tuple[int, int], int]
 """How far a reader has got, by attempt and rank."""
 
 
-class Logs:
+class JobOutput:
     """A task's files are copied while someone reads them, and once more when the task has ended."""
 
     def __init__(self, folder: Path, backend: Backend, store: Store, keep_s: float) -> None:
         self._folder, self._backend, self._store = folder, backend, store
         self.keep_s = keep_s
-        self._sweeper = Worker("log-sweeper", self._sweep, _SWEEP_EVERY_S)
+        self._expirer = Worker("log-expiry", self._expire, _EXPIRE_EVERY_S)
         self._pool = ThreadPoolExecutor(4, thread_name_prefix="logs")
         self._guard = threading.Lock()
         self._locks = weakref.WeakValueDictionary[str, threading.Lock]()
 
     def start(self) -> None:
-        self._sweeper.submit(self._sweep)
+        self._expirer.submit(self._expire)
 
     def close(self) -> None:
-        self._sweeper.stop()
+        self._expirer.stop()
         self._pool.shutdown(cancel_futures=True)
 
     def expired(self, job: Job) -> bool:
@@ -125,7 +125,7 @@ class Logs:
                 cursor[attempt.number, rank] = offset
                 yield LogChunk(attempt=attempt.number, rank=rank, offset=offset, skipped=True)
 
-    def _sweep(self) -> None:
+    def _expire(self) -> None:
         """Drop what has expired, and catch up on copies that a crash or an absent agent cost."""
         with contextlib.suppress(UnavailableError, OSError):
             for folder in self._folder.iterdir():

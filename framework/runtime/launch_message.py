@@ -1,13 +1,13 @@
 """What an executor is told about its task."""
 
-from gangline.framework.backends.base import Order
+from gangline.framework.backends.base import LaunchRequest
 from gangline.framework.core.actions import Assignment
 from gangline.framework.core.state.jobs import Attempt
 from gangline.protocol.executor_messages import Launch
 from gangline.spec.model import JobSpec, parse_signal
 
 
-def order(assignment: Assignment, spec: JobSpec) -> Order:
+def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
     job, attempt, task = assignment.job, assignment.attempt, assignment.task
     warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
     launch = Launch(
@@ -49,7 +49,7 @@ def order(assignment: Assignment, spec: JobSpec) -> Order:
         output=spec.output,
         wait_for_go=job.no_requeue,  # so that it is known whether anything has run
     )
-    return Order(task, launch, job.user, launch.grace_s)
+    return LaunchRequest(task, launch, job.user, launch.grace_s)
 
 
 def _workers(attempt: Attempt) -> tuple[str, ...]:

@@ -1,10 +1,11 @@
 """The file of limits that an admin can change while the server runs."""
 
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from gangline.errors import InvalidRequestError
 from gangline.framework.core.state.settings import Limits
@@ -13,31 +14,37 @@ from gangline.yamlfile import read_yaml
 
 log = logging.getLogger(__name__)
 
-_T = TypeVar("_T")
-_KEYS = ("gpus_per_user", "users", "default_time_limit", "max_time_limit", "min_run_time")
+_Gpus = Annotated[int, Field(ge=0)]
+_Seconds = Annotated[float, BeforeValidator(lambda text: parse_seconds(str(text)))]
+
+
+class _LimitsModel(BaseModel):
+    gpus_per_user: _Gpus | None = None
+    users: dict[str, _Gpus] = {}
+    default_time_limit: Annotated[_Seconds, Field(ge=1)] | None = None
+    max_time_limit: Annotated[_Seconds, Field(ge=1)] | None = None
+    min_run_time: _Seconds = Limits().min_run_s
 
 
 def read_limits(path: Path) -> Limits:
     file = read_yaml(path, may_be_empty=True)
-    file.refuse_unknown(_KEYS)
-
-    def field(key: str, parse: Callable[[Any], _T]) -> _T | None:
-        try:
-            return parse(file.fields[key]) if key in file.fields else None
-        except ValueError as error:
-            raise InvalidRequestError(f"{file.locate(key)}: {error}") from None
-
-    min_run_s = field("min_run_time", lambda text: parse_seconds(str(text)))
-    limits = Limits(
-        gpus_per_user=field("gpus_per_user", _count),
-        users=field("users", _counts) or {},
-        default_time_limit_s=field("default_time_limit", _limit),
-        max_time_limit_s=field("max_time_limit", _limit),
-        min_run_s=Limits().min_run_s if min_run_s is None else min_run_s,
-    )
-    if (limits.default_time_limit_s or 0) > (limits.max_time_limit_s or float("inf")):
+    file.refuse_unknown(_LimitsModel.model_fields)
+    try:
+        given = _LimitsModel.model_validate(file.fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key, *user = map(str, problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        raise InvalidRequestError(f"{' '.join([file.locate(key), *user])}: {message}") from None
+    if given.max_time_limit and (given.default_time_limit or 0) > given.max_time_limit:
         raise InvalidRequestError(f"{file.locate('default_time_limit')}: is above max_time_limit")
-    return limits
+    return Limits(
+        gpus_per_user=given.gpus_per_user,
+        users=given.users,
+        default_time_limit_s=given.default_time_limit,
+        max_time_limit_s=given.max_time_limit,
+        min_run_s=given.min_run_time,
+    )
 
 
 class LimitsFile:
@@ -67,21 +74,3 @@ class LimitsFile:
         except OSError:
             return None
         return status.st_mtime_ns, status.st_size
-
-
-def _count(text: object) -> int:
-    if not re.fullmatch(r"\d{1,9}", str(text)):
-        raise ValueError(f"{text!r} is not a number of GPUs")
-    return int(str(text))
-
-
-def _counts(users: object) -> dict[str, int]:
-    if not isinstance(users, dict):
-        raise ValueError("must map each user to a number of GPUs")
-    return {user: _count(text) for user, text in users.items()}
-
-
-def _limit(text: object) -> float:
-    if (seconds := parse_seconds(str(text))) < 1:
-        raise ValueError("must be at least 1s")
-    return seconds

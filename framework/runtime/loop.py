@@ -12,14 +12,14 @@ from random import SystemRandom
 from typing import Any, TypeVar
 
 from gangline.errors import GanglineError, UnavailableError
-from gangline.framework.backends.base import Backend, Order
+from gangline.framework.backends.base import Backend, LaunchRequest
 from gangline.framework.core import actions, events
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job, job_of_task
 from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime import launch_message
-from gangline.framework.runtime.gpu_history import UseHistory
-from gangline.framework.runtime.job_output import Logs
+from gangline.framework.runtime.gpu_history import GpuHistory
+from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.metrics import Metrics
 from gangline.framework.store.database import Store, Submission
 from gangline.protocol.api_types import State
@@ -33,14 +33,14 @@ _RETRY_STORE_S = 1.0
 _RECALLED_JOBS = 10_000
 
 
-class Service:
+class SchedulerLoop:
     """While the store fails, gangs run on and nothing that rests on a lost write is done."""
 
-    def __init__(self, settings: Settings, store: Store, backend: Backend, logs: Logs) -> None:
+    def __init__(self, settings: Settings, store: Store, backend: Backend, logs: JobOutput) -> None:
         self.core = Scheduler(settings, SystemRandom())
         self._saved_at = time.time()
         self.metrics = Metrics(self.core, self._saved_at)
-        self.use_history = UseHistory()
+        self.gpu_history = GpuHistory()
         self.ended = threading.Event()
         self.store_trouble: str | None = None
         self._store, self._backend, self._logs = store, backend, logs
@@ -48,7 +48,7 @@ class Service:
         self._unsaved: dict[int, Job] = {}
         self._after_commit: deque[Callable[[], None]] = deque()
         self._submissions: list[tuple[Submission, Callable[[Job], Any], Future[Any]]] = []
-        self._questions: list[tuple[Callable[[], Any], Future[Any]]] = []
+        self._queries: list[tuple[Callable[[], Any], Future[Any]]] = []
         self.unknown_tasks: set[str] = set()
         self._stopping = False
 
@@ -70,13 +70,13 @@ class Service:
     def post(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
         self._inbox.put(partial(self._handle, event, committed))
 
-    def ask(self, question: Callable[[], _T]) -> _T:
+    def query(self, read: Callable[[], _T]) -> _T:
         """Read the core from another thread, once all that was posted before has been handled."""
         answer: Future[_T] = Future()
-        self._inbox.put(lambda: self._questions.append((question, answer)))
+        self._inbox.put(lambda: self._queries.append((read, answer)))
         return _awaited(answer)
 
-    def decide(self, choose: Callable[[], events.Event]) -> None:
+    def command(self, choose: Callable[[], events.Event]) -> None:
         """Handle an event that `choose` makes from the core as it is. Raises what that raises."""
         done: Future[None] = Future()
 
@@ -93,7 +93,7 @@ class Service:
         _awaited(done)
 
     def submit(self, submission: Submission, present: Callable[[Job], _T]) -> Future[_T]:
-        """Submits that arrive together share one commit. `present` runs as a question does."""
+        """Submits that arrive together share one commit. `present` runs as a read does."""
         answer: Future[_T] = Future()
         answer.set_running_or_notify_cancel()  # A client that hangs up does not take its job back.
         self._inbox.put(lambda: self._submissions.append((submission, present, answer)))
@@ -111,15 +111,15 @@ class Service:
         self._inbox.put(answer)
 
     def kill(self, task_id: str) -> None:
-        """For use inside a question."""
+        """For use inside a read."""
         self._backend.call(actions.KillTask(task_id, self.core.strays[task_id]))
 
     def job(self, job_id: int) -> Job | None:
-        """For use inside a question."""
+        """For use inside a read."""
         return self.core.jobs.get(job_id) or self._unsaved.get(job_id) or self._store.job(job_id)
 
     def ended_before(self, job: Job) -> dict[int, State]:
-        """For use inside a question. Of the jobs that this one comes after, those that are over."""
+        """For use inside a read. Of the jobs that this one comes after, those that are over."""
         return _final_states(map(self.job, job.after if job.gated or job.finished else ()))
 
     def _run(self) -> None:
@@ -161,15 +161,15 @@ class Service:
             return
         for (job, new), ended, (_, present, answer) in zip(added, earlier, batch, strict=True):
             if new:
-                _log_story(job, since=0)
+                _log_timeline(job, since=0)
             ended |= _final_states(map(self._unsaved.get, job.after))  # any since that read
             for each in new:
                 self._handle(events.JobSubmitted(each, ended=ended if each.after else {}))
-            self._questions.append((partial(present, self.core.jobs.get(job.id, job)), answer))
+            self._queries.append((partial(present, self.core.jobs.get(job.id, job)), answer))
 
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
         if isinstance(event, events.UseSampled) and event.task_id in self.core.live_tasks:
-            self.use_history.add(self.core.live_tasks[event.task_id][0], event.use, time.time())
+            self.gpu_history.add(self.core.live_tasks[event.task_id][0], event.use, time.time())
         for action in self.core.handle(event, time.time()):
             if isinstance(action, actions.SaveJob):
                 self._unsaved[action.job.id] = action.job
@@ -205,22 +205,22 @@ class Service:
     def _follow_up(self, job: Job) -> None:
         self._logs.keep(job)
         self.metrics.observe(job, self._saved_at)
-        _log_story(job, max(self._saved_at, job.submitted_at))
+        _log_timeline(job, max(self._saved_at, job.submitted_at))
         if job.finished:
-            self.use_history.retire(job)
+            self.gpu_history.retire(job)
 
     def _answer(self) -> None:
-        for question, answer in self._questions:
+        for read, answer in self._queries:
             try:
-                answer.set_result(question())
+                answer.set_result(read())
             except Exception as error:
                 answer.set_exception(error)
-        self._questions.clear()
+        self._queries.clear()
 
     def _perform(self, action: actions.Action) -> None:
         match action:
             case actions.LaunchTasks(_, offer_ids, assignments):
-                self._backend.launch(offer_ids, list(map(self._order, assignments)))
+                self._backend.launch(offer_ids, list(map(self._launch_request, assignments)))
             case actions.SaveInventory(host_id, inventory, isolated):
                 self._store.save_inventory(host_id, inventory, isolated)
             case actions.SaveCordon(cordon):
@@ -235,10 +235,12 @@ class Service:
             case _:
                 self._backend.call(action)
 
-    def _order(self, assignment: actions.Assignment | actions.ProbeAssignment) -> Order:
+    def _launch_request(
+        self, assignment: actions.Assignment | actions.ProbeAssignment
+    ) -> LaunchRequest:
         if isinstance(assignment, actions.ProbeAssignment):
-            return Order(assignment.task, Probe(task_id=assignment.task.id))
-        return launch_message.order(assignment, self._store.spec(assignment.job.id))
+            return LaunchRequest(assignment.task, Probe(task_id=assignment.task.id))
+        return launch_message.launch_request(assignment, self._store.spec(assignment.job.id))
 
     def _inspect_stray(self, task_id: str, host_id: str) -> None:
         job = self._store.job(job_of_task(task_id) or 0)
@@ -255,7 +257,7 @@ def _final_states(jobs: Iterable[Job | None]) -> dict[int, State]:
     return {job.id: job.state for job in jobs if job and job.finished}
 
 
-def _log_story(job: Job, since: float) -> None:
+def _log_timeline(job: Job, since: float) -> None:
     fields = {"job": job.id, "user": job.user, "state": job.state, "attempt": len(job.attempts)}
     for moment in job.timeline:
         if moment.at > since:

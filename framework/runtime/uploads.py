@@ -56,7 +56,7 @@ class Uploads:
             data = b""  # The executor's check of the digest tells the user.
         return Piece(task_id=asked.task_id, offset=asked.offset, data=data)
 
-    def sweep(self) -> None:
+    def expire(self) -> None:
         with contextlib.suppress(UnavailableError, OSError):
             old = [p for p in self._folder.glob("*.tgz") if _age_s(p) > _UNUSED_S]
             used = self._store.uploads_since(time.time() - self._keep_s) if old else ()

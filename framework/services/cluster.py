@@ -5,17 +5,17 @@ import time
 from gangline.errors import NotFoundError
 from gangline.framework.core.events import CordonChanged
 from gangline.framework.runtime.limits_file import LimitsFile
-from gangline.framework.runtime.loop import Service
+from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.services import cluster_views
 from gangline.framework.services.tokens import Caller, require_admin
 from gangline.framework.store.database import Store
 from gangline.protocol.api_types import ClusterView, Cordon, Stray, Usage
 
 
-class ClusterDesk:
-    def __init__(self, service: Service, store: Store, limits: LimitsFile) -> None:
-        self._service, self._store, self._limits = service, store, limits
-        self._core = service.core
+class ClusterService:
+    def __init__(self, loop: SchedulerLoop, store: Store, limits: LimitsFile) -> None:
+        self._loop, self._store, self._limits = loop, store, limits
+        self._core = loop.core
 
     def usage(self) -> list[Usage]:
         limits, now = self._limits.current(), time.time()
@@ -33,10 +33,10 @@ class ClusterDesk:
                 for user in sorted(recent)
             ]
 
-        return self._service.ask(tally)
+        return self._loop.query(tally)
 
     def cluster(self) -> ClusterView:
-        return self._service.ask(lambda: cluster_views.present_cluster(self._core))
+        return self._loop.query(lambda: cluster_views.present_cluster(self._core))
 
     def strays(self, caller: Caller) -> list[Stray]:
         require_admin(caller, "see stray tasks")
@@ -46,26 +46,26 @@ class ClusterDesk:
             return [
                 Stray(task=task, host=hosts[host].name if host in hosts else host)
                 for task, host in self._core.strays.items()
-                if task in self._service.unknown_tasks
+                if task in self._loop.unknown_tasks
             ]
 
-        return self._service.ask(find)
+        return self._loop.query(find)
 
     def kill_stray(self, caller: Caller, task: str) -> Stray:
         for stray in self.strays(caller):
             if stray.task == task:
-                self._service.ask(lambda: self._service.kill(task))
+                self._loop.query(lambda: self._loop.kill(task))
                 return stray
         raise NotFoundError(f"there is no stray task {task}")
 
     def cordon(self, caller: Caller, target: str, device: str | None, reason: str | None) -> Cordon:
         require_admin(caller, "cordon")
-        host, device = self._service.ask(
+        host, device = self._loop.query(
             lambda: cluster_views.locate(self._core.cluster, target, device)
         )
         cordon = Cordon(host=host, device=device, reason=reason or f"by {caller.user}")
         self._store.save_cordon(cordon)
-        self._service.post(CordonChanged(cordon))
+        self._loop.post(CordonChanged(cordon))
         return cordon
 
     def uncordon(self, caller: Caller, target: str, device: str | None) -> list[Cordon]:
@@ -76,7 +76,7 @@ class ClusterDesk:
             cordons = self._core.cluster.all_cordons()
             return [each for each in cordons if each.host == host and key in (None, each.device)]
 
-        for cordon in (lifted := self._service.ask(matching)):
+        for cordon in (lifted := self._loop.query(matching)):
             self._store.save_cordon(cordon, lifted=True)
-            self._service.post(CordonChanged(cordon, lifted=True))
+            self._loop.post(CordonChanged(cordon, lifted=True))
         return lifted

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gangline.errors import InvalidRequestError, UnavailableError
 from gangline.framework.backends.base import Backend
 from gangline.framework.core.state.jobs import Job, Task
-from gangline.framework.runtime.loop import Service
+from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.protocol import codec, sandbox_paths
 from gangline.protocol.api_types import ExecChunk
 from gangline.protocol.executor_messages import Exec
@@ -14,20 +14,20 @@ from gangline.protocol.executor_messages import Exec
 _BLOCK_BYTES = 1 << 20
 
 
-class Visit:
+class ExecSession:
     """One command beside one rank. It runs from the first `renew` until soon after the last."""
 
     def __init__(
-        self, service: Service, backend: Backend, job: Job, rank: int, command: Sequence[str]
+        self, loop: SchedulerLoop, backend: Backend, job: Job, rank: int, command: Sequence[str]
     ) -> None:
-        self._service, self._backend, self._task = service, backend, _task_of(job, rank)
+        self._loop, self._backend, self._task = loop, backend, _task_of(job, rank)
         self._message = Exec(
             task_id=self._task.id, exec_id=secrets.token_hex(8), rank=rank, command=tuple(command)
         )
         self._offset, self._partial, self._live = 0, b"", True
 
     def renew(self) -> None:
-        self._service.ask(self._tell)
+        self._loop.query(self._tell)
 
     def read(self) -> list[ExecChunk]:
         """What is new. The last chunk of all has an exit code."""

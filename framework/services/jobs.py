@@ -13,11 +13,11 @@ from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, 
 from gangline.framework.backends.base import Backend
 from gangline.framework.core.events import CancelRequested, JobChanged, RetryRequested
 from gangline.framework.core.state.jobs import Job
-from gangline.framework.runtime.job_output import Cursor, Logs
+from gangline.framework.runtime.job_output import Cursor, JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
-from gangline.framework.runtime.loop import Service
+from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.uploads import Uploads
-from gangline.framework.services.exec import Visit
+from gangline.framework.services.exec import ExecSession
 from gangline.framework.services.job_views import present, reason
 from gangline.framework.services.limits import check_time_limit, within_limits
 from gangline.framework.services.tokens import Caller, owns, require_admin
@@ -26,30 +26,31 @@ from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
 from gangline.protocol.api_types import JobList, JobView, LogChunk, State, Why
 from gangline.spec import reserved_env
-from gangline.spec.model import FILLED_BY_CLIENTS, JobSpec
+from gangline.spec.fields import FILLED_BY_CLIENTS
+from gangline.spec.model import JobSpec
 from gangline.units import format_seconds, parse_seconds
 
 
-class Desk:
+class JobService:
     def __init__(
         self,
-        service: Service,
+        loop: SchedulerLoop,
         store: Store,
         backend: Backend,
-        logs: Logs,
+        logs: JobOutput,
         uploads: Uploads,
         limits: LimitsFile,
         max_queue: int,
     ) -> None:
         self._backend, self._uploads = backend, uploads
-        self._service, self._store, self._logs = service, store, logs
-        self._core = service.core
+        self._loop, self._store, self._logs = loop, store, logs
+        self._core = loop.core
         self._limits, self._max_queue = limits, max_queue
 
     def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> Future[JobView]:
         """A second submit with one key gives the first's job. Blocks only to check `after`."""
         if spec.after:
-            self._service.ask(lambda: list(map(self._job, spec.after)))
+            self._loop.query(lambda: list(map(self._job, spec.after)))
         if spec.upload or spec.upload_id:
             self._uploads.renew(caller.user, spec.upload_id or "")
         if spec.priority > 0:
@@ -61,34 +62,34 @@ class Desk:
         job = new_jobs.new_job(0, spec, caller.user, time.time())
         self._check_room(1 + len(job.members))
         submission = Submission(job, spec, key and f"{caller.user} {key}")
-        return self._service.submit(submission, partial(self._present, caller))
+        return self._loop.submit(submission, partial(self._present, caller))
 
     def status(self, caller: Caller, job_id: int, with_fields: bool = False) -> JobView:
         def look() -> tuple[JobView, bool]:
             job = self._job(job_id)
             return self._present(caller, job), owns(caller, job)
 
-        view, owned = self._service.ask(look)
+        view, owned = self._loop.query(look)
         if not (with_fields and owned):
             return view
         fields = self._store.spec(job_id).model_dump(exclude_defaults=True)
         return replace(view, fields={k: v for k, v in fields.items() if k not in FILLED_BY_CLIENTS})
 
     def spec(self, caller: Caller, job_id: int) -> JobSpec:
-        self._service.ask(lambda: self._own_job(caller, job_id))
+        self._loop.query(lambda: self._own_job(caller, job_id))
         return self._store.spec(job_id)
 
     def jobs(self, caller: Caller, limit: int, wanted: JobFilter, sweep: int | None) -> JobList:
         """The first `limit` unfinished jobs to arrive and the newest `limit` finished, by id."""
         if sweep is not None:
-            end = self._service.ask(lambda: self._job(sweep).members.stop)
+            end = self._loop.query(lambda: self._job(sweep).members.stop)
             wanted = replace(wanted, ids=range(sweep, end))
 
         def unfinished() -> list[JobView]:
             jobs = itertools.islice(self._unfinished(wanted), limit)
             return [self._present(caller, job) for job in jobs]
 
-        views = {view.id: view for view in self._service.ask(unfinished)}
+        views = {view.id: view for view in self._loop.query(unfinished)}
         finished = self._store.finished_jobs(limit, wanted)
         views |= {job.id: self._present(caller, job) for job in finished}
         return JobList(jobs=tuple(views[key] for key in sorted(views)))
@@ -112,7 +113,7 @@ class Desk:
                     require_admin(caller, "extend a running job")  # Others were planned around it.
             return JobChanged(job_id, priority, limit_s)
 
-        self._service.decide(change)
+        self._loop.command(change)
         return self._once_saved(caller, job_id)
 
     def why(self, job_id: int) -> Why:
@@ -121,15 +122,15 @@ class Desk:
             refusals = why.refusals(job) if job.state == "pending" else {}
             return Why(id=job.id, state=job.state, reason=reason(job, why), refusals=refusals)
 
-        return self._service.ask(explain)
+        return self._loop.query(explain)
 
     def cancel(self, caller: Caller, job_id: int) -> JobView:
-        self._service.ask(lambda: self._own_job(caller, job_id))
-        self._service.post(CancelRequested(job_id))
+        self._loop.query(lambda: self._own_job(caller, job_id))
+        self._loop.post(CancelRequested(job_id))
         return self._once_saved(caller, job_id)
 
     def retry(self, caller: Caller, job_id: int) -> JobView:
-        job = self._service.ask(lambda: self._own_job(caller, job_id))
+        job = self._loop.query(lambda: self._own_job(caller, job_id))
         if upload_id := self._store.spec(job.id).upload_id:
             self._uploads.renew(job.user, upload_id)
         limits = self._limits.current()
@@ -144,13 +145,13 @@ class Desk:
                     each.priority = min(each.priority, 0)
             return asked
 
-        self._service.decide(request)
+        self._loop.command(request)
         return self._once_saved(caller, job_id)
 
     def cancel_matching(self, caller: Caller, user: str | None, state: State | None) -> list[int]:
         if user not in (None, caller.user):
             require_admin(caller, "cancel another user's jobs")
-        ids = self._service.ask(
+        ids = self._loop.query(
             lambda: [
                 job.id
                 for job in self._unfinished(JobFilter(user=user or caller.user, state=state))
@@ -158,7 +159,7 @@ class Desk:
             ]
         )
         for job_id in reversed(ids):  # from the back, so that none starts on the way
-            self._service.post(CancelRequested(job_id))
+            self._loop.post(CancelRequested(job_id))
         if ids:
             self._once_saved(caller, ids[0])
         return ids
@@ -175,7 +176,7 @@ class Desk:
 
         With `tail`, the cursor first moves to that many lines before the end of each rank's.
         """
-        job = self._service.ask(lambda: copy.deepcopy(self._own_job(caller, job_id)))
+        job = self._loop.query(lambda: copy.deepcopy(self._own_job(caller, job_id)))
         if job.sweep:
             first, last = job.members[0], job.members[-1]
             raise InvalidRequestError(f"job {job.id} is a sweep; ask for jobs {first} to {last}")
@@ -186,15 +187,15 @@ class Desk:
         attempts = [each for each in job.attempts if attempt in (None, each.number)]
         return job.finished, self._logs.chunks(job.id, attempts, cursor, tail)
 
-    def visit(self, caller: Caller, job_id: int, rank: int, command: Sequence[str]) -> Visit:
+    def visit(self, caller: Caller, job_id: int, rank: int, command: Sequence[str]) -> ExecSession:
         """Not even for admins, who could otherwise act as any user that has a job running."""
 
-        def begin() -> Visit:
+        def begin() -> ExecSession:
             if (job := self._job(job_id)).user != caller.user:
                 raise ForbiddenError(f"job {job_id} belongs to {job.user}, who alone can enter it")
-            return Visit(self._service, self._backend, job, rank, command)
+            return ExecSession(self._loop, self._backend, job, rank, command)
 
-        return self._service.ask(begin)
+        return self._loop.query(begin)
 
     def _check_room(self, jobs: int) -> None:
         if len(self._core.jobs) + jobs > self._max_queue:
@@ -214,7 +215,7 @@ class Desk:
             job, members = self._job(job.member_of), [job]
         if job.cancelling and not job.finished:
             raise InvalidRequestError(f"sweep {job.id} is being cancelled; wait for it first")
-        ended = self._service.ended_before(job)
+        ended = self._loop.ended_before(job)
         for other, state in ended.items():
             if state != "succeeded":
                 raise InvalidRequestError(f"job {job.id} comes after job {other}; retry that first")
@@ -225,7 +226,7 @@ class Desk:
 
     def _once_saved(self, caller: Caller, job_id: int) -> JobView:
         view = self.status(caller, job_id)
-        if trouble := self._service.store_trouble:
+        if trouble := self._loop.store_trouble:
             raise UnavailableError(f"{trouble}; this takes effect once that is mended")
         return view
 
@@ -239,6 +240,6 @@ class Desk:
         return job
 
     def _job(self, job_id: int) -> Job:
-        if job := self._service.job(job_id):
+        if job := self._loop.job(job_id):
             return job
         raise NotFoundError(f"there is no job {job_id}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gangline.errors import InvalidRequestError
-from gangline.yamlfile import decode_text
+from gangline.textfile import read_text
 
 _COLUMNS = ("job", "user", "submit_s", "duration_s", "gpus")
 
@@ -23,11 +23,9 @@ class TracedJob:
 
 def read_trace(path: Path) -> list[TracedJob]:
     try:
-        text = decode_text(path.read_bytes(), fallback="cp1252")
-    except (OSError, UnicodeError) as error:
-        raise InvalidRequestError(
-            f"cannot read {path}: {getattr(error, 'strerror', error)}"
-        ) from None
+        text = read_text(path)
+    except OSError as error:
+        raise InvalidRequestError(f"cannot read {path}: {error.strerror}") from None
     try:
         jobs = next(filter(None, (_read(path, text, delimiter) for delimiter in ",;\t|")), None)
     except csv.Error as error:

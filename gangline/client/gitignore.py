@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wcmatch import glob
 
-from gangline.yamlfile import decode_text
+from gangline.textfile import read_text
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Rule:
 def rules_in(folder: Path, name: str = ".gitignore") -> list[Rule]:
     if not os.path.isfile(folder / name):
         return []
-    lines = decode_text((folder / name).read_bytes(), fallback="cp1252").splitlines()
+    lines = read_text(folder / name).splitlines()
     return [rule for line in lines if (rule := _rule(folder, line))]
 
 

@@ -8,6 +8,7 @@ from typing import Literal, TypedDict, Unpack
 from gangline.client.api import Api
 from gangline.errors import InvalidRequestError
 from gangline.protocol.api_types import State
+from gangline.spec.fields import Kind, names_of
 
 
 class JobOptions(TypedDict, total=False):
@@ -107,7 +108,7 @@ class Client:
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
         fields: dict[str, object] = {**options, "command": words}
         for key, value in options.items():
-            if key in ("directory", "upload") and isinstance(value, str | os.PathLike):
+            if key in names_of(Kind.PATH) and isinstance(value, str | os.PathLike):
                 fields[key] = value and os.path.abspath(value)
             elif isinstance(value, Mapping):
                 fields[key] = {k: list(v) if isinstance(v, range) else v for k, v in value.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gangline.errors import InvalidRequestError
+from gangline.spec.fields import Kind, names_of
 from gangline.spec.model import parse_spec
 from gangline.yamlfile import read_yaml
 
@@ -17,16 +18,16 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The file's fields, checked, with flags laid over them. Repeatable ones add up."""
     file = read_yaml(path)
     fields = {**file.fields, **overrides}
-    for key in ("env", "sweep"):
+    for key in names_of(Kind.MAPPING):
         if isinstance(file.fields.get(key), dict):
             fields[key] = {**file.fields[key], **overrides.get(key, {})}
-    for key in overrides.keys() & file.fields.keys() & {"require", "prefer", "after"}:
+    for key in overrides.keys() & file.fields.keys() & names_of(Kind.LIST, Kind.ID_LIST):
         own = file.fields[key]
-        own = own.split(",") if key == "after" and isinstance(own, str) else own
+        own = own.split(",") if key in names_of(Kind.ID_LIST) and isinstance(own, str) else own
         fields[key] = [*overrides[key], *(own if isinstance(own, list) else [own])]
     if isinstance(fields.get("command"), str):
         fields["command"] = _split(fields["command"], file.locate("command"))
-    for key in ("directory", "upload"):
+    for key in names_of(Kind.PATH):
         if fields.get(key) and isinstance(fields[key], str):
             fields[key] = os.path.abspath(os.path.expanduser(fields[key]))
     spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))

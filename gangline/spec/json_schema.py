@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from gangline.spec.model import FILLED_BY_CLIENTS, JobSpec
+from gangline.spec.fields import FILLED_BY_CLIENTS, Kind, names_of
+from gangline.spec.model import JobSpec
 
 _SCALAR = {"type": ["string", "number", "boolean"]}  # YAML's types; Gangline reads each as typed.
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
+_DURATION = {"anyOf": [{"type": "string"}, {"const": 0}]}
 _LOOSER: dict[str, dict[str, Any]] = {
     "command": _SCALARS,
-    "name": _SCALAR,
-    "require": _SCALARS,
-    "prefer": _SCALARS,
-    "after": _SCALARS,
-    "grace": {"anyOf": [{"type": "string"}, {"const": 0}]},
-    "patience": {"anyOf": [{"type": "string"}, {"const": 0}]},
+    **dict.fromkeys(names_of(Kind.TEXT), _SCALAR),
+    **dict.fromkeys(names_of(Kind.LIST, Kind.ID_LIST), _SCALARS),
+    **dict.fromkeys(names_of(Kind.DURATION), _DURATION),
     "env": {"type": "object", "additionalProperties": {"anyOf": [_SCALAR, {"type": "null"}]}},
     "sweep": {"type": "object", "additionalProperties": _SCALARS},
 }

@@ -16,7 +16,6 @@ from gangline.spec.requirements import parse_requirement
 from gangline.units import counted, parse_bytes, parse_seconds
 
 MAX_GPUS = 16384
-FILLED_BY_CLIENTS = ("inherited_env", "inherited_umask", "inherited_limits", "upload_id")
 _MAX_ARGUMENT_BYTES = 128 * 1024  # Linux's limit on one argument or variable
 _WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU")
 _DEFAULT_LEAD_S = 60  # as Slurm's

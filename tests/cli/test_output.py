@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+from gangline.cli.render import rank_output
 from gangline.cli.render.rank_output import print_output
 from gangline.protocol.api_types import LogChunk
 

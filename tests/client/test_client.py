@@ -3,9 +3,9 @@ import sys
 import pytest
 
 import gangline
-from gangline.cli.commands import submit
 from gangline.client.handles import JobOptions
-from gangline.spec.model import FILLED_BY_CLIENTS, JobSpec
+from gangline.spec.fields import FIELDS, FILLED_BY_CLIENTS
+from gangline.spec.model import JobSpec
 from support.faults import two_agents
 from support.installation import Site, shell
 
@@ -57,7 +57,7 @@ def test_errors_are_its_own(client, site, monkeypatch, tmp_path):
 
 def test_flags_options_and_job_files_have_the_same_fields():
     fields = JobSpec.model_fields.keys() - {"command", *FILLED_BY_CLIENTS}
-    assert {flag.replace("-", "_") for flag in submit._FLAGS} == fields
+    assert {field.name for field in FIELDS} == fields
     assert JobOptions.__annotations__.keys() == fields
 
 

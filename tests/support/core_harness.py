@@ -25,7 +25,7 @@ def rank_failed(rank, code=1, at=None):
 HOST_FAILED = Failure(fault="cluster", message="the executor died")
 
 
-class Bench:
+class CoreHarness:
     """Checks, on every action, that no offer is used twice and that a launch fits its offers."""
 
     def __init__(self, hosts, surveyed=True, attributes=None, **settings):

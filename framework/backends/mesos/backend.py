@@ -12,7 +12,7 @@ from typing import Any, assert_never
 from addict import Dict
 
 from gangline.errors import UnavailableError
-from gangline.framework.backends.base import Call, Order, Post, update_from
+from gangline.framework.backends.base import Call, LaunchRequest, Post, update_from
 from gangline.framework.backends.mesos import translate
 from gangline.framework.backends.mesos.driver import CallError, SchedulerDriver
 from gangline.framework.backends.mesos.operator_api import operator_call
@@ -88,8 +88,8 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._driver.join()
         self._inbound.stop()
 
-    def launch(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
-        self._send(partial(self._accept, offer_ids, orders))
+    def launch(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
+        self._send(partial(self._accept, offer_ids, requests))
 
     def call(self, call: Call) -> None:
         self._send(partial(self._call, call))
@@ -259,24 +259,27 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
 
         self._outbound.submit(attempt)
 
-    def _accept(self, offer_ids: Sequence[str], orders: Sequence[Order]) -> None:
+    def _accept(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
         offers = [offer for key in offer_ids if (offer := self._offers.pop(key, None))]
         if len(offers) < len(offer_ids):
-            for task in (order.task for order in orders):
+            for task in (request.task for request in requests):
                 self._post(translate.dropped(task.id, task.host_id, "its offer was rescinded"))
             if offers:
                 self._driver.declineOffer([offer.id for offer in offers], {"refuse_seconds": 0})
             return
         pool = Pool(usable((r for offer in offers for r in offer.resources), self._settings.role))
-        tasks = [translate.task_info(order, pool, self._executor(order, pool)) for order in orders]
+        tasks = [
+            translate.task_info(request, pool, self._executor(request, pool))
+            for request in requests
+        ]
         self._driver.launchTasks([offer.id for offer in offers], tasks, {"refuse_seconds": 0})
 
-    def _executor(self, order: Order, pool: Pool) -> dict[str, Any]:
+    def _executor(self, request: LaunchRequest, pool: Pool) -> dict[str, Any]:
         """Mesos refuses a task for a live executor unless its ExecutorInfo is repeated verbatim."""
-        key = order.task.executor_id
+        key = request.task.executor_id
         if key not in self._executors:
             resources = pool.take(self._executor_share)
-            self._executors[key] = translate.executor_info(order, resources, self._settings)
+            self._executors[key] = translate.executor_info(request, resources, self._settings)
         return self._executors[key]
 
     def _tell(self, task: Task, message: ToExecutor) -> None:

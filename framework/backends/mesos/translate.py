@@ -10,7 +10,7 @@ from typing import Any
 
 from addict import Dict
 
-from gangline.framework.backends.base import Order, update_from
+from gangline.framework.backends.base import LaunchRequest, update_from
 from gangline.framework.backends.mesos.resources import Pool, amounts, usable
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.core.events import Status, TaskUpdated
@@ -117,34 +117,34 @@ def _failure(update: Dict) -> Failure:
     return Failure(fault="cluster", message=detail)
 
 
-def task_info(order: Order, pool: Pool, executor: dict[str, Any]) -> dict[str, Any]:
+def task_info(request: LaunchRequest, pool: Pool, executor: dict[str, Any]) -> dict[str, Any]:
     """The job's command and environment travel only in `data`, which the master never shows."""
-    task = order.task
+    task = request.task
     return {
         "name": f"gangline {task.id.rpartition('.')[0]}",
         "task_id": {"value": task.id},
         "agent_id": {"value": task.host_id},
         "resources": pool.take(task.resources),
-        "data": base64.b64encode(codec.encode(order.message)).decode(),
+        "data": base64.b64encode(codec.encode(request.message)).decode(),
         "executor": executor,
     }
 
 
 def executor_info(
-    order: Order, resources: list[dict[str, Any]], settings: MesosSettings
+    request: LaunchRequest, resources: list[dict[str, Any]], settings: MesosSettings
 ) -> dict[str, Any]:
     variables = [{"name": name, "value": value} for name, value in settings.executor_env.items()]
     return {
         "type": "CUSTOM",
         "name": "gangline executor",
-        "executor_id": {"value": order.task.executor_id},
+        "executor_id": {"value": request.task.executor_id},
         "resources": resources,
-        "shutdown_grace_period": {"nanoseconds": int((order.grace_s + _SHUTDOWN_MARGIN_S) * 1e9)},
+        "shutdown_grace_period": {"nanoseconds": int((request.grace_s + _SHUTDOWN_MARGIN_S) * 1e9)},
         "command": {
             "shell": False,
             "value": settings.executor_command[0],
             "arguments": list(settings.executor_command),
             "environment": {"variables": variables},
-            **({"user": order.user} if order.user else {}),
+            **({"user": request.user} if request.user else {}),
         },
     }

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 from gangline.framework.core.explain.unknown_names import UnknownNames
 from gangline.framework.core.explain.unschedulable import amounts, cluster_misfit, host_misfit
-from gangline.framework.core.lifecycle.dependencies import Pipelines
+from gangline.framework.core.lifecycle.dependencies import Dependencies
 from gangline.framework.core.placement.fit import Refusal
 from gangline.framework.core.placement.gpu_range import smallest
 from gangline.framework.core.placement.holds import Hold
@@ -23,15 +23,15 @@ _MAINTENANCE = "maintenance is scheduled, and the job has no --time-limit that e
 
 class Explainer:
     def __init__(
-        self, turn: Turn, cluster: Cluster, planner: Planner, pipelines: Pipelines
+        self, context: Context, cluster: Cluster, planner: Planner, dependencies: Dependencies
     ) -> None:
-        self._turn, self._cluster = turn, cluster
-        self._planner, self._pipelines = planner, pipelines
+        self._context, self._cluster = context, cluster
+        self._planner, self._dependencies = planner, dependencies
         self._placer, self._holds = planner.placer, planner.holds
         self.unknown_names = UnknownNames(cluster)
 
     def sentence(self, job: Job) -> str:
-        if awaited := self._pipelines.awaited.get(job.member_of or job.id):
+        if awaited := self._dependencies.awaited.get(job.member_of or job.id):
             return f"waits for {_jobs(list(awaited))} to succeed"
         if job.sweep:
             return job.sweep.tally
@@ -49,7 +49,7 @@ class Explainer:
             needs += f" with {listed(demand.require)}"
         sentence = f"{needs}; {self._obstacle(job, demand)}"
         if job.demand.least_slots == 0:
-            left_s = max(0, job.waiting_since + demand.patience_s - self._turn.now)
+            left_s = max(0, job.waiting_since + demand.patience_s - self._context.now)
             sentence += f"; it does without GPUs in {format_seconds(left_s)}"
         return sentence
 
@@ -61,18 +61,18 @@ class Explainer:
         size = self._placer.sizer.size(demand)
         words = {}
         for host in self._cluster.by_expected.descending():
-            verdict = self._placer.room(host, job, demand, size.least_slots if size else 1)
+            verdict = self._placer.free_slots(host, job, demand, size.least_slots if size else 1)
             if isinstance(verdict, Refusal):
                 words[host.name] = self._refusal(host, demand, verdict)
         return words
 
     def _obstacle(self, job: Job, demand: Demand) -> str:
-        if job.retry_at > self._turn.now:
+        if job.retry_at > self._context.now:
             return job.timeline[-1].what
-        if self._turn.connected_at is None:
+        if self._context.connected_at is None:
             return "the scheduler is not connected to the Mesos master"
         if demand.gpus > self._planner.allowance(job):
-            return f"{job.user} may use only {self._turn.limits.gpus_for(job.user)} at a time"
+            return f"{job.user} may use only {self._context.limits.gpus_for(job.user)} at a time"
         if eviction := self._planner.preemption.under_way.get(job.id):
             return f"preempting {_jobs([victim.id for victim in eviction.victims])}"
         if hold := self._holds.by_job.get(job.id):
@@ -81,32 +81,32 @@ class Explainer:
             return "the cluster has no agents" if self._cluster.surveyed else "waiting for offers"
         if self._placer.sizer.size(demand) is None:
             kinds = [host for host, _ in self._cluster.representatives(demand)]
-            why = cluster_misfit(demand, kinds, self._placer.sizer, self._turn.settings.executor)
+            why = cluster_misfit(demand, kinds, self._placer.sizer, self._context.settings.executor)
             return f"it cannot fit this cluster, {why}"
         if any(
-            host.runs_into_maintenance(demand, self._turn.now)
+            host.runs_into_maintenance(demand, self._context.now)
             for host in self._cluster.hosts.values()
         ):
             return _MAINTENANCE
         if self._holds.by_job:
             return f"waiting behind {_jobs(list(self._holds.by_job))}"
-        if self._planner.policy.accounts.typical_age_s(self._turn.now):
-            patience = format_seconds(self._planner.policy.patience_s())
+        if self._planner.policy.accounts.typical_age_s(self._context.now):
+            patience = format_seconds(self._planner.policy.starvation_threshold_s())
             return f"waiting for room, for which it will hold hosts once passed over for {patience}"
         return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
 
     def _holding(self, job: Job, hold: Hold) -> str:
         if self._holds.backing_off(hold):
-            pause = format_seconds(hold.backoff_until - self._turn.now)
-            timeout = format_seconds(self._turn.settings.hold_timeout_s)
+            pause = format_seconds(hold.backoff_until - self._context.now)
+            timeout = format_seconds(self._context.settings.hold_timeout_s)
             return (
                 f"got no nearer in {timeout}, so leaves its offers to other frameworks for {pause}"
             )
         held, awaited = [], []
-        for host, slots in hold.shares:
+        for host, slots in hold.allocation:
             if gpus := hold.reservations[host.id].resources.gpus:
                 held.append(f"{gpus} on {host.name}")
-            verdict = self._placer.room(host, job, hold.demand, slots)
+            verdict = self._placer.free_slots(host, job, hold.demand, slots)
             if verdict == Refusal.BEING_PROBED:
                 awaited.append(f"a probe of {host.name}")
             elif isinstance(verdict, Refusal):
@@ -114,9 +114,9 @@ class Explainer:
                 awaited.append(f"{_jobs(jobs) if jobs else 'an offer'} on {host.name}")
         parts = [f"holding {listed(held)}"] if held else []
         sentence = ", ".join([*parts, f"waiting for {listed(awaited or ['offers'])}"])
-        if self._turn.now < hold.starts_by < math.inf:
+        if self._context.now < hold.starts_by < math.inf:
             sentence += (
-                f"; expected to start within {format_seconds(hold.starts_by - self._turn.now)}"
+                f"; expected to start within {format_seconds(hold.starts_by - self._context.now)}"
             )
         return sentence
 
@@ -131,7 +131,7 @@ class Explainer:
             case Refusal.BEING_PROBED:
                 return "its devices are being probed"
             case Refusal.AVOIDED:
-                pause = format_seconds(host.avoid_until - self._turn.now)
+                pause = format_seconds(host.avoid_until - self._context.now)
                 return f"avoided for {pause}, after a gang failed to start there"
             case Refusal.NOT_OFFERED:
                 return f"nothing on offer that a waiting gang can use{running}"

@@ -10,12 +10,12 @@ from gangline.framework.core.actions import (
     StartRanks,
     TellTimeLimit,
 )
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 from gangline.framework.core.events import ALIVE, TaskUpdated
 from gangline.framework.core.lifecycle.admission import Admission
 from gangline.framework.core.lifecycle.retry_policy import blame, outcome
 from gangline.framework.core.lifecycle.strays import Strays
-from gangline.framework.core.lifecycle.warm_executors import Executors
+from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.jobs import Attempt, Job, Task
 from gangline.protocol.api_types import Cordon
@@ -29,11 +29,11 @@ _AVOID_S, _LONGEST_AVOID_S = 2, 600
 _CATCH_UP_S = 10  # After our absence, for the updates of a gang that ended within its limit.
 
 
-class Gangs:
-    def __init__(self, turn: Turn, cluster: Cluster, admission: Admission) -> None:
-        self._turn, self._cluster, self._admission = turn, cluster, admission
-        self.strays = Strays(turn, admission.jobs)
-        self.executors = Executors(turn, cluster)
+class Attempts:
+    def __init__(self, context: Context, cluster: Cluster, admission: Admission) -> None:
+        self._context, self._cluster, self._admission = context, cluster, admission
+        self.strays = Strays(context, admission.jobs)
+        self.executors = WarmExecutors(context, cluster)
         self.preemptible: dict[int, Job] = {}
         """The running ones, the longest running first."""
         self.live_tasks: dict[str, tuple[Job, Task]] = {}
@@ -44,7 +44,7 @@ class Gangs:
         self._admission.jobs[job.id] = job
         if restored:
             self._admission.restored.add(job.id)
-            self._admission.accounts.recall(job, self._turn.now)
+            self._admission.accounts.recall(job, self._context.now)
         if job.state == "pending":
             self._admission.enqueue(job)
         else:
@@ -54,9 +54,9 @@ class Gangs:
         self._admission.launch(job)
         job.attempts.append(attempt)
         hosts = ", ".join(task.hostname for task in attempt.tasks[:8])
-        self._turn.save(job, f"launched on {hosts}{' and more' * (len(attempt.tasks) > 8)}")
+        self._context.save(job, f"launched on {hosts}{' and more' * (len(attempt.tasks) > 8)}")
         self._track(job)
-        self.drive(job)
+        self.advance(job)
 
     def cancel(self, job_id: int) -> None:
         job = self._admission.jobs.get(job_id)
@@ -66,8 +66,8 @@ class Gangs:
         if job.state == "pending":
             self._admission.close(job, "cancelled", "cancelled")
         else:
-            self._turn.save(job, "cancel requested")
-            self.drive(job)
+            self._context.save(job, "cancel requested")
+            self.advance(job)
 
     def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
         if (job := self._admission.jobs.get(job_id)) is None:
@@ -76,7 +76,7 @@ class Gangs:
         launched = job.state != "pending" and not job.sweep
         if priority is not None:
             job.priority = priority
-            self._turn.save(job, f"priority set to {priority}")
+            self._context.save(job, f"priority set to {priority}")
         if time_limit_s is not None:
             if launched and job.demand.time_limit_s is None:
                 self._cluster.limited_tasks += len(job.attempt.live_tasks)
@@ -84,28 +84,28 @@ class Gangs:
                 job.attempt.time_limit_changed = True
             job.demand = replace(job.demand, time_limit_s=time_limit_s)
             self._cluster.version += 1  # Holds that count on its end must look again.
-            self._turn.save(job, f"time limit set to {format_seconds(time_limit_s)}")
-        self.drive(job) if launched else self._admission.enqueue(job)
-        self._turn.look_again()
+            self._context.save(job, f"time limit set to {format_seconds(time_limit_s)}")
+        self.advance(job) if launched else self._admission.enqueue(job)
+        self._context.replan_and_revive()
 
     def preempt(self, job: Job, by: Job) -> None:
         job.attempt.failure = Failure(fault="preemption", message=f"preempted for job {by.id}")
-        self._turn.save(job)
-        self.drive(job)
+        self._context.save(job)
+        self.advance(job)
 
     def reconnect(self) -> None:
         """Whatever was said while we were apart may be lost, in either direction."""
         self._unconfirmed = {task_id: task for task_id, (_, task) in self.live_tasks.items()}
         self.executors.retire_idle()
-        self._turn.do(Reconcile(()))
+        self._context.emit(Reconcile(()))
         self.reconcile()
         for job in {job.id: job for job, _ in self.live_tasks.values()}.values():
-            self.drive(job)
+            self.advance(job)
 
     def reconcile(self) -> None:
-        if self._unconfirmed and self._turn.connected_at is not None:
-            self._turn.do(Reconcile(tuple(self._unconfirmed.values())))
-            self._turn.alarms.set("reconcile", self._turn.now + _RECONCILE_S, self.reconcile)
+        if self._unconfirmed and self._context.connected_at is not None:
+            self._context.emit(Reconcile(tuple(self._unconfirmed.values())))
+            self._context.timers.set("reconcile", self._context.now + _RECONCILE_S, self.reconcile)
 
     def note_use(self, task_id: str, use: tuple[DeviceUse, ...]) -> None:
         """Not worth a write: the task's last update repeats the peaks."""
@@ -116,7 +116,7 @@ class Gangs:
         """A gang is not late while its upload is getting further."""
         job, _ = self.live_tasks[task_id]
         if size > self._fetched.get(job.id, (0, 0))[1]:
-            self._fetched[job.id] = (self._turn.now, size)
+            self._fetched[job.id] = (self._context.now, size)
 
     def update(self, event: TaskUpdated) -> None:
         if event.task_id not in self.live_tasks:
@@ -129,9 +129,9 @@ class Gangs:
         task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
         if event.notes not in (None, task.notes):
             task.notes = event.notes or ()
-            self._turn.save(job)
+            self._context.save(job)
         if event.status == "unreachable":
-            task.unreachable_at = task.unreachable_at or self._turn.now
+            task.unreachable_at = task.unreachable_at or self._context.now
         elif event.status in ALIVE:
             task.unreachable_at = None
             if event.status == "running":
@@ -146,59 +146,59 @@ class Gangs:
             faulty = event.failure and event.failure.fault == "cluster"
             self._end(job, task, healthy=not (faulty or event.executor_gone))
         if before != (task.phase, task.unreachable_at, job.attempt.failure):
-            self._turn.save(job)
-            self.drive(job)
+            self._context.save(job)
+            self.advance(job)
 
-    def drive(self, job: Job) -> None:
+    def advance(self, job: Job) -> None:
         """Do whatever the attempt's state calls for. Doing it again is harmless."""
-        turn, attempt = self._turn, job.attempt
-        turn.alarms.clear(job.id)
+        context, attempt = self._context, job.attempt
+        context.timers.clear(job.id)
         if attempt.started_at is None and not job.stopping and _all_running(attempt):
-            attempt.started_at, job.state = turn.now, "running"
-            turn.save(job, "running")
+            attempt.started_at, job.state = context.now, "running"
+            context.save(job, "running")
             self._note_preemptible(job)
         deadlines = [*self._enforce_time_limit(job), *self._enforce_deadlines(job)]
         live = attempt.live_tasks
         waiting = [task for task in live if task.phase != "running"]
         if not live:
             self._conclude(job)
-        elif turn.connected_at is not None:
+        elif context.connected_at is not None:
             if job.stopping:
                 for task in live:
-                    turn.do(KillTask(task.id, task.host_id))
-                deadlines.append(turn.now + _REPEAT_S)
+                    context.emit(KillTask(task.id, task.host_id))
+                deadlines.append(context.now + _REPEAT_S)
             elif waiting and all(t.phase == "ready" and not t.unreachable_at for t in waiting):
                 attempt.released = True
-                turn.save(job)
+                context.save(job)
                 for task in waiting:
-                    turn.do(StartRanks(task))
-                deadlines.append(turn.now + _REPEAT_S)
+                    context.emit(StartRanks(task))
+                deadlines.append(context.now + _REPEAT_S)
             elif attempt.time_limit_changed and (limit_s := job.demand.time_limit_s):
                 for task in live:
-                    turn.do(TellTimeLimit(task, limit_s))
-                deadlines.append(turn.now + _REPEAT_TIME_LIMIT_S)
+                    context.emit(TellTimeLimit(task, limit_s))
+                deadlines.append(context.now + _REPEAT_TIME_LIMIT_S)
             if deadlines:
-                turn.alarms.set(job.id, min(deadlines), partial(self.drive, job))
+                context.timers.set(job.id, min(deadlines), partial(self.advance, job))
 
     def _enforce_time_limit(self, job: Job) -> list[float]:
         """Stop a gang that has reached its limit, or return when it will."""
-        turn, attempt, limit_s = self._turn, job.attempt, job.demand.time_limit_s
+        context, attempt, limit_s = self._context, job.attempt, job.demand.time_limit_s
         if not (limit_s and attempt.started_at and attempt.live_tasks) or job.stopping:
             return []
         deadline = attempt.started_at + limit_s
-        if turn.connected_at is None or turn.connected_at > attempt.started_at:
-            deadline = max(deadline, (turn.connected_at or turn.now) + _CATCH_UP_S)
-        if turn.now < deadline:
+        if context.connected_at is None or context.connected_at > attempt.started_at:
+            deadline = max(deadline, (context.connected_at or context.now) + _CATCH_UP_S)
+        if context.now < deadline:
             return [deadline]
         message = f"reached its --time-limit of {format_seconds(limit_s)}"
         attempt.failure = Failure(fault="job", message=message, exit_code=124)
-        turn.save(job)
+        context.save(job)
         return []
 
     def _enforce_deadlines(self, job: Job) -> list[float]:
         """Fail the tasks that are overdue, and return the deadlines of the others."""
-        turn, attempt, settings = self._turn, job.attempt, self._turn.settings
-        if turn.connected_at is None:
+        context, attempt, settings = self._context, job.attempt, self._context.settings
+        if context.connected_at is None:
             return []
         deadlines = []
         slowest = "launched" if any(t.phase == "launched" for t in attempt.tasks) else "ready"
@@ -213,7 +213,7 @@ class Gangs:
             else:
                 continue
             # Our own absence does not count against a task.
-            if turn.now < (deadline := max(since, turn.connected_at) + limit_s):
+            if context.now < (deadline := max(since, context.connected_at) + limit_s):
                 deadlines.append(deadline)
                 continue
             message = f"{problem} {format_seconds(limit_s)}"
@@ -236,25 +236,25 @@ class Gangs:
             if cordon.device not in host.cordons:
                 cordon = replace(cordon, reason=f"job {job.id} found that {failure.message}")
                 self._cluster.set_cordon(cordon)
-                self._turn.do(SaveCordon(cordon))
+                self._context.emit(SaveCordon(cordon))
         failure = replace(failure, message=f"on {task.hostname}: {failure.message}")
         job.attempt.failure = blame(job.attempt.failure, failure)
-        self._turn.save(job)
+        self._context.save(job)
         if failure.fault == "cluster" and hosts_fault and task.phase != "running":
             self._cluster.want_probe(host)  # Its devices may not be what we think.
             pause_s = min(_AVOID_S * 2 ** min(host.failed_starts, 16), _LONGEST_AVOID_S)
             host.failed_starts += 1
-            host.avoid_until = self._turn.now + pause_s
-            self._turn.alarms.set(host, host.avoid_until, self._turn.look_again)
+            host.avoid_until = self._context.now + pause_s
+            self._context.timers.set(host, host.avoid_until, self._context.replan_and_revive)
 
     def _note_preemptible(self, job: Job) -> None:
         if job.demand.preemptible and job.attempt.started_at is not None:
             self.preemptible[job.id] = job
-            ripe_at = job.attempt.started_at + self._turn.limits.min_run_s
-            self._turn.replan_at(("ripe", job.id), ripe_at)
+            ripe_at = job.attempt.started_at + self._context.limits.min_run_s
+            self._context.replan_at(("ripe", job.id), ripe_at)
 
     def _track(self, job: Job) -> None:
-        self._admission.accounts.start(job, self._turn.now)
+        self._admission.accounts.start(job, self._context.now)
         self._note_preemptible(job)
         for task in job.attempt.live_tasks:
             self.live_tasks[task.id] = (job, task)
@@ -264,25 +264,25 @@ class Gangs:
         task.phase = "ended"
         del self.live_tasks[task.id]
         self._unconfirmed.pop(task.id, None)
-        self._turn.want_offers = True
+        self._context.want_offers = True
         # Its resources may have been offered before its devices counted as free.
         host = self._cluster.remove_task(task)
-        self._turn.replan |= bool(host.offers)
+        self._context.replan |= bool(host.offers)
         self.executors.release(host, job, task, healthy)
 
     def _conclude(self, job: Job) -> None:
-        job.attempt.ended_at = self._turn.now
+        job.attempt.ended_at = self._context.now
         if all(task.succeeded for task in job.attempt.tasks):
             job.attempt.failure = None  # It finished before our kill reached it.
-        self._admission.accounts.stop(job, self._turn.now)
+        self._admission.accounts.stop(job, self._context.now)
         self.preemptible.pop(job.id, None)
         self._fetched.pop(job.id, None)
-        result = outcome(job, self._turn.settings)
+        result = outcome(job, self._context.settings)
         if result.state != "pending":
             self._admission.close(job, result.state, result.words)
             return
-        job.state, job.retry_at = "pending", self._turn.now + result.backoff_s
-        self._turn.save(job, result.words)
+        job.state, job.retry_at = "pending", self._context.now + result.backoff_s
+        self._context.save(job, result.words)
         self._admission.enqueue(job)
 
 

@@ -8,16 +8,16 @@ import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 from gangline.framework.core.lifecycle.admission import Admission
-from gangline.framework.core.lifecycle.attempts import Gangs
+from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.state.jobs import Job, Sweep
 from gangline.protocol.api_types import State
 
 
-class Pipelines:
-    def __init__(self, turn: Turn, admission: Admission, gangs: Gangs) -> None:
-        self._turn, self._admission, self._gangs = turn, admission, gangs
+class Dependencies:
+    def __init__(self, context: Context, admission: Admission, attempts: Attempts) -> None:
+        self._context, self._admission, self._attempts = context, admission, attempts
         self._jobs = admission.jobs
         self.awaited: dict[int, set[int]] = {}
         """For each job that comes after others, those that have yet to succeed."""
@@ -29,7 +29,7 @@ class Pipelines:
         if job.sweep:
             self._jobs[job.id] = job
         else:
-            self._gangs.admit(job, restored)
+            self._attempts.admit(job, restored)
         if job.gated and job.member_of:
             self._line_up(job, self._jobs[job.member_of])
         elif job.gated:
@@ -44,13 +44,13 @@ class Pipelines:
         for member in members:
             assert job.sweep
             job.sweep.ended[member.state] -= 1
-        self._turn.save(job, "retried")
+        self._context.save(job, "retried")
         if job.finished:
             self._reopen(job, gated=bool(job.after))
             self.admit(job, False, ended)
         for member in members:
             self._reopen(member, gated=True)
-            self._turn.save(member, "retried")
+            self._context.save(member, "retried")
             self.admit(member, False, {})
 
     def cancel(self, job_id: int) -> None:
@@ -58,12 +58,12 @@ class Pipelines:
         if job and job.sweep:
             self._cancel_sweep(job, "cancelled" if job.gated else "cancel requested")
         else:
-            self._gangs.cancel(job_id)
+            self._attempts.cancel(job_id)
 
     def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
         job = self._jobs.get(job_id)
         for each in (job_id, *(job.members if job else ())):
-            self._gangs.change(each, priority, time_limit_s)
+            self._attempts.change(each, priority, time_limit_s)
 
     def settle(self) -> None:
         """Follow up on the jobs that have ended. That may end more, so it is a loop."""
@@ -94,8 +94,8 @@ class Pipelines:
             self._open(job)
 
     def _open(self, job: Job) -> None:
-        job.gated, job.queued_at = False, self._turn.now
-        self._turn.save(job)
+        job.gated, job.queued_at = False, self._context.now
+        self._context.save(job)
         if job.sweep:
             self._release_members(job, job.sweep)
         else:
@@ -103,12 +103,12 @@ class Pipelines:
 
     def _reopen(self, job: Job, gated: bool) -> None:
         job.state, job.ended_at, job.cancelling, job.retry_at = "pending", None, False, 0
-        job.gated, job.queued_at, job.earlier_attempts = gated, self._turn.now, len(job.attempts)
+        job.gated, job.queued_at, job.earlier_attempts = gated, self._context.now, len(job.attempts)
 
     def _line_up(self, member: Job, parent: Job) -> None:
         assert parent.sweep
         if parent.cancelling:
-            self._gangs.cancel(member.id)
+            self._attempts.cancel(member.id)
         else:
             heapq.heappush(self._gated_members[parent.id], member.id)
             self._release_members(parent, parent.sweep)
@@ -119,7 +119,7 @@ class Pipelines:
             member = self._jobs.get(heapq.heappop(waiting))
             if member and member.gated:
                 sweep.under_way += 1
-                self._turn.save(parent)
+                self._context.save(parent)
                 self._open(member)
 
     def _count(self, member: Job, parent: Job) -> None:
@@ -127,7 +127,7 @@ class Pipelines:
         assert sweep
         sweep.under_way -= not member.gated
         sweep.ended[member.state] = sweep.ended.get(member.state, 0) + 1
-        self._turn.save(parent)
+        self._context.save(parent)
         if sum(sweep.ended.values()) < sweep.size:
             self._release_members(parent, sweep)
         elif sweep.ended.get("succeeded") == sweep.size:
@@ -140,6 +140,6 @@ class Pipelines:
     def _cancel_sweep(self, parent: Job, words: str) -> None:
         if not parent.cancelling:
             parent.cancelling = True
-            self._turn.save(parent, words)
+            self._context.save(parent, words)
             for member in parent.members:
-                self._gangs.cancel(member)
+                self._attempts.cancel(member)

@@ -5,7 +5,7 @@ from functools import partial
 
 from gangline.discovery import Inventory
 from gangline.framework.core.actions import KillTask, ProbeAssignment, SaveInventory
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 from gangline.framework.core.events import TaskUpdated
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host
@@ -18,36 +18,36 @@ _COST = Resources(millicpus=100, memory_mib=384)
 _RETRY_S = 300
 
 
-class Probes:
+class HostProbes:
     """A probe takes no GPU, so it can run beside any job.
 
     If it is denied the devices, the agent has Mesos's isolator. Then a second probe takes all of
     the agent's GPUs, once they are free.
     """
 
-    def __init__(self, turn: Turn, cluster: Cluster) -> None:
-        self._turn, self._cluster = turn, cluster
+    def __init__(self, context: Context, cluster: Cluster) -> None:
+        self._context, self._cluster = context, cluster
         self._running: dict[str, Task] = {}
 
     def launch(self, host: Host) -> ProbeAssignment | None:
         """A probe for a host that is due one, if its offers allow."""
         cost = replace(_COST, gpus=host.size.gpus if host.isolated else 0)
-        if (cost + self._turn.settings.executor) - host.offered != NOTHING:
+        if (cost + self._context.settings.executor) - host.offered != NOTHING:
             self._cluster.stop_awaiting_probe(host)  # or it would keep out the jobs that do fit
             return None
-        task = host.new_task(f"{PREFIX}{self._turn.random.getrandbits(64):016x}", 0, cost)
-        host.offered -= cost + self._turn.settings.executor
+        task = host.new_task(f"{PREFIX}{self._context.random.getrandbits(64):016x}", 0, cost)
+        host.offered -= cost + self._context.settings.executor
         self._running[task.id] = task
         del self._cluster.unprobed[host.id]
-        deadline = self._turn.now + self._turn.settings.start_timeout_s
-        self._turn.alarms.set(task.id, deadline, partial(self._time_out, task.id))
+        deadline = self._context.now + self._context.settings.start_timeout_s
+        self._context.timers.set(task.id, deadline, partial(self._time_out, task.id))
         return ProbeAssignment(task)
 
     def update(self, event: TaskUpdated) -> None:
         ended = event.status in (*FINAL_PHASES, "dropped", "unreachable")
         if event.task_id not in self._running:
             if not ended:
-                self._turn.do(KillTask(event.task_id, event.host_id))
+                self._context.emit(KillTask(event.task_id, event.host_id))
         elif event.status == "dropped":
             self._again(self._running.pop(event.task_id))
         elif ended:
@@ -61,27 +61,29 @@ class Probes:
 
     def _time_out(self, task_id: str) -> None:
         if task := self._running.pop(task_id, None):
-            self._turn.do(KillTask(task.id, task.host_id))
+            self._context.emit(KillTask(task.id, task.host_id))
             self._finish(task, None, "its executor did not answer")
 
     def _again(self, task: Task) -> None:
         if host := self._cluster.hosts.get(task.host_id):
             self._cluster.want_probe(host)
-            self._turn.look_again()
+            self._context.replan_and_revive()
 
     def _finish(self, task: Task, inventory: Inventory | None, problem: str) -> None:
-        self._turn.alarms.clear(task.id)
-        self._turn.look_again()
+        self._context.timers.clear(task.id)
+        self._context.replan_and_revive()
         if (host := self._cluster.hosts.get(task.host_id)) is None:
             return
         host.probe_problem = None if inventory else problem
         if inventory is None:
             self._cluster.stop_awaiting_probe(host)  # Jobs' own executors will say what is wrong.
-            self._turn.alarms.set(task.id, self._turn.now + _RETRY_S, partial(self._again, task))
+            self._context.timers.set(
+                task.id, self._context.now + _RETRY_S, partial(self._again, task)
+            )
         elif inventory.denied_nodes and not host.isolated:
             host.isolated = True
             self._cluster.reclassify(host)
             self._again(task)
         else:
             self._cluster.learn(host.id, inventory, host.isolated)
-            self._turn.do(SaveInventory(host.id, inventory, host.isolated))
+            self._context.emit(SaveInventory(host.id, inventory, host.isolated))

@@ -1,12 +1,12 @@
-"""Turn a pass's decisions into attempts, and into one answer for each host's offers."""
+"""Context a pass's decisions into attempts, and into one answer for each host's offers."""
 
 from collections import defaultdict
 
 from gangline.framework.core.actions import Assignment, DeclineOffers, LaunchTasks, ProbeAssignment
-from gangline.framework.core.context import Turn
-from gangline.framework.core.lifecycle.attempts import Gangs
-from gangline.framework.core.lifecycle.host_probes import Probes
-from gangline.framework.core.placement.fit import Placer, Shares
+from gangline.framework.core.context import Context
+from gangline.framework.core.lifecycle.attempts import Attempts
+from gangline.framework.core.lifecycle.host_probes import HostProbes
+from gangline.framework.core.placement.fit import Allocation, Placer
 from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
@@ -20,10 +20,15 @@ _REFUSE_S = 300
 
 class Launcher:
     def __init__(
-        self, turn: Turn, cluster: Cluster, placer: Placer, gangs: Gangs, probes: Probes
+        self,
+        context: Context,
+        cluster: Cluster,
+        placer: Placer,
+        attempts: Attempts,
+        probes: HostProbes,
     ) -> None:
-        self._turn, self._cluster, self._placer = turn, cluster, placer
-        self._gangs, self._probes = gangs, probes
+        self._context, self._cluster, self._placer = context, cluster, placer
+        self._attempts, self._probes = attempts, probes
         self._assigned: defaultdict[Host, list[Assignment | ProbeAssignment]] = defaultdict(list)
 
     def launch_probes(self) -> None:
@@ -31,11 +36,11 @@ class Launcher:
             if host.id in self._cluster.unprobed and (probe := self._probes.launch(host)):
                 self._assigned[host].append(probe)
 
-    def launch(self, job: Job, demand: Demand, shares: Shares) -> None:
-        turn = self._turn
-        number, nonce = len(job.attempts) + 1, f"{turn.random.getrandbits(32):08x}"
+    def launch(self, job: Job, demand: Demand, allocation: Allocation) -> None:
+        context = self._context
+        number, nonce = len(job.attempts) + 1, f"{context.random.getrandbits(32):08x}"
         tasks, eligible, lender = [], [], None
-        for index, (host, slots) in enumerate(shares):
+        for index, (host, slots) in enumerate(allocation):
             ports = (0 if index else RENDEZVOUS_PORTS) + demand.port_per_rank * demand.ranks(slots)
             grant = self._placer.grant(host, job, demand, slots, ports)
             task = host.new_task(
@@ -43,8 +48,8 @@ class Launcher:
             )
             task.device_ids = grant.device_ids
             host.offered -= grant.resources
-            if not self._gangs.executors.assign(host, job, task):
-                host.offered -= turn.settings.executor
+            if not self._attempts.executors.assign(host, job, task):
+                host.offered -= context.settings.executor
             if held := self._placer.reservations.get(host.id):
                 lender = held.job.id
             tasks.append(task)
@@ -55,24 +60,26 @@ class Launcher:
             address=tasks[0].address,
             torch_port=torch_port,
             horovod_port=horovod_port,
-            secret=f"{turn.random.getrandbits(128):032x}",
+            secret=f"{context.random.getrandbits(128):032x}",
         )
         attempt = Attempt(
             number=number,
             tasks=tasks,
             rendezvous=rendezvous,
-            launched_at=turn.now,
+            launched_at=context.now,
             borrowed_from=lender,
         )
-        self._gangs.begin(job, attempt)
-        for index, (host, _) in enumerate(shares):
+        self._attempts.begin(job, attempt)
+        for index, (host, _) in enumerate(allocation):
             self._assigned[host].append(Assignment(job, attempt, index, eligible[index]))
 
     def accept(self) -> None:
         for host, assignments in self._assigned.items():
-            self._turn.do(LaunchTasks(host.id, self._cluster.release(host), tuple(assignments)))
+            self._context.emit(
+                LaunchTasks(host.id, self._cluster.release(host), tuple(assignments))
+            )
             # What the tasks leave goes back to Mesos, even where a gang holds it.
-            self._turn.want_offers |= host.id in self._placer.reservations
+            self._context.want_offers |= host.id in self._placer.reservations
         self._assigned.clear()
 
     def decline(self, holds: Holds) -> None:
@@ -83,6 +90,6 @@ class Launcher:
                 offer_ids += self._cluster.release(host)
             elif host.idle_executors and holds.lacks_only_cpus_or_memory(host):
                 for executor_id in list(host.idle_executors):
-                    self._gangs.executors.retire(host, executor_id)
+                    self._attempts.executors.retire(host, executor_id)
         if offer_ids:
-            self._turn.do(DeclineOffers(tuple(offer_ids), _REFUSE_S))
+            self._context.emit(DeclineOffers(tuple(offer_ids), _REFUSE_S))

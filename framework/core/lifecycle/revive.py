@@ -1,14 +1,14 @@
 """Ask Mesos for offers while there is a use for them, and only then."""
 
 from gangline.framework.core.actions import Revive, Suppress
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 
 _REVIVE_GAP_S = 0.02  # Each REVIVE clears every filter and costs the master an allocation.
 
 
 class OfferFlow:
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._suppressed = False
         self._revived_at = -_REVIVE_GAP_S
 
@@ -16,16 +16,16 @@ class OfferFlow:
         self._suppressed = False
 
     def regulate(self, waiting: bool) -> None:
-        turn = self._turn
+        context = self._context
         if not waiting:
-            turn.want_offers = False
+            context.want_offers = False
             if not self._suppressed:
                 self._suppressed = True
-                turn.do(Suppress())
-        elif turn.want_offers or self._suppressed:
-            if turn.now < self._revived_at + _REVIVE_GAP_S:
-                turn.alarms.set("revive", self._revived_at + _REVIVE_GAP_S)
+                context.emit(Suppress())
+        elif context.want_offers or self._suppressed:
+            if context.now < self._revived_at + _REVIVE_GAP_S:
+                context.timers.set("revive", self._revived_at + _REVIVE_GAP_S)
                 return
-            turn.want_offers = self._suppressed = False
-            self._revived_at = turn.now
-            turn.do(Revive())
+            context.want_offers = self._suppressed = False
+            self._revived_at = context.now
+            context.emit(Revive())

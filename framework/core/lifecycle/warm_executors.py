@@ -3,7 +3,7 @@
 from functools import partial
 
 from gangline.framework.core.actions import RetireExecutor
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job, Task
@@ -11,9 +11,9 @@ from gangline.framework.core.state.jobs import Job, Task
 _MOST_TASKS = 100  # An agent collects a sandbox, and the output in it, only after its executor.
 
 
-class Executors:
-    def __init__(self, turn: Turn, cluster: Cluster) -> None:
-        self._turn, self._cluster = turn, cluster
+class WarmExecutors:
+    def __init__(self, context: Context, cluster: Cluster) -> None:
+        self._context, self._cluster = context, cluster
         self._tasks_run: dict[str, int] = {}
         """For those launched since we started, whose ExecutorInfo the backend can repeat."""
 
@@ -22,17 +22,17 @@ class Executors:
         idle = host.idle_executor_for(job)
         if idle:
             del host.idle_executors[idle]
-            self._turn.alarms.clear(("executor", idle))
+            self._context.timers.clear(("executor", idle))
             task.executor_id = idle
         self._tasks_run[task.executor_id] = self._tasks_run.get(task.executor_id, 0) + 1
         return idle is not None
 
     def release(self, host: Host, job: Job, task: Task, healthy: bool) -> None:
-        idle_s, key = self._turn.settings.executor_idle_s, task.executor_id
+        idle_s, key = self._context.settings.executor_idle_s, task.executor_id
         if healthy and idle_s and self._tasks_run.get(key, _MOST_TASKS) < _MOST_TASKS:
             host.idle_executors[key] = job.executor_kind
             retire = partial(self.retire, host, key)
-            self._turn.alarms.set(("executor", key), self._turn.now + idle_s, retire)
+            self._context.timers.set(("executor", key), self._context.now + idle_s, retire)
         elif idle_s:
             self.retire(host, key)
         else:
@@ -41,7 +41,7 @@ class Executors:
     def retire(self, host: Host, executor_id: str) -> None:
         """One that does not hear of it leaves by itself."""
         self.forget(host.id, executor_id)
-        self._turn.do(RetireExecutor(executor_id, host.id))
+        self._context.emit(RetireExecutor(executor_id, host.id))
 
     def retire_idle(self) -> None:
         """After a break in the subscription, we cannot know which of them still live."""
@@ -51,6 +51,6 @@ class Executors:
 
     def forget(self, host_id: str, executor_id: str) -> None:
         self._tasks_run.pop(executor_id, None)
-        self._turn.alarms.clear(("executor", executor_id))
+        self._context.timers.clear(("executor", executor_id))
         if host := self._cluster.hosts.get(host_id):
             host.idle_executors.pop(executor_id, None)

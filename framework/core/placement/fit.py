@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from gangline.discovery import Device
 from gangline.discovery.topology import best_connected
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 from gangline.framework.core.placement.gang_size import Size, Sizer
 from gangline.framework.core.state.cluster import Cluster, GpuIndex
 from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
@@ -53,25 +53,25 @@ class Grant:
     """What the executor may take if those are not free."""
 
 
-Shares = list[tuple[Host, int]]
+Allocation = list[tuple[Host, int]]
 """Hosts, each with its number of slots."""
 
 
 class Placer:
-    def __init__(self, turn: Turn, cluster: Cluster) -> None:
-        self._turn, self._cluster = turn, cluster
-        self.sizer = Sizer(cluster, turn.settings.executor)
+    def __init__(self, context: Context, cluster: Cluster) -> None:
+        self._context, self._cluster = context, cluster
+        self.sizer = Sizer(cluster, context.settings.executor)
         self.reservations: dict[str, Reservation] = {}
 
-    def room(self, host: Host, job: Job, demand: Demand, least: int = 1) -> int | Refusal:
+    def free_slots(self, host: Host, job: Job, demand: Demand, least: int = 1) -> int | Refusal:
         """The slots that the job could start on a host now. `why` reports this same verdict."""
-        if host.avoid_until > self._turn.now:
+        if host.avoid_until > self._context.now:
             return Refusal.AVOIDED
-        if host.maintenance and host.runs_into_maintenance(demand, self._turn.now):
+        if host.maintenance and host.runs_into_maintenance(demand, self._context.now):
             return Refusal.MAINTENANCE
         offered = host.offered
         warm = host.idle_executors and host.idle_executor_for(job)
-        executor = NOTHING if warm else self._turn.settings.executor
+        executor = NOTHING if warm else self._context.settings.executor
         if demand.gpus_per_slot and host.awaits_probe:
             return Refusal.BEING_PROBED
         if demand.gpus_per_slot and len(offered.gpu_ids) > offered.gpus:
@@ -92,18 +92,18 @@ class Placer:
         self, host: Host, job: Job, demand: Demand, slots: int, loan: Loan
     ) -> Reservation:
         """The gang's share, but of GPUs only those that are free and suit it."""
-        needed = demand.least(slots) + self._turn.settings.executor
+        needed = demand.least(slots) + self._context.settings.executor
         free, devices = _available(host, demand, None)
         gpus = min(needed.gpus, free.gpus)
         ids = frozenset(device.id for device in (devices or ())[:gpus])
         return Reservation(job, replace(needed, gpus=gpus), ids, loan)
 
-    def fit(self, job: Job, demand: Demand, size: Size) -> Shares | None:
+    def fit(self, job: Job, demand: Demand, size: Size) -> Allocation | None:
         """Within one rack where that is possible."""
         if size.hosts > 1:
             for rack in self._cluster.racks.values():
-                if rack.gpus >= demand.gpus and (shares := self._fit(rack, job, demand, size)):
-                    return shares
+                if rack.gpus >= demand.gpus and (allocation := self._fit(rack, job, demand, size)):
+                    return allocation
         return self._fit(self._cluster.by_offered, job, demand, size)
 
     def grant(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Grant:
@@ -111,7 +111,7 @@ class Placer:
         free, devices = _available(host, demand, self._held_against(host, job))
         share = least = demand.least(slots)
         if (gpus := least.gpus) and not (demand.millicpus_per_rank and demand.memory_per_rank_mib):
-            executor = self._turn.settings.executor
+            executor = self._context.settings.executor
             # So that a host whose GPUs are all busy can still take a probe or a job with none.
             spare = Demand(slots=1, gpus_per_slot=0).least(1) + executor
             whole, left = host.size - spare, free - spare
@@ -142,26 +142,28 @@ class Placer:
         held = self.reservations.get(host.info.id)
         if held is None or held.job is job:
             return None
-        in_time = self._turn.now + job.demand.longest_s <= held.loan.until
+        in_time = self._context.now + job.demand.longest_s <= held.loan.until
         evictable = job.demand.preemptible and job.priority <= held.job.priority
         return None if in_time or (evictable and held.loan.to_preemptible) else held
 
-    def _fit(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Shares | None:
+    def _fit(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Allocation | None:
         """The roomiest hosts for all but the last share, which takes the tightest that will do."""
         roomiest = self._roomiest(offered, job, demand, size) if size.hosts > 1 else []
         if roomiest is None:
             return None
         if roomiest and (demand.hosts or demand.per_host):
             return divide(demand, roomiest)
-        shares = roomiest[:-1]
-        rest = demand.slots - sum(slots for _, slots in shares)
-        taken = {host for host, _ in shares}
+        allocation = roomiest[:-1]
+        rest = demand.slots - sum(slots for _, slots in allocation)
+        taken = {host for host, _ in allocation}
         for host in offered.ascending(rest * demand.gpus_per_slot):
-            if host not in taken and isinstance(self.room(host, job, demand, rest), int):
-                return [*shares, (host, rest)]
+            if host not in taken and isinstance(self.free_slots(host, job, demand, rest), int):
+                return [*allocation, (host, rest)]
         return None
 
-    def _roomiest(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Shares | None:
+    def _roomiest(
+        self, offered: GpuIndex, job: Job, demand: Demand, size: Size
+    ) -> Allocation | None:
         """`size.hosts` hosts with room for the gang between them, the roomiest first."""
         best: list[tuple[int, int, Host]] = []
         total = 0
@@ -170,7 +172,7 @@ class Placer:
             full = len(best) == size.hosts
             if full and host.offered.gpus <= best[0][0] * demand.gpus_per_slot:
                 break  # No host from here on has more room than the least of these.
-            room = self.room(host, job, demand, size.least_slots)
+            room = self.free_slots(host, job, demand, size.least_slots)
             if isinstance(room, int):
                 heapq.heappush(best, (room, -order, host))
                 total += room - (heapq.heappop(best)[0] if full else 0)
@@ -182,7 +184,7 @@ class Placer:
         """At random, so that a port that something outside Mesos uses does not fail every try."""
         picked: PortRanges = ()
         for _ in range(count):
-            port = self._turn.random.randint(*self._turn.random.choice(ranges))
+            port = self._context.random.randint(*self._context.random.choice(ranges))
             picked += ((port, port),)
             ranges = without_ports(ranges, picked[-1:])
         return picked
@@ -210,28 +212,28 @@ def _available(
     return (replace(free, gpus=gpus) if gpus < free.gpus else free), devices
 
 
-def divide(demand: Demand, rooms: Sequence[tuple[Host, int]]) -> Shares:
+def divide(demand: Demand, rooms: Sequence[tuple[Host, int]]) -> Allocation:
     return (_spread if demand.hosts or demand.per_host else _pack)(rooms, demand.slots)
 
 
-def _spread(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:
+def _spread(rooms: Sequence[tuple[Host, int]], slots: int) -> Allocation:
     """Share slots out as evenly as the room allows, the largest share first."""
-    shares = []
+    allocation = []
     for left, (host, room) in zip(range(len(rooms), 0, -1), _by_room(rooms), strict=True):
-        shares.append((host, min(room, slots // left)))
-        slots -= shares[-1][1]
-    return shares[::-1]
+        allocation.append((host, min(room, slots // left)))
+        slots -= allocation[-1][1]
+    return allocation[::-1]
 
 
-def _pack(rooms: Sequence[tuple[Host, int]], slots: int) -> Shares:
+def _pack(rooms: Sequence[tuple[Host, int]], slots: int) -> Allocation:
     """Fill the roomiest hosts, and leave the remainder to the last."""
-    shares = []
+    allocation = []
     for host, room in reversed(_by_room(rooms)):
-        shares.append((host, min(room, slots)))
-        slots -= shares[-1][1]
-    return shares
+        allocation.append((host, min(room, slots)))
+        slots -= allocation[-1][1]
+    return allocation
 
 
-def _by_room(rooms: Iterable[tuple[Host, int]]) -> Shares:
+def _by_room(rooms: Iterable[tuple[Host, int]]) -> Allocation:
     """The least room first. Read backwards, equals are in their first order."""
     return sorted(rooms, key=lambda entry: -entry[1])[::-1]

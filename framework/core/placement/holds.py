@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gangline.framework.core.context import Turn
-from gangline.framework.core.placement.fit import Loan, Placer, Reservation, Shares, divide
+from gangline.framework.core.context import Context
+from gangline.framework.core.placement.fit import Allocation, Loan, Placer, Reservation, divide
 from gangline.framework.core.placement.gang_size import Size
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
@@ -20,7 +20,7 @@ _BACKOFF_S = (5, 15)
 class Hold:
     demand: Demand
     progress_at: float
-    shares: Shares = field(default_factory=list)
+    allocation: Allocation = field(default_factory=list)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     starts_by: float = math.inf
     revisions: list[int] = field(default_factory=list)
@@ -35,8 +35,8 @@ class Holds:
     hoarding frameworks cannot deadlock either. It keeps its hosts from our later jobs meanwhile.
     """
 
-    def __init__(self, turn: Turn, cluster: Cluster, placer: Placer) -> None:
-        self._turn, self._cluster, self._placer = turn, cluster, placer
+    def __init__(self, context: Context, cluster: Cluster, placer: Placer) -> None:
+        self._context, self._cluster, self._placer = context, cluster, placer
         self.by_job: dict[int, Hold] = {}
         self._previous: dict[int, Hold] = {}
 
@@ -48,17 +48,17 @@ class Holds:
         """Reserve hosts for a gang that cannot start yet, if there are any that it could use."""
         if only_if_start_known and not self._cluster.limited_tasks:
             return False
-        hold = self._previous.get(job.id) or Hold(demand, self._turn.now)
+        hold = self._previous.get(job.id) or Hold(demand, self._context.now)
         if not (size and self._still_stands(hold, demand)):
-            shares = self._choose(hold, demand, size) if size else self._guess(hold, demand)
-            if not shares:
+            allocation = self._choose(hold, demand, size) if size else self._guess(hold, demand)
+            if not allocation:
                 return False
-            now, each = self._turn.now, demand.gpus_per_slot
+            now, each = self._context.now, demand.gpus_per_slot
             hold.demand = demand
-            hold.starts_by = max(_ready_at(host, slots * each, now) for host, slots in shares)
+            hold.starts_by = max(_ready_at(host, slots * each, now) for host, slots in allocation)
             if only_if_start_known and hold.starts_by == math.inf:
                 return False  # before `_reserve` asks for offers
-            self._reserve(job, hold, shares)
+            self._reserve(job, hold, allocation)
         elif only_if_start_known and hold.starts_by == math.inf:
             return False
         self.by_job[job.id] = hold
@@ -67,24 +67,26 @@ class Holds:
             self._placer.reservations |= hold.reservations
         return True
 
-    def pin(self, job: Job, demand: Demand, shares: Shares) -> None:
+    def pin(self, job: Job, demand: Demand, allocation: Allocation) -> None:
         """Reserve the room that preemption is making. None of it is lent."""
-        hold = Hold(demand, self._turn.now)
-        self._reserve(job, hold, shares, lend=False)
+        hold = Hold(demand, self._context.now)
+        self._reserve(job, hold, allocation, lend=False)
         self.by_job[job.id] = hold
         self._placer.reservations |= hold.reservations
 
     def is_open(self, host: Host, demand: Demand) -> bool:
-        now = self._turn.now
+        now = self._context.now
         free = host.active and host.info.id not in self._placer.reservations
         return free and host.avoid_until <= now and not host.runs_into_maintenance(demand, now)
 
     def lacks_only_cpus_or_memory(self, host: Host) -> bool:
         reservation = self._placer.reservations[host.id]
         hold = self.by_job[reservation.job.id]
-        slots = dict(hold.shares)[host]
+        slots = dict(hold.allocation)[host]
         has_gpus = reservation.resources.gpus == slots * hold.demand.gpus_per_slot
-        return has_gpus and hold.demand.slots_in(host.offered, self._turn.settings.executor) < slots
+        return (
+            has_gpus and hold.demand.slots_in(host.offered, self._context.settings.executor) < slots
+        )
 
     def keeps(self, host: Host) -> bool:
         """Whether a gang has a use for the host's offers just now."""
@@ -94,64 +96,68 @@ class Holds:
         return bool(reservation.resources.gpus or not reservation.job.demand.gpus)
 
     def backing_off(self, hold: Hold) -> bool:
-        return hold.backoff_until > self._turn.now
+        return hold.backoff_until > self._context.now
 
     def wake_at(self) -> float:
-        timeout_s = self._turn.settings.hold_timeout_s
+        timeout_s = self._context.settings.hold_timeout_s
         times = (h.backoff_until or h.progress_at + timeout_s for h in self.by_job.values())
         return min(times, default=math.inf)
 
     def _revisions(self, hold: Hold) -> list[int]:
-        return [self._cluster.version, *(host.revision for host, _ in hold.shares)]
+        return [self._cluster.version, *(host.revision for host, _ in hold.allocation)]
 
     def _still_stands(self, hold: Hold, demand: Demand) -> bool:
         """Its hosts are as they were, and no other is nearer to free. Most passes end here."""
         if hold.demand is not demand or hold.revisions != self._revisions(hold):
             return False
-        if not all(self.is_open(host, demand) for host, _ in hold.shares):
+        if not all(self.is_open(host, demand) for host, _ in hold.allocation):
             return False
-        least = min(host.expected_gpus for host, _ in hold.shares)
+        least = min(host.expected_gpus for host, _ in hold.allocation)
         taken = self._placer.reservations
         rivals = self._cluster.by_expected.descending(least + 1)
         return all(host.id in taken or host.id in hold.reservations for host in rivals)
 
-    def _reserve(self, job: Job, hold: Hold, shares: Shares, lend: bool = True) -> None:
-        if {host for host, _ in shares} - {host for host, _ in hold.shares}:
-            self._turn.want_offers |= any(h.expected_gpus > h.offered.gpus for h, _ in shares)
+    def _reserve(self, job: Job, hold: Hold, allocation: Allocation, lend: bool = True) -> None:
+        if {host for host, _ in allocation} - {host for host, _ in hold.allocation}:
+            self._context.want_offers |= any(
+                h.expected_gpus > h.offered.gpus for h, _ in allocation
+            )
         # A preemptible job is no delay while the gang must wait for one that is not.
         lend_to_preemptible = lend and any(
             sum(t.resources.gpus for j, t in host.tasks.values() if not j.demand.preemptible)
             > host.size.gpus - slots * hold.demand.gpus_per_slot
-            for host, slots in shares
+            for host, slots in allocation
         )
         loan = Loan(hold.starts_by if hold.starts_by < math.inf else 0, lend_to_preemptible)
-        hold.shares = shares
+        hold.allocation = allocation
         hold.reservations = {
             host.id: self._placer.reservation(host, job, hold.demand, slots, loan)
-            for host, slots in shares
+            for host, slots in allocation
         }
         hold.revisions = self._revisions(hold)
 
     def _check_progress(self, hold: Hold) -> None:
-        turn = self._turn
+        context = self._context
         if self.backing_off(hold):
             return
         if hold.backoff_until:
-            hold.backoff_until, hold.progress_at, hold.most_gpus = 0, turn.now, 0
-            turn.want_offers = True
+            hold.backoff_until, hold.progress_at, hold.most_gpus = 0, context.now, 0
+            context.want_offers = True
         gpus = sum(reservation.resources.gpus for reservation in hold.reservations.values())
         if gpus > hold.most_gpus:
-            hold.most_gpus, hold.progress_at = gpus, turn.now
-        elif turn.now >= hold.progress_at + turn.settings.hold_timeout_s:
-            hold.backoff_until = turn.now + turn.random.uniform(*_BACKOFF_S)
-            for host, _ in hold.shares:  # What has not come by now went to another framework.
+            hold.most_gpus, hold.progress_at = gpus, context.now
+        elif context.now >= hold.progress_at + context.settings.hold_timeout_s:
+            hold.backoff_until = context.now + context.random.uniform(*_BACKOFF_S)
+            for host, _ in hold.allocation:  # What has not come by now went to another framework.
                 host.expected_gpus = host.offered.gpus
                 self._cluster.reindex(host)
 
-    def _choose(self, hold: Hold, demand: Demand, size: Size) -> Shares | None:
+    def _choose(self, hold: Hold, demand: Demand, size: Size) -> Allocation | None:
         """Hosts that free up when our own jobs end, or failing that, any that are large enough."""
-        if self.backing_off(hold) and all(self.is_open(host, demand) for host, _ in hold.shares):
-            return hold.shares
+        if self.backing_off(hold) and all(
+            self.is_open(host, demand) for host, _ in hold.allocation
+        ):
+            return hold.allocation
         for within_reach in (True, False):
             rooms = self._rooms(demand, size, within_reach)
             chosen = list(itertools.islice(rooms, size.hosts))
@@ -161,7 +167,7 @@ class Holds:
                 return divide(demand, chosen)
         return None
 
-    def _guess(self, hold: Hold, demand: Demand) -> Shares | None:
+    def _guess(self, hold: Hold, demand: Demand) -> Allocation | None:
         """With totals unknown, a gang that seems too large may yet fit once more is offered."""
         if self._cluster.surveyed:
             return None

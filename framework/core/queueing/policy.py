@@ -7,7 +7,7 @@ the rules in words.
 
 from collections.abc import Iterable, Iterator
 
-from gangline.framework.core.context import Turn
+from gangline.framework.core.context import Context
 from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.jobs import Job
 
@@ -22,39 +22,39 @@ _LONGEST_PATIENCE_S = 120 * _HOUR
 _PREEMPTION_MARGIN = 2
 _WAIT_PER_VICTIM_GPU_S = 60
 
-Rank = tuple[int, int, float, int]
+SortKey = tuple[int, int, float, int]
 """Lower goes first."""
 
 
 class Policy:
-    def __init__(self, turn: Turn, accounts: Accounts) -> None:
-        self._turn, self.accounts = turn, accounts
+    def __init__(self, context: Context, accounts: Accounts) -> None:
+        self._context, self.accounts = context, accounts
         self._stakes: dict[int, tuple[float, int, float]] = {}
 
-    def rank(self, job: Job, first_since: float) -> Rank:
-        """For the first job of a line, which has been first since then."""
-        if self.overdue(job) or self._turn.now - first_since >= self.patience_s():
+    def sort_key(self, job: Job, first_since: float) -> SortKey:
+        """For the first job of a bucket, which has been first since then."""
+        if self.overdue(job) or self._context.now - first_since >= self.starvation_threshold_s():
             return -job.priority, 0, 0, job.id
         return -job.priority, 1, self.cost(job), job.id
 
-    def patience_s(self) -> float:
-        """How long a job may be first in its line before it goes ahead of all and holds hosts."""
-        typical_s = self.accounts.typical_age_s(self._turn.now)
+    def starvation_threshold_s(self) -> float:
+        """How long a job may be first in its bucket before it goes ahead of all and holds hosts."""
+        typical_s = self.accounts.typical_age_s(self._context.now)
         return min(max(_PATIENCE * typical_s, _LEAST_PATIENCE_S), _LONGEST_PATIENCE_S)
 
     def overdue(self, job: Job) -> bool:
-        return job.waited_s(self._turn.now) >= _LONGEST_PATIENCE_S
+        return job.waited_s(self._context.now) >= _LONGEST_PATIENCE_S
 
-    def may_hold(self, job: Job, rank: Rank) -> bool:
-        cheap = self.accounts.typical_age_s(self._turn.now) <= _CHEAP_HOLD_S
-        return cheap or is_urgent(rank) or job.priority > 0
+    def may_hold(self, job: Job, sort_key: SortKey) -> bool:
+        cheap = self.accounts.typical_age_s(self._context.now) <= _CHEAP_HOLD_S
+        return cheap or is_urgent(sort_key) or job.priority > 0
 
     def cost(self, job: Job) -> float:
         """The GPU time that it will probably still take, weighted by its user's share and its wait.
 
         A job that has run long tends to run as long again.
         """
-        now = self._turn.now
+        now = self._context.now
         waited_s = job.waited_s(now)
         run_s = max(self.accounts.expected_run_s(job), now - job.waiting_since - waited_s)
         weight: float = _SHARE_WEIGHT ** self.accounts.share(job.user, now)
@@ -62,7 +62,7 @@ class Policy:
 
     def victims(self, job: Job, candidates: Iterable[Job]) -> Iterator[Job]:
         """Those that the job may preempt, of preemptible jobs that have had their minimum run."""
-        waited_s, bid = job.waited_s(self._turn.now), self.cost(job) * _PREEMPTION_MARGIN
+        waited_s, bid = job.waited_s(self._context.now), self.cost(job) * _PREEMPTION_MARGIN
         outranks_equals = self.overdue(job) or not job.demand.preemptible
         for victim in candidates:
             attempt = victim.attempts[-1]
@@ -80,7 +80,7 @@ class Policy:
 
     def _stake(self, victim: Job) -> tuple[int, float]:
         """A running job's GPUs and cost, which is 0 once it is overdue. It changes slowly."""
-        now = self._turn.now
+        now = self._context.now
         until, gpus, cost = self._stakes.get(victim.id, (0, 0, 0))
         if now >= until:
             if len(self._stakes) > 10_000:
@@ -90,5 +90,5 @@ class Policy:
         return gpus, cost
 
 
-def is_urgent(rank: Rank) -> bool:
-    return rank[1] == 0
+def is_urgent(sort_key: SortKey) -> bool:
+    return sort_key[1] == 0

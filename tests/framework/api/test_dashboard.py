@@ -9,7 +9,7 @@ from gangline.framework.services import gpu_map
 from gangline.localcluster.cluster import Agent, LocalCluster
 from gangline.protocol import codec
 from support.browser import chromium
-from support.core_harness import Bench
+from support.core_harness import CoreHarness
 from support.gpus import Machine, nvidia
 from support.installation import Site, shell, until_exists
 
@@ -133,16 +133,16 @@ def test_it_is_behind_the_same_tokens(site, page, browser):
 
 
 def test_with_a_thousand_hosts_only_what_changed_is_redrawn(site, page):
-    bench = Bench({f"gpu-{n}": 8 for n in range(1000)})
+    harness = CoreHarness({f"gpu-{n}": 8 for n in range(1000)})
     page.route(
-        "**/ui/map", lambda route: route.fulfill(body=codec.encode(gpu_map.draw(bench.core)))
+        "**/ui/map", lambda route: route.fulfill(body=codec.encode(gpu_map.draw(harness.core)))
     )
     page.goto(link(site))
     expect(page.locator(".map .gpu.free")).to_have_count(8000)
     page.evaluate(
         "document.querySelectorAll('.map .gpu').forEach((cell) => (cell.dataset.old = 1))"
     )
-    job = bench.run(16)
+    job = harness.run(16)
     expect(page.locator(".map .gpu.running")).to_have_count(16)
     expect(page.locator(".map .gpu[data-old]")).to_have_count(8000 - 16)
     page.get_by_label("Filter hosts").fill("running")

@@ -1,6 +1,6 @@
 """Whatever the order of events, no GPU is given twice, no gang starts in part, no offer leaks.
 
-`Bench` itself asserts that no offer is answered twice and that each launch fits its offers.
+`CoreHarness` itself asserts that no offer is answered twice and that each launch fits its offers.
 """
 
 from hypothesis import settings
@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from gangline.framework.core import events
 from gangline.framework.core.actions import LaunchTasks, StartRanks
 from gangline.framework.core.state.resources import Resources
-from support.core_harness import HOST_FAILED, Bench, host, only, rank_failed
+from support.core_harness import HOST_FAILED, CoreHarness, host, only, rank_failed
 
 TERMS = [{}, {"user": "u2"}, {"preemptible": True}, {"priority": 1}, {"time_limit": "2m"}]
 TERMS += [{"command": ["{n}"], "sweep": {"n": "a,b,c"}, "max_parallel": 2}]
@@ -31,7 +31,7 @@ class Cluster(RuleBasedStateMachine):
         hosts = {
             f"h{n}": host(gpus, cpus=8, ids=ids, name=f"h{n}-") for n, gpus in enumerate(sizes)
         }
-        self.bench = Bench(hosts, hold_timeout_s=30, executor_idle_s=idle_s)
+        self.harness = CoreHarness(hosts, hold_timeout_s=30, executor_idle_s=idle_s)
         self.connected = True
         self.ready, self.told_to_go = set(), set()
         self.seen = 0
@@ -44,62 +44,62 @@ class Cluster(RuleBasedStateMachine):
     )
     def submit(self, ranks, each, hosts, terms):
         shape = {"gpus_per_rank": each, "hosts": hosts and min(hosts, ranks)} if ranks else {}
-        self.bench.submit(ranks * each, **shape, **terms)
+        self.harness.submit(ranks * each, **shape, **terms)
 
-    @precondition(lambda self: self.bench.jobs)
+    @precondition(lambda self: self.harness.jobs)
     @rule(which=st.lists(picks, min_size=1, max_size=2), terms=st.sampled_from(TERMS))
     def submit_after(self, which, terms):
-        self.bench.submit(after=[pick(self.bench.jobs, each) for each in which], **terms)
+        self.harness.submit(after=[pick(self.harness.jobs, each) for each in which], **terms)
 
     @precondition(lambda self: self.connected)
     @rule()
     def offer_everything(self):
-        self.bench.offer()
+        self.harness.offer()
 
     @precondition(lambda self: self.connected)
     @rule(which=picks)
     def offer_a_fragment(self, which):
-        name = pick(self.bench.free, which)
-        free = self.bench.free[name]
+        name = pick(self.harness.free, which)
+        free = self.harness.free[name]
         ids = frozenset(sorted(free.gpu_ids)[:1])
-        self.bench.offer(name, part=Resources(min(free.gpus, 1), free.millicpus // 2, 0, (), ids))
+        self.harness.offer(name, part=Resources(min(free.gpus, 1), free.millicpus // 2, 0, (), ids))
 
-    @precondition(lambda self: self.bench.offers)
+    @precondition(lambda self: self.harness.offers)
     @rule(which=picks)
     def rescind(self, which):
-        self.bench.rescind(pick(self.bench.offers, which))
+        self.harness.rescind(pick(self.harness.offers, which))
 
-    @precondition(lambda self: self.bench.live and self.connected)
+    @precondition(lambda self: self.harness.live and self.connected)
     @rule(which=picks, steps=st.integers(1, 4))
     def executors_move_on(self, which, steps):
         for step in range(steps):
-            if self.bench.live:
-                self._move_on(pick(self.bench.live.values(), which + step))
+            if self.harness.live:
+                self._move_on(pick(self.harness.live.values(), which + step))
 
-    @precondition(lambda self: self.bench.live and self.connected)
+    @precondition(lambda self: self.harness.live and self.connected)
     @rule(which=picks, how=st.sampled_from(["dropped", "killed", "failed"]), own=st.booleans())
     def task_ends_badly(self, which, how, own):
         failure = rank_failed(0) if own and how == "failed" else HOST_FAILED
-        self.bench.update(pick(self.bench.live.values(), which), how, failure)
+        self.harness.update(pick(self.harness.live.values(), which), how, failure)
 
-    @precondition(lambda self: self.bench.jobs)
+    @precondition(lambda self: self.harness.jobs)
     @rule(which=picks)
     def cancel(self, which):
-        self.bench.cancel(pick(self.bench.jobs.values(), which))
+        self.harness.cancel(pick(self.harness.jobs.values(), which))
 
     @rule(seconds=st.sampled_from([0.01, 2, 31, 400]))
     def wait(self, seconds):
-        self.bench.wait(seconds)
+        self.harness.wait(seconds)
 
     @rule()
     def lose_or_regain_the_master(self):
-        self.bench.disconnect() if self.connected else self.bench.send(events.Connected())
+        self.harness.disconnect() if self.connected else self.harness.send(events.Connected())
         self.connected = not self.connected
 
     @invariant()
     def no_gpu_is_given_twice(self):
-        for name, total in self.bench.totals.items():
-            here = [task.resources for task in self.bench.live.values() if task.host_id == name]
+        for name, total in self.harness.totals.items():
+            here = [task.resources for task in self.harness.live.values() if task.host_id == name]
             ids = [gpu for resources in here for gpu in resources.gpu_ids]
             assert len(ids) == len(set(ids))
             assert sum(resources.gpus for resources in here) <= total.gpus
@@ -107,7 +107,7 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def no_gang_starts_in_part(self):
-        news, self.seen = self.bench.log[self.seen :], len(self.bench.log)
+        news, self.seen = self.harness.log[self.seen :], len(self.harness.log)
         assigned = [each for launch in only(LaunchTasks, news) for each in launch.assignments]
         for each in assigned:
             assert each.attempt.gpus == each.job.demand.gpus
@@ -115,7 +115,7 @@ class Cluster(RuleBasedStateMachine):
         for go in only(StartRanks, news):
             (attempt,) = (
                 attempt
-                for job in self.bench.jobs.values()
+                for job in self.harness.jobs.values()
                 for attempt in job.attempts
                 if go.task in attempt.tasks
             )
@@ -124,13 +124,13 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def one_attempt_at_a_time(self):
-        for job in self.bench.jobs.values():
+        for job in self.harness.jobs.values():
             over = job.attempts if job.finished or job.state == "pending" else job.attempts[:-1]
-            assert not any(task.id in self.bench.live for past in over for task in past.tasks)
+            assert not any(task.id in self.harness.live for past in over for task in past.tasks)
 
     @invariant()
     def gates_hold(self):
-        jobs = self.bench.jobs
+        jobs = self.harness.jobs
         for job in jobs.values():
             if job.attempts:
                 after = jobs[job.member_of or job.id].after
@@ -141,45 +141,45 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def no_offer_leaks(self):
-        hosts = self.bench.core.cluster.hosts.values()
-        assert {offer for each in hosts for offer in each.offers} == set(self.bench.offers)
-        if not any(job.state == "pending" for job in self.bench.jobs.values()):
-            assert not self.bench.offers
+        hosts = self.harness.core.cluster.hosts.values()
+        assert {offer for each in hosts for offer in each.offers} == set(self.harness.offers)
+        if not any(job.state == "pending" for job in self.harness.jobs.values()):
+            assert not self.harness.offers
 
     def teardown(self):
         """Given time and a healthy cluster, every gang that could fit gets through."""
-        if not hasattr(self, "bench"):
+        if not hasattr(self, "harness"):
             return
         if not self.connected:
             self.lose_or_regain_the_master()
-        for _ in range(10 * len(self.bench.jobs)):
-            self.bench.offer()
+        for _ in range(10 * len(self.harness.jobs)):
+            self.harness.offer()
             self.no_gang_starts_in_part()
-            for task in list(self.bench.live.values()):
+            for task in list(self.harness.live.values()):
                 self._move_on(task)
-            self.bench.wait(10)
-        for job in self.bench.jobs.values():
+            self.harness.wait(10)
+        for job in self.harness.jobs.values():
             assert job.finished or self._is_stuck(job)
 
     def _is_stuck(self, job):
-        jobs = self.bench.jobs
+        jobs = self.harness.jobs
         if job.member_of and job.gated:
             return self._is_stuck(jobs[job.member_of])
         if job.gated or job.sweep:
             others = [jobs[key] for key in (job.after if job.gated else job.members)]
             others = [each for each in others if job.gated or not each.gated]
             return any(not each.finished and self._is_stuck(each) for each in others)
-        return "cannot fit" in self.bench.why(job)
+        return "cannot fit" in self.harness.why(job)
 
     def _move_on(self, task):
-        job = next(job for job in self.bench.jobs.values() if job.has_task(task.id))
+        job = next(job for job in self.harness.jobs.values() if job.has_task(task.id))
         if job.cancelling or job.attempt.failure:
-            self.bench.update(task, "killed")
+            self.harness.update(task, "killed")
         elif task.id not in self.ready:
             self.ready.add(task.id)
-            self.bench.update(task, "ready")
+            self.harness.update(task, "ready")
         elif task.id in self.told_to_go:
-            self.bench.update(task, "finished" if task.phase == "running" else "running")
+            self.harness.update(task, "finished" if task.phase == "running" else "running")
         self.no_gang_starts_in_part()
 
 

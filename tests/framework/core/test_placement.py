@@ -4,7 +4,7 @@ import pytest
 
 from gangline.framework.core.actions import LaunchTasks
 from gangline.framework.core.state.resources import Resources
-from support.core_harness import Bench, host, only, placed
+from support.core_harness import CoreHarness, host, only, placed
 
 
 @pytest.mark.parametrize(
@@ -28,83 +28,83 @@ from support.core_harness import Bench, host, only, placed
     ],
 )
 def test_shares(hosts, job, shares):
-    bench = Bench({f"h{n}": gpus for n, gpus in enumerate(hosts)})
-    assert list(placed(bench.run(**job)).values()) == shares
+    harness = CoreHarness({f"h{n}": gpus for n, gpus in enumerate(hosts)})
+    assert list(placed(harness.run(**job)).values()) == shares
 
 
 def test_a_gang_waits_for_one_large_host_instead_of_splitting():
-    bench = Bench({"a": 8, "b": 8})
-    small = [bench.run(4, hosts=2), bench.run(4, hosts=2)]
-    gang = bench.submit(8)
-    bench.offer()
+    harness = CoreHarness({"a": 8, "b": 8})
+    small = [harness.run(4, hosts=2), harness.run(4, hosts=2)]
+    gang = harness.submit(8)
+    harness.offer()
     assert gang.state == "pending"
     for job in small:
-        bench.end(job)
-    bench.offer()
+        harness.end(job)
+    harness.offer()
     assert list(placed(gang).values()) == [8]
 
 
 def test_the_tightest_host_is_taken():
-    bench = Bench({"a": 8, "b": 8})
-    first = bench.run(6)
-    assert placed(bench.run(2)).keys() == placed(first).keys()
+    harness = CoreHarness({"a": 8, "b": 8})
+    first = harness.run(6)
+    assert placed(harness.run(2)).keys() == placed(first).keys()
 
 
 def test_offers_of_one_agent_are_pooled_into_one_accept():
-    bench = Bench({"a": 2})
-    job = bench.submit(2)
-    bench.offer("a", part=Resources(1, 500, 512))
+    harness = CoreHarness({"a": 2})
+    job = harness.submit(2)
+    harness.offer("a", part=Resources(1, 500, 512))
     assert job.state == "pending"
-    (launch,) = only(LaunchTasks, bench.offer("a"))
+    (launch,) = only(LaunchTasks, harness.offer("a"))
     assert len(launch.offer_ids) == 2
 
 
 def test_jobs_that_fit_side_by_side_share_one_accept():
-    bench = Bench({"a": 4})
+    harness = CoreHarness({"a": 4})
     for _ in range(4):
-        bench.submit(1)
-    (launch,) = only(LaunchTasks, bench.offer())
+        harness.submit(1)
+    (launch,) = only(LaunchTasks, harness.offer())
     ports = [port for each in launch.assignments for port in each.task.resources.ports]
     assert len(set(ports)) == 8
 
 
 def test_ranks_get_their_gpus_share_of_all_but_room_for_one_job_with_no_gpu():
-    bench = Bench({"a": host(8, cpus=65.1, memory_gib=512)})
-    assert [bench.run(2).attempt.tasks[0].resources.millicpus for _ in range(4)] == [15_900] * 4
-    assert bench.run(0).state == "running"
+    harness = CoreHarness({"a": host(8, cpus=65.1, memory_gib=512)})
+    assert [harness.run(2).attempt.tasks[0].resources.millicpus for _ in range(4)] == [15_900] * 4
+    assert harness.run(0).state == "running"
 
 
 def test_shares_shrink_so_that_every_free_gpu_stays_usable():
-    bench = Bench({"a": host(4, cpus=16)})
-    bench.run(0, cpus_per_rank=10)
-    assert all(bench.run(1).attempt.tasks[0].resources.millicpus >= 1000 for _ in range(4))
+    harness = CoreHarness({"a": host(4, cpus=16)})
+    harness.run(0, cpus_per_rank=10)
+    assert all(harness.run(1).attempt.tasks[0].resources.millicpus >= 1000 for _ in range(4))
 
 
 def test_stated_cpus_and_memory_are_exact():
-    job = Bench({"a": 8}).run(2, cpus_per_rank=0.5, memory_per_rank="3G")
+    job = CoreHarness({"a": 8}).run(2, cpus_per_rank=0.5, memory_per_rank="3G")
     resources = job.attempt.tasks[0].resources
     assert (resources.millicpus, resources.memory_mib) == (1000, 6144)
 
 
 def test_a_host_short_of_cpus_counts_as_smaller():
-    bench = Bench({"a": host(4, cpus=4), "b": host(4, cpus=4)})
-    assert list(placed(bench.run(4)).values()) == [3, 1]
+    harness = CoreHarness({"a": host(4, cpus=4), "b": host(4, cpus=4)})
+    assert list(placed(harness.run(4)).values()) == [3, 1]
 
 
 def test_a_gang_takes_as_many_ids_as_gpus():
-    bench = Bench({"a": host(4, ids=True)})
-    first, second = (bench.run(2).attempt.tasks[0].resources.gpu_ids for _ in range(2))
+    harness = CoreHarness({"a": host(4, ids=True)})
+    first, second = (harness.run(2).attempt.tasks[0].resources.gpu_ids for _ in range(2))
     assert len(first) == len(second) == 2
     assert not first & second
 
 
 def test_a_host_whose_gpu_is_held_without_its_id_is_avoided():
-    bench = Bench({"a": host(2, ids=True)})
-    bench.free["a"] = replace(bench.free["a"], gpus=1)
-    job = bench.submit(1)
-    bench.offer()
+    harness = CoreHarness({"a": host(2, ids=True)})
+    harness.free["a"] = replace(harness.free["a"], gpus=1)
+    job = harness.submit(1)
+    harness.offer()
     assert job.state == "pending"
-    assert "without naming it" in bench.core.why.refusals(job)["a"]
+    assert "without naming it" in harness.core.why.refusals(job)["a"]
 
 
 @pytest.mark.parametrize(
@@ -121,33 +121,33 @@ def test_a_host_whose_gpu_is_held_without_its_id_is_avoided():
     ],
 )
 def test_a_gang_that_could_never_fit_says_so_and_blocks_nobody(job, words):
-    bench = Bench({"a": 4, "b": 4})
-    giant = bench.submit(**job)
-    bench.offer()
-    assert bench.held == {}
-    assert words in bench.why(giant)
-    assert bench.run(8).state == "running"
+    harness = CoreHarness({"a": 4, "b": 4})
+    giant = harness.submit(**job)
+    harness.offer()
+    assert harness.held == {}
+    assert words in harness.why(giant)
+    assert harness.run(8).state == "running"
     assert giant.state == "pending"
 
 
 def test_a_gang_that_was_too_large_starts_once_a_host_joins():
-    bench = Bench({"a": 4})
-    gang = bench.submit(8)
-    bench.totals["b"] = bench.free["b"] = host(4)
-    bench.survey()
-    bench.offer()
+    harness = CoreHarness({"a": 4})
+    gang = harness.submit(8)
+    harness.totals["b"] = harness.free["b"] = host(4)
+    harness.survey()
+    harness.offer()
     assert placed(gang) == {"a": 4, "b": 4}
 
 
 @pytest.mark.parametrize("shape", [{"hosts": 2}, {"gpus_per_host": 2}])
 def test_a_gang_waits_for_an_even_split(shape):
-    bench = Bench({"a": 4, "b": 4})
-    other = bench.run(3)
-    gang = bench.submit(4, **shape)
-    bench.offer()
+    harness = CoreHarness({"a": 4, "b": 4})
+    other = harness.run(3)
+    gang = harness.submit(4, **shape)
+    harness.offer()
     assert gang.state == "pending"
-    bench.end(other)
-    bench.offer()
+    harness.end(other)
+    harness.offer()
     assert placed(gang) == {"a": 2, "b": 2}
 
 
@@ -161,22 +161,22 @@ def test_a_gang_waits_for_an_even_split(shape):
     ],
 )
 def test_a_requirement_tells_alike_hosts_apart_by_name(condition, hosts):
-    bench = Bench({f"gpu-{n}.example": 2 for n in (1, 2, 3)})
-    assert placed(bench.run(2 * len(hosts), require=condition)).keys() == hosts
+    harness = CoreHarness({f"gpu-{n}.example": 2 for n in (1, 2, 3)})
+    assert placed(harness.run(2 * len(hosts), require=condition)).keys() == hosts
 
 
 def test_a_range_counts_down_by_whole_hosts():
-    bench = Bench({"a": 8, "b": 3, "c": 8})
-    gang = bench.submit("4-16", gpus_per_host=4)
-    bench.offer()
-    bench.wait(1)
+    harness = CoreHarness({"a": 8, "b": 3, "c": 8})
+    gang = harness.submit("4-16", gpus_per_host=4)
+    harness.offer()
+    harness.wait(1)
     assert placed(gang) == {"a": 4, "c": 4}
 
 
 def test_an_offer_can_be_the_first_news_of_a_hosts_new_gpu():
-    bench = Bench({"a": 0, "b": 1})
-    bench.run(1)
-    job = bench.submit(1)
-    bench.free["a"] = host(1)
-    bench.offer()
+    harness = CoreHarness({"a": 0, "b": 1})
+    harness.run(1)
+    job = harness.submit(1)
+    harness.free["a"] = host(1)
+    harness.offer()
     assert placed(job) == {"a": 1}

@@ -1,10 +1,10 @@
-from gangline.framework.runtime.gpu_history import UseHistory
+from gangline.framework.runtime.gpu_history import GpuHistory
 from gangline.protocol.executor_messages import DeviceUse
-from support.core_harness import Bench
+from support.core_harness import CoreHarness
 
 
 def test_a_long_jobs_use_is_thinned_and_still_spans_it():
-    history, job = UseHistory(), Bench({"a": 1}).run()
+    history, job = GpuHistory(), CoreHarness({"a": 1}).run()
     for at in range(0, 86400, 3):
         history.add(job, (DeviceUse(device_id="a", rank=0, busy_percent=50),), at)
     (plot,) = history.of(job.id)

@@ -32,7 +32,7 @@ def test_an_upload_is_kept_while_a_job_may_need_it(tmp_path, store):
         )
     for path in (tmp_path / "uploads").iterdir():
         os.utime(path, (0, 0))
-    uploads.sweep()
+    uploads.expire()
     uploads.renew("u1", ids[0])
     for gone in ids[1:]:
         with pytest.raises(NotFoundError):

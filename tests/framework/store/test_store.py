@@ -9,14 +9,14 @@ from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
 from gangline.spec.model import parse_spec
-from support.core_harness import Bench, host, rank_failed
+from support.core_harness import CoreHarness, host, rank_failed
 
 
 def test_a_job_comes_back_as_it_was_saved(tmp_path):
     spec = parse_spec({"command": ["echo", "\udcff"], "gpus": 2, "env": {"A": "1"}})
-    bench = Bench({"a": host(1, ids=True), "b": 1})
-    job = bench.run(2)
-    bench.update(job.attempt.tasks[0], "running", rank_failed(0))
+    harness = CoreHarness({"a": host(1, ids=True), "b": 1})
+    job = harness.run(2)
+    harness.update(job.attempt.tasks[0], "running", rank_failed(0))
     with contextlib.closing(Store(tmp_path / "db")) as store:
         store.add_jobs([Submission(new_jobs.new_job(0, spec, "u1", 0), spec)])
         store.save_jobs([job])

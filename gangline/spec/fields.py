@@ -1,0 +1,80 @@
+"""The fields of a job that a user sets: each is a flag, a key of a job file and a Python option.
+
+To add one, add a row here, its type to `model.JobSpec` and to `client.handles.JobOptions`. This
+module imports only the standard library, because `gangline submit` loads it.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Kind(Enum):
+    """How a field is written and combined, where its type does not say."""
+
+    PLAIN = auto()
+    TEXT = auto()
+    """Free text, which in YAML may look like a number."""
+    DURATION = auto()
+    """One that may be 0, which is a number in YAML."""
+    PATH = auto()
+    """Clients make it absolute."""
+    LIST = auto()
+    """Its flag may be repeated, and adds to the job file's values."""
+    ID_LIST = auto()
+    """A list that may also be written with commas."""
+    MAPPING = auto()
+    """Its flag takes NAME=VALUE, may be repeated, and adds to the job file's entries."""
+
+
+class JobField(NamedTuple):
+    name: str
+    placeholder: str | None
+    """What --help shows as its value. None for a switch."""
+    help: str
+    kind: Kind = Kind.PLAIN
+
+    @property
+    def flag(self) -> str:
+        return self.name.replace("_", "-")
+
+
+FIELDS = (
+    JobField("gpus", "N", "the gang's total, or a range like 2-8 (default: 1)"),
+    JobField("gpus_per_rank", "N", "(default: 1)"),
+    JobField("hosts", "N", "(default: the fewest that could hold the gang)"),
+    JobField("gpus_per_host", "N", "exactly this many on each host"),
+    JobField("per_host", None, "one process on each host, for torchrun and its like"),
+    JobField("launcher", "tensorflow|jax", "also set what that framework needs to find its peers"),
+    JobField(
+        "sweep", "NAME=A,B", "a gang for each combination, with {NAME} filled in", Kind.MAPPING
+    ),
+    JobField("max_parallel", "N", "members of the sweep at a time"),
+    JobField("after", "ID", "start once that job or sweep has succeeded", Kind.ID_LIST),
+    JobField("cpus_per_rank", "N", "(default: its GPUs' share of the host)"),
+    JobField("memory_per_rank", "SIZE", "like 16G (default: its GPUs' share of the host)"),
+    JobField("require", "CONDITION", "must have, like 'memory>=40GiB'", Kind.LIST),
+    JobField("prefer", "CONDITION", "best to have, like 'model~H100'", Kind.LIST),
+    JobField("patience", "TIME", "with --gpus 0-N: when to do without GPUs", Kind.DURATION),
+    JobField("visible", "gang|rank|all", "the GPUs that a rank sees (default: gang)"),
+    JobField("retries", "N", "start again after the job's own failure"),
+    JobField("no_requeue", None, "never start again after a fault of the cluster"),
+    JobField("time_limit", "TIME", "like 90m or 1:30:00"),
+    JobField("grace", "TIME", "from SIGTERM to SIGKILL (default: 10s)", Kind.DURATION),
+    JobField("signal", "USR1@5m", "send ranks this signal that long before the time limit"),
+    JobField("priority", "N", "higher goes first; above 0 is for admins"),
+    JobField("preemptible", None, "may be stopped and requeued to make room"),
+    JobField("output", "PATTERN", "also write to files, like '{job}.{rank}.log'"),
+    JobField("env", "NAME[=VALUE]", "set a variable, or pass on your own", Kind.MAPPING),
+    JobField("clean_env", None, "do not pass on your environment"),
+    JobField("directory", "DIR", "where ranks start (default: here)", Kind.PATH),
+    JobField(
+        "upload", "DIR", "send this folder, less what .gitignore names, and start in it", Kind.PATH
+    ),
+    JobField("name", "S", "shown in listings", Kind.TEXT),
+)
+FILLED_BY_CLIENTS = ("inherited_env", "inherited_umask", "inherited_limits", "upload_id")
+"""The HTTP API takes these too, but no user types them."""
+
+
+def names_of(*kinds: Kind) -> set[str]:
+    return {field.name for field in FIELDS if field.kind in kinds}

@@ -1,0 +1,31 @@
+import pytest
+
+from gangline.errors import InvalidRequestError
+from gangline.framework.core.state.settings import Limits
+from gangline.framework.runtime.limits_file import read_limits
+
+
+def test_every_limit_is_read(tmp_path):
+    text = "gpus-per-user: 016\nusers: {a: 0}\nmax_time_limit: 1:30:00\nmin_run_time: 0"
+    (tmp_path / "limits").write_text(text, "utf-16")
+    assert read_limits(tmp_path / "limits") == Limits(
+        gpus_per_user=16, users={"a": 0}, max_time_limit_s=5400, min_run_s=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("gpus_per_user: lots", "line 2: gpus_per_user: must be a valid integer"),
+        ("users: {a: -1}", "line 2: users a: must be greater than or equal to 0"),
+        ("users: [a]", "line 2: users: must be a valid dictionary"),
+        ("default_time_limit: 0", "line 2: default_time_limit: must be greater than or equal to 1"),
+        ("default_time_limit: 2d", "is above max_time_limit"),
+        ("min_run_time: 5", "'5' is not a duration"),
+        ("gpu_per_user: 1", "did you mean gpus_per_user"),
+    ],
+)
+def test_a_bad_limit_is_refused_with_its_line(tmp_path, line, words):
+    (tmp_path / "limits").write_text(f"max_time_limit: 1d\n{line}")
+    with pytest.raises(InvalidRequestError, match=words):
+        read_limits(tmp_path / "limits")
