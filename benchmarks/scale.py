@@ -72,9 +72,9 @@ class Load:
                 self.end(task, "finished")
         kills, self.kills = self.kills, []
         for task_id in kills:
-            if live := self.core.live_tasks.get(task_id):
+            if live := self.core.live_task(task_id):
                 self.end(live[1], "killed")
-        for host_id in list(self.core.placer.reservations) if kills else ():
+        for host_id in list(self.core.reservations()) if kills else ():
             if self.free[host_id].gpus:  # what a REVIVE would bring back
                 self.offer(host_id)
 
@@ -100,7 +100,7 @@ def measure(agents, preemptible):
     load.seconds = []
     for host_id in load.hosts:
         load.offer(host_id)
-        while len(load.core.jobs) - len(load.running) < 10 * agents:
+        while len(load.core.unfinished_jobs()) - len(load.running) < 10 * agents:
             load.submit()
     load.report("filling")
     load.random.shuffle(load.running)

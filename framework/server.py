@@ -38,6 +38,7 @@ from gangline.framework.worker import Worker
 log = logging.getLogger(__name__)
 
 _RELOAD_EVERY_S = 1
+_FRAMEWORK_ID = "framework_id"
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,9 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     tokens = Tokens(store)
     token = tokens.owners_token(home.read_line(settings.home / "token"))
     services = Services(
-        loop=loop,
         jobs=JobService(loop, store, backend, logs, uploads, limits, settings.max_queue),
-        cluster=ClusterService(loop, store, limits),
+        cluster=ClusterService(loop, limits),
         tokens=tokens,
-        uploads=uploads,
     )
     _serve_http(services, listener, settings, stack)
     url = settings.url or _url(listener, secure=settings.tls_cert is not None)
@@ -165,7 +164,9 @@ def _check_exposure(settings: ServerSettings, listener: socket.socket) -> None:
 def _backend(settings: ServerSettings, store: Store) -> Backend:
     cluster, executor = settings.cluster, settings.scheduling.executor
     if isinstance(cluster, MesosSettings):
-        return MesosBackend(cluster, store, executor)
+        return MesosBackend(
+            cluster, executor, store.get(_FRAMEWORK_ID), partial(store.put, _FRAMEWORK_ID)
+        )
     for job in store.unfinished_jobs():  # It would take them for lost, and run them a second time.
         if job.attempts and any(task.host_id != HOST_ID for task in job.attempt.live_tasks):
             raise InvalidRequestError(

@@ -38,8 +38,7 @@ def describe(context: Authenticated) -> Response:
 @_router.get("/metrics")
 def metrics(context: Authenticated) -> Response:
     """For Prometheus."""
-    loop = context.services.loop
-    text = loop.metrics.render(loop.query(loop.metrics.snapshot))
+    text = context.services.cluster.metrics()
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

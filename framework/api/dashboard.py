@@ -10,7 +10,6 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from gangline.errors import NotFoundError
 from gangline.framework.api.request import Authenticated, bearer_secret, json_response
-from gangline.framework.services import cluster_views, gpu_map
 
 router = APIRouter()
 
@@ -44,20 +43,17 @@ async def redeem(request: Request, ticket: Annotated[str, Depends(bearer_secret)
 
 @router.get("/ui/map")
 def cluster_map(context: Authenticated) -> Response:
-    loop = context.services.loop
-    return json_response(loop.query(lambda: gpu_map.draw(loop.core)))
+    return json_response(context.services.cluster.gpu_map())
 
 
 @router.get("/ui/host")
 def host(context: Authenticated, name: str) -> Response:
-    loop = context.services.loop
-    return json_response(loop.query(lambda: cluster_views.present_cluster(loop.core, only=name)))
+    return json_response(context.services.cluster.cluster(name))
 
 
 @router.get("/ui/use/{job_id}")
 def use(context: Authenticated, job_id: int) -> Response:
-    loop = context.services.loop
-    return json_response(loop.query(lambda: loop.gpu_history.of(job_id)))
+    return json_response(context.services.jobs.gpu_use(job_id))
 
 
 @router.get("/")

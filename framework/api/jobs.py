@@ -14,8 +14,6 @@ from starlette.background import BackgroundTask
 
 from gangline.errors import GanglineError
 from gangline.framework.api.request import Authenticated, body_of, json_response
-from gangline.framework.runtime.job_output import Cursor
-from gangline.framework.store.job_filter import JobFilter
 from gangline.protocol import api_types, archive, codec
 from gangline.spec.model import Command, JobSpec, Priority, TimeLimit, parse_spec
 
@@ -49,8 +47,11 @@ def list_jobs(
         float | None, Query(allow_inf_nan=False, description="Only jobs submitted since then.")
     ] = None,
 ) -> Response:
-    wanted = JobFilter(user=user, state=state, name_contains=name, submitted_since=since)
-    return json_response(context.services.jobs.jobs(context.caller, limit, wanted, sweep))
+    return json_response(
+        context.services.jobs.jobs(
+            context.caller, limit, user=user, state=state, sweep=sweep, name=name, since=since
+        )
+    )
 
 
 class JobChange(BaseModel, extra="forbid"):
@@ -112,7 +113,7 @@ def logs(
     tail: Annotated[int | None, Query(ge=0, description="Each rank's last lines only.")] = None,
 ) -> Response:
     """One chunk to a line, with `data` in base64. An empty line keeps the connection alive."""
-    cursor: Cursor = {}
+    cursor: dict[tuple[int, int], int] = {}
     # Before the stream begins, so that a refusal has its status.
     first = context.services.jobs.output(context.caller, job_id, cursor, attempt, tail)
 
@@ -150,8 +151,8 @@ class ExecRequest(BaseModel, extra="forbid"):
 async def execute(context: Authenticated, job_id: int) -> Response:
     """Chunks as for logs. The last has `exit_code`. Hanging up stops the command."""
     asked = ExecRequest.model_validate(await context.body())
-    visit = await run_in_threadpool(
-        context.services.jobs.visit, context.caller, job_id, asked.rank, asked.command
+    session = await run_in_threadpool(
+        context.services.jobs.start_exec, context.caller, job_id, asked.rank, asked.command
     )
 
     async def renew() -> None:
@@ -159,14 +160,14 @@ async def execute(context: Authenticated, job_id: int) -> Response:
         with contextlib.suppress(GanglineError):
             while not await context.request.is_disconnected():
                 context.identify()
-                await run_in_threadpool(visit.renew)
+                await run_in_threadpool(session.renew)
                 await asyncio.sleep(_RENEW_EVERY_S)
 
     async def lines() -> AsyncIterator[bytes]:
         while not context.stopping:
             try:
                 context.identify()
-                chunks = await run_in_threadpool(visit.read)
+                chunks = await run_in_threadpool(session.read)
             except GanglineError as error:
                 chunks = [api_types.ExecChunk(exit_code=1, problem=str(error))]
             yield b"".join(codec.encode(chunk) + b"\n" for chunk in chunks) or b"\n"
@@ -192,5 +193,5 @@ async def _cancel(task: asyncio.Task[None]) -> None:
 async def upload(context: Authenticated) -> Response:
     """Keep a gzipped tar, for a job's `upload_id`."""
     packed = await context.raw_body(archive.MAX_BYTES)
-    upload_id = await run_in_threadpool(context.services.uploads.add, context.caller.user, packed)
+    upload_id = await run_in_threadpool(context.services.jobs.add_upload, context.caller, packed)
     return json_response(api_types.Upload(upload_id=upload_id), 201)

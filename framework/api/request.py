@@ -12,8 +12,6 @@ from starlette.requests import ClientDisconnect
 
 from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError
 from gangline.framework.api.browser_sessions import BrowserSessions
-from gangline.framework.runtime.loop import SchedulerLoop
-from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.tokens import Caller, Tokens
@@ -25,11 +23,9 @@ _MAX_JSON_BYTES = 4 << 20
 
 @dataclass(frozen=True, kw_only=True)
 class Services:
-    loop: SchedulerLoop
     jobs: JobService
     cluster: ClusterService
     tokens: Tokens
-    uploads: Uploads
     sessions: BrowserSessions = field(default_factory=BrowserSessions)
     stopping: threading.Event = field(default_factory=threading.Event)
     """Ends the streams that would hold up a shutdown."""

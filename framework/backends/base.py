@@ -8,7 +8,7 @@ from typing import Protocol
 from gangline.discovery import Inventory
 from gangline.framework.core import actions
 from gangline.framework.core.events import Event, TaskUpdated
-from gangline.framework.core.state.jobs import Task
+from gangline.framework.core.state.jobs import TaskHandle
 from gangline.protocol import codec
 from gangline.protocol.executor_messages import Fetch, Launch, Probe, Report, ToExecutor
 
@@ -34,7 +34,7 @@ class Post(Protocol):
 
 @dataclass(frozen=True)
 class LaunchRequest:
-    task: Task
+    task: TaskHandle
     message: Launch | Probe
     user: str | None = None
     grace_s: float = 0
@@ -67,14 +67,14 @@ class Backend(Protocol):
     def call(self, call: Call) -> None:
         """Does not block, and may be lost."""
 
-    def tell(self, task: Task, message: ToExecutor) -> None:
+    def tell(self, task: TaskHandle, message: ToExecutor) -> None:
         """Likewise."""
 
-    def list_files(self, task: Task, folder: str) -> dict[str, int]:
+    def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
         """Names and sizes in a folder of the task's sandbox, if it exists. Raises OSError."""
 
-    def discard_files(self, task: Task, folder: str) -> None:
+    def discard_files(self, task: TaskHandle, folder: str) -> None:
         """They have been copied, and may go."""
 
-    def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
+    def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
         """At most `length` bytes, and none from a file that is gone. Raises OSError."""

@@ -22,7 +22,7 @@ from gangline.framework.backends.base import (
 )
 from gangline.framework.core import actions, events
 from gangline.framework.core.state.hosts import HostInfo, Offer
-from gangline.framework.core.state.jobs import Task
+from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.core.state.resources import Resources
 from gangline.protocol import codec, sandbox_paths
 from gangline.protocol.executor_messages import (
@@ -106,21 +106,21 @@ class StandaloneBackend:
                     if task.id not in self._executors:
                         self._report_loss(task, "the server stopped")
 
-    def tell(self, task: Task, message: ToExecutor) -> None:
+    def tell(self, task: TaskHandle, message: ToExecutor) -> None:
         self._write(task.id, b"tell " + codec.encode(message))
 
-    def list_files(self, task: Task, folder: str) -> dict[str, int]:
+    def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
         sizes = {}
         for path in (self._sandbox / folder).glob("*"):
             with contextlib.suppress(FileNotFoundError):
                 sizes[path.name] = path.stat().st_size
         return sizes
 
-    def discard_files(self, task: Task, folder: str) -> None:
+    def discard_files(self, task: TaskHandle, folder: str) -> None:
         for each in (folder, sandbox_paths.upload_folder(task.id)):
             shutil.rmtree(self._sandbox / each, ignore_errors=True)
 
-    def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
+    def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
         try:
             with (self._sandbox / path).open("rb") as file:
                 return os.pread(file.fileno(), length, offset)
@@ -165,7 +165,7 @@ class StandaloneBackend:
                 process.stdin.write(line + b"\n")
                 process.stdin.flush()
 
-    def _listen(self, task: Task, process: subprocess.Popen[bytes]) -> None:
+    def _listen(self, task: TaskHandle, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
         final = None
         with contextlib.suppress(BrokenPipeError), process:
@@ -187,7 +187,7 @@ class StandaloneBackend:
             self._report_loss(task, f"the executor died (exit status {process.returncode})")
         del self._executors[task.id]
 
-    def _report_loss(self, task: Task, why: str) -> None:
+    def _report_loss(self, task: TaskHandle, why: str) -> None:
         failure = Failure(fault="cluster", message=why)
         self._post(events.TaskUpdated(task.id, task.host_id, "failed", failure))
 

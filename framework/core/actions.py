@@ -1,9 +1,13 @@
-"""What the core asks for. Every `SaveJob` is committed before any other action is carried out."""
+"""What the core asks for. Every `SaveJob` is committed before any other action is carried out.
+
+`SaveJob` and `LaunchTasks` refer to the core's own jobs. They may be read on the scheduler's thread
+until the action has been carried out, and must not be changed or kept.
+"""
 
 from dataclasses import dataclass
 
 from gangline.discovery import Inventory
-from gangline.framework.core.state.jobs import Attempt, Job, Task
+from gangline.framework.core.state.jobs import Attempt, Job, Task, TaskHandle
 from gangline.protocol.api_types import Cordon
 
 
@@ -22,6 +26,7 @@ class SaveInventory:
 @dataclass(frozen=True, slots=True)
 class SaveCordon:
     cordon: Cordon
+    lifted: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +62,12 @@ class LaunchTasks:
 
 @dataclass(frozen=True, slots=True)
 class StartRanks:
-    task: Task
+    task: TaskHandle
 
 
 @dataclass(frozen=True, slots=True)
 class TellTimeLimit:
-    task: Task
+    task: TaskHandle
     time_limit_s: float
 
 
@@ -102,14 +107,14 @@ class Suppress:
 
 @dataclass(frozen=True, slots=True)
 class Reconcile:
-    """Ask after these tasks, or with none, after all that the master knows."""
+    """Ask the master for the state of these tasks or, if there are none, of all of ours."""
 
-    tasks: tuple[Task, ...]
+    tasks: tuple[TaskHandle, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class InspectStray:
-    """A task is alive that belongs to no unfinished job. Only the store can say whose it is."""
+    """A live task belongs to no unfinished job. Look in the store for a finished one."""
 
     task_id: str
     host_id: str

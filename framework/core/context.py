@@ -6,13 +6,14 @@ from collections.abc import Callable, Hashable
 from random import Random
 
 from gangline.framework.core.actions import Action, SaveJob
+from gangline.framework.core.state.job_table import JobTable
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.settings import Limits, Settings
-from gangline.protocol.api_types import Moment
+from gangline.protocol.api_types import State
 
 
 class Timers:
-    """At most one for each key."""
+    """Calls to make at given times. Setting a key again replaces its earlier timer."""
 
     def __init__(self) -> None:
         self._times: dict[Hashable, float] = {}
@@ -43,36 +44,43 @@ class Timers:
 
 
 class Context:
-    """The time, the actions so far, and what the rest of the turn has to catch up on."""
+    """The current time, the settings, the job table, and the actions that the event has led to."""
 
     def __init__(self, settings: Settings, random: Random) -> None:
         self.settings = settings
         self.limits = Limits()
         self.random = random
+        self.jobs = JobTable()
         self.timers = Timers()
         self.now = 0.0
         self.connected_at: float | None = None
         self.replan = False
+        """Whether the planner should run before this event is over."""
         self.want_offers = False
+        """Whether to ask Mesos to offer again what we have declined."""
         self._actions: list[Action] = []
-        self._changed: dict[int, Job] = {}
 
     def emit(self, action: Action) -> None:
         self._actions.append(action)
 
     def save(self, job: Job, what_happened: str | None = None) -> None:
-        self._changed[job.id] = job
+        """Have a changed job stored, with a new entry in its timeline if one is given."""
         if what_happened:
-            job.timeline.append(Moment(self.now, what_happened))
+            self.jobs.record(job, what_happened, self.now)
+        else:
+            self.jobs.mark_changed(job)
+
+    def transition(self, job: Job, state: State, why: str) -> None:
+        self.jobs.transition(job, state, why, self.now)
 
     def replan_and_revive(self) -> None:
-        """Something that was refused may now be wanted: plan anew, and have it offered again."""
+        """For a change after which offers that we declined may be of use."""
         self.replan = self.want_offers = True
 
     def replan_at(self, key: Hashable, at: float) -> None:
         self.timers.set(key, at, lambda: setattr(self, "replan", True))
 
-    def finish(self) -> list[Action]:
-        actions: list[Action] = [*map(SaveJob, self._changed.values()), *self._actions]
-        self._changed, self._actions = {}, []
+    def pop_actions(self) -> list[Action]:
+        actions: list[Action] = [*map(SaveJob, self.jobs.pop_changed()), *self._actions]
+        self._actions = []
         return actions

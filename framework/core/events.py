@@ -29,11 +29,13 @@ class RetryRequested:
     job: Job
     members: Sequence[Job] = ()
     ended: Mapping[int, State] = field(default_factory=dict)
+    drop_raised_priority: bool = False
+    """For a user who is no admin, and so could not submit a job with a priority above 0."""
 
 
 @dataclass(frozen=True, slots=True)
 class JobRecalled:
-    """At start-up, a finished job from the store, for its usage and its run time."""
+    """At start-up, a finished job from the store, which counts towards usage and run times."""
 
     job: Job
 
@@ -102,13 +104,13 @@ class OfferRescinded:
 
 
 Status = Phase | Literal["staging", "unreachable", "dropped"]
-"""An executor's phases, and what only Mesos can say. `dropped` is a launch on a stale offer."""
+"""An executor's phases, and three that come from Mesos. `dropped` is a launch on a stale offer."""
 ALIVE = ("staging", "ready", "running")
 
 
 @dataclass(frozen=True, slots=True)
 class TaskUpdated:
-    """It may repeat, and may be older than one before it."""
+    """An update may arrive twice, or after a newer one."""
 
     task_id: str
     host_id: str
@@ -149,6 +151,8 @@ class InventoryKnown:
 class CordonChanged:
     cordon: Cordon
     lifted: bool = False
+    restored: bool = False
+    """It comes from the store at start-up, and so need not be saved."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,48 +1,85 @@
-"""The core's one door."""
+"""The core's only entry point: events go in, actions come out, and queries read it."""
 
 import math
+from collections.abc import Collection, Iterator, Mapping
 from random import Random
 from typing import assert_never
 
 from gangline.framework.core import events
-from gangline.framework.core.actions import Action, AnswerInverseOffer, Warn
+from gangline.framework.core.actions import Action, AnswerInverseOffer, SaveCordon, Warn
 from gangline.framework.core.context import Context
 from gangline.framework.core.explain.pending import UNNAMED_GPU, Explainer
+from gangline.framework.core.explain.unknown_names import UnknownNames
+from gangline.framework.core.invariants import check_invariants
 from gangline.framework.core.lifecycle import host_probes
 from gangline.framework.core.lifecycle.admission import Admission
 from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.lifecycle.dependencies import Dependencies
-from gangline.framework.core.lifecycle.revive import OfferFlow
+from gangline.framework.core.lifecycle.launch import Launcher
+from gangline.framework.core.lifecycle.revive import OfferRequests
+from gangline.framework.core.lifecycle.strays import Strays
+from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
+from gangline.framework.core.placement import decisions
 from gangline.framework.core.placement.planner import Planner
+from gangline.framework.core.placement.reservation import Reservation
 from gangline.framework.core.queueing.policy import Policy
 from gangline.framework.core.queueing.queue import Queue
 from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.cluster import Cluster
-from gangline.framework.core.state.hosts import Offer
+from gangline.framework.core.state.hosts import Host, Offer
+from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.core.state.settings import Settings
+from gangline.protocol.api_types import Cordon
 
 
 class Scheduler:
+    """For one thread only.
+
+    The jobs and hosts that a query returns are the core's own. Read them before the next event, and
+    neither change nor keep them.
+    """
+
     def __init__(self, settings: Settings, random: Random) -> None:
         """`random` gives jitter, ports and secrets, so outside tests it is a SystemRandom."""
         context = self._context = Context(settings, random)
-        self.accounts = Accounts()
-        policy = Policy(context, self.accounts)
+        cluster = self._cluster = Cluster(settings.probe_hosts)
+        self._jobs = context.jobs
+        self._accounts = Accounts()
+        policy = Policy(context, self._accounts)
         self._queue = Queue(context, policy)
-        self.cluster = Cluster(settings.probe_hosts)
-        self._admission = Admission(context, self._queue, self.accounts)
-        self._attempts = Attempts(context, self.cluster, self._admission)
-        self._dependencies = Dependencies(context, self._admission, self._attempts)
-        self._probes = host_probes.HostProbes(context, self.cluster)
-        self._planner = Planner(
-            context, self.cluster, self._queue, policy, self._attempts, self._probes
+        self._planner = Planner(context, cluster, self._queue, policy)
+        self._admission = Admission(context, self._queue, self._accounts)
+        self._executors = WarmExecutors(context, cluster)
+        self._attempts = Attempts(
+            context, cluster, self._admission, self._accounts, self._executors
         )
-        self._flow = OfferFlow(context)
-        self.jobs = self._admission.jobs
-        self.live_tasks = self._attempts.live_tasks
-        self.strays = self._attempts.strays.hosts
-        self.placer = self._planner.placer
-        self.why = Explainer(context, self.cluster, self._planner, self._dependencies)
+        self._dependencies = Dependencies(context, self._admission, self._attempts)
+        self._probes = host_probes.HostProbes(context, cluster)
+        self._launcher = Launcher(context, cluster, self._attempts, self._executors, self._probes)
+        self._strays = Strays(context)
+        self._offer_requests = OfferRequests(context)
+        self._explainer = Explainer(context, cluster, self._planner, self._dependencies)
+        self._unknown_names = UnknownNames(cluster)
+
+    def handle(self, event: events.Event, now: float) -> list[Action]:
+        context, version = self._context, self._cluster.version
+        context.now = now
+        self._apply_event(event)
+        context.timers.fire_due(now)
+        self._dependencies.follow_up_finished()
+        if self._cluster.version != version:
+            context.replan_and_revive()
+        if self.connected:
+            # After a restart nothing starts until the master has reported every task that it knows.
+            if context.replan and not self._jobs.restored:
+                context.replan = False
+                self._launcher.launch_probes()
+                for decision in self._planner.plan():
+                    self._apply_decision(decision)
+            self._offer_requests.regulate(waiting=bool(self._queue or self._cluster.unprobed))
+        return context.pop_actions()
+
+    # Queries
 
     @property
     def wake_at(self) -> float | None:
@@ -53,35 +90,72 @@ class Scheduler:
     def connected(self) -> bool:
         return self._context.connected_at is not None
 
-    def handle(self, event: events.Event, now: float) -> list[Action]:
-        context, version = self._context, self.cluster.version
-        context.now = now
-        self._apply(event)
-        context.timers.fire_due(now)
-        self._dependencies.settle()
-        if self.cluster.version != version:
-            context.replan_and_revive()
-        if self.connected:
-            if context.replan and not self._admission.restored:
-                context.replan = False
-                self._planner.plan()
-            self._flow.regulate(waiting=bool(self._queue or self.cluster.unprobed))
-        return context.finish()
+    def unfinished_job(self, job_id: int) -> Job | None:
+        return self._jobs.unfinished.get(job_id)
 
-    def _apply(self, event: events.Event) -> None:  # noqa: C901 (one flat case for each event)
-        context, cluster = self._context, self.cluster
+    def unfinished_jobs(self) -> Collection[Job]:
+        return self._jobs.unfinished.values()
+
+    def live_task(self, task_id: str) -> tuple[Job, Task] | None:
+        return self._jobs.live_tasks.get(task_id)
+
+    def live_tasks(self) -> Collection[tuple[Job, Task]]:
+        return self._jobs.live_tasks.values()
+
+    def stray_tasks(self) -> Mapping[str, str]:
+        """For each live task that no unfinished job has, the id of its host."""
+        return self._strays.hosts
+
+    def hosts(self) -> Collection[Host]:
+        """Also those that have been lost, while they still have tasks of ours."""
+        return self._cluster.hosts.values()
+
+    def cordons(self) -> list[Cordon]:
+        return self._cluster.all_cordons()
+
+    def reservations(self) -> Mapping[str, Reservation]:
+        """By host id."""
+        return self._planner.holds.reservations
+
+    def gpu_counts(self) -> tuple[int, int, int]:
+        """How many GPUs the active hosts have, our jobs use, and waiting gangs hold."""
+        held = sum(each.resources.gpus for each in self.reservations().values())
+        return self._cluster.total_gpus, self._accounts.gpus, held
+
+    def usage(self, now: float) -> dict[str, tuple[int, float]]:
+        """By user: the GPUs in use, and the recent GPU seconds."""
+        return {user: (each.gpus, each.recent(now)) for user, each in self._accounts.users.items()}
+
+    def why_pending(self, job: Job) -> str:
+        return self._explainer.sentence(job)
+
+    def refusals(self, job: Job) -> dict[str, str]:
+        return self._explainer.refusals(job)
+
+    def requirement_warnings(self, job: Job) -> Iterator[str]:
+        return self._unknown_names.warnings(job.demand)
+
+    def check_invariants(self) -> None:
+        """For tests, since it looks at every job and host. Raises AssertionError."""
+        check_invariants(
+            self._context, self._cluster, self._queue, self._accounts, self._planner.holds
+        )
+
+    # Changes
+
+    def _apply_event(self, event: events.Event) -> None:  # noqa: C901 (one flat case for each)
+        context, cluster = self._context, self._cluster
         match event:
             case events.TaskUpdated():
-                is_probe = event.task_id.startswith(host_probes.PREFIX)
-                (self._probes if is_probe else self._attempts).update(event)
+                self._update_task(event)
             case events.OffersReceived(offers):
                 self._take_offers(offers)
             case events.JobSubmitted(job, restored, ended):
                 self._dependencies.admit(job, restored, ended)
-            case events.RetryRequested(job, members, ended):
-                self._dependencies.retry(job, members, ended)
+            case events.RetryRequested():
+                self._dependencies.retry(event)
             case events.Reconciled():
-                self._admission.restored.clear()
+                self._jobs.finish_restoring()
             case events.MaintenanceProposed(offer_id, host_id, starts_at):
                 host = cluster.hosts.get(host_id)
                 clear = not (host and host.tasks) or host.free_at(context.now) <= starts_at
@@ -96,23 +170,25 @@ class Scheduler:
                 cluster.rescind(offer_id)
                 context.replan = True
             case events.JobRecalled(job):
-                self.accounts.recall(job, context.now)
+                self._accounts.recall(job, context.now)
             case events.JobChanged(job_id, priority, time_limit_s):
                 self._dependencies.change(job_id, priority, time_limit_s)
             case events.LimitsChanged(limits):
                 context.limits = limits
                 context.replan_and_revive()
             case events.ExecutorExited(host_id, executor_id):
-                self._attempts.executors.forget(host_id, executor_id)
+                self._executors.forget(host_id, executor_id)
                 context.want_offers = True
             case events.HostsSurveyed(hosts):
                 cluster.survey(hosts)
             case events.HostLost(host_id):
                 cluster.lose(host_id)
             case events.InventoryKnown(host_id, inventory, isolated):
-                cluster.learn(host_id, inventory, isolated)
-            case events.CordonChanged(cordon, lifted):
+                cluster.set_inventory(host_id, inventory, isolated)
+            case events.CordonChanged(cordon, lifted, restored):
                 cluster.set_cordon(cordon, lifted)
+                if not restored:
+                    context.emit(SaveCordon(cordon, lifted))
             case events.Connected():
                 self._connect()
             case events.Disconnected():
@@ -123,21 +199,43 @@ class Scheduler:
             case _:
                 assert_never(event)
 
+    def _apply_decision(self, decision: decisions.Decision) -> None:
+        match decision:
+            case decisions.Accept():
+                self._launcher.accept(decision.held_host_ids)
+            case decisions.Launch():
+                self._launcher.launch(decision)
+            case decisions.Decline():
+                self._launcher.decline(decision.hosts)
+            case decisions.Preempt():
+                self._attempts.preempt(decision.victim, decision.by)
+            case decisions.RetireIdleExecutors():
+                self._executors.retire_idle(decision.host)
+            case _:
+                assert_never(decision)
+
+    def _update_task(self, event: events.TaskUpdated) -> None:
+        if event.task_id in self._jobs.live_tasks:
+            self._attempts.update(event)
+        elif event.task_id.startswith(host_probes.PREFIX):
+            self._probes.update(event)
+        elif job := self._strays.update(event):
+            self._admission.note_unrecorded_task(job)
+
     def _connect(self) -> None:
         self._context.connected_at = self._context.now
-        self._flow.subscribed()
+        self._offer_requests.subscribed()
+        for host in self._cluster.hosts.values():  # We cannot know which of them still live.
+            self._executors.retire_idle(host)
         self._attempts.reconnect()
         self._probes.reconnect()
         self._context.replan_and_revive()
 
     def _take_offers(self, offers: tuple[Offer, ...]) -> None:
-        for host in dict.fromkeys(map(self.cluster.add_offer, offers)):
-            unnamed = len(host.offered.gpu_ids) > host.offered.gpus
-            if unnamed and not host.unnamed_gpu_in_use:
-                self._context.emit(Warn(f"avoiding {host.name}: {UNNAMED_GPU}"))
-            host.unnamed_gpu_in_use = unnamed
-            if host.maintenance and self._context.now < (end := host.maintenance[1]) < math.inf:
-                self._context.timers.set(
-                    ("maintenance", host.id), end, self._context.replan_and_revive
-                )
-        self._context.replan = True
+        context = self._context
+        for host in dict.fromkeys(map(self._cluster.add_offer, offers)):
+            if self._cluster.check_gpu_ids(host):
+                context.emit(Warn(f"avoiding {host.name}: {UNNAMED_GPU}"))
+            if host.maintenance and context.now < (end := host.maintenance[1]) < math.inf:
+                context.timers.set(("maintenance", host.id), end, context.replan_and_revive)
+        context.replan = True

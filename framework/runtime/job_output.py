@@ -6,13 +6,14 @@ import shutil
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from gangline.errors import UnavailableError
 from gangline.framework.backends.base import Backend
-from gangline.framework.core.state.jobs import Attempt, Job, Task
+from gangline.framework.core.state.jobs import Attempt, Job, TaskHandle
 from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
 from gangline.protocol import sandbox_paths
@@ -26,6 +27,28 @@ _EXPIRE_EVERY_S, _CATCH_UP_S = 3600, 2 * 3600
 
 Cursor = dict[tuple[int, int], int]
 """How far a reader has got, by attempt and rank."""
+
+
+@dataclass(frozen=True)
+class TaskOutput:
+    """What other threads need to know of a task, to copy and read its output."""
+
+    job_id: int
+    attempt: int
+    ranks_in_gang: int
+    task: TaskHandle
+    final: bool
+    """The task is known to have ended, so it will print no more."""
+
+
+def outputs_of(job_id: int, attempts: Iterable[Attempt]) -> list[TaskOutput]:
+    outputs = []
+    for attempt in attempts:
+        ranks = sum(task.ranks for task in attempt.tasks)
+        for task in attempt.tasks:
+            final = task.phase == "ended" and task.unreachable_at is None
+            outputs.append(TaskOutput(job_id, attempt.number, ranks, task.handle, final))
+    return outputs
 
 
 class JobOutput:
@@ -52,33 +75,30 @@ class JobOutput:
     def keep(self, job: Job) -> None:
         """Copy, in the background, the output of an attempt that has ended."""
         if job.attempts and job.attempt.ended_at is not None:
-            for task in job.attempt.tasks:
-                self._pool.submit(self._keep, job.id, task)
+            for output in outputs_of(job.id, [job.attempt]):
+                self._pool.submit(self._keep, output)
 
     def chunks(
-        self, job_id: int, attempts: Sequence[Attempt], cursor: Cursor, tail: int | None
+        self, outputs: Sequence[TaskOutput], cursor: Cursor, tail: int | None
     ) -> Iterator[LogChunk]:
-        """The attempts' output beyond the cursor, which it moves."""
+        """The output beyond the cursor, which it moves."""
         if tail is not None:
-            for attempt in attempts:
-                for task in attempt.tasks:
-                    yield from self._refresh_or_explain(job_id, attempt, task)
-            yield from self._skip_to_tail(job_id, attempts, cursor, tail)
-        for attempt in attempts:
-            for task in attempt.tasks:
-                if tail is None:
-                    yield from self._refresh_or_explain(job_id, attempt, task)
-                yield from self._read(job_id, attempt, task, cursor)
+            for output in outputs:
+                yield from self._refresh_or_explain(output)
+            yield from self._skip_to_tail(outputs, cursor, tail)
+        for output in outputs:
+            if tail is None:
+                yield from self._refresh_or_explain(output)
+            yield from self._read(output, cursor)
 
-    def refresh(self, job_id: int, task: Task) -> None:
+    def _refresh(self, output: TaskOutput) -> None:
         """Bring the copy up to date. Raises OSError."""
-        folder = self._task_folder(job_id, task)
+        task, folder = output.task, self._task_folder(output)
         with self._guard:
             lock = self._locks.setdefault(task.id, threading.Lock())
         with lock:
             if (folder / _COMPLETE).exists():
                 return
-            final = task.phase == "ended" and task.unreachable_at is None
             source = sandbox_paths.task_folder(task.id)
             sizes = self._backend.list_files(task, source)
             folder.mkdir(parents=True, exist_ok=True)
@@ -87,23 +107,22 @@ class JobOutput:
                     size = min(size, sandbox_paths.SEGMENT_BYTES)
                     self._copy(task, f"{source}/{name}", folder / name, size)
             _trim(folder)
-            if final:
+            if output.final:
                 (folder / _COMPLETE).touch()
                 self._backend.discard_files(task, source)
 
-    def _refresh_or_explain(self, job_id: int, attempt: Attempt, task: Task) -> Iterator[LogChunk]:
+    def _refresh_or_explain(self, output: TaskOutput) -> Iterator[LogChunk]:
         try:
-            self.refresh(job_id, task)
+            self._refresh(output)
         except OSError as error:
-            problem = f"output from {task.hostname} may be missing: {error}"
-            yield LogChunk(attempt=attempt.number, problem=problem)
+            problem = f"output from {output.task.hostname} may be missing: {error}"
+            yield LogChunk(attempt=output.attempt, problem=problem)
 
-    def _read(
-        self, job_id: int, attempt: Attempt, task: Task, cursor: Cursor
-    ) -> Iterator[LogChunk]:
-        number, ranks = attempt.number, sum(each.ranks for each in attempt.tasks)
-        for (rank, segment), path in sorted(_segments(self._task_folder(job_id, task)).items()):
+    def _read(self, output: TaskOutput, cursor: Cursor) -> Iterator[LogChunk]:
+        number, ranks = output.attempt, output.ranks_in_gang
+        for (rank, segment), path in sorted(_segments(self._task_folder(output)).items()):
             start = segment * sandbox_paths.SEGMENT_BYTES
+            # A segment may have been trimmed since it was listed.
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
                 offset = start + file.seek(max(0, cursor.get((number, rank), 0) - start))
                 while data := file.read(_BLOCK_BYTES):
@@ -111,19 +130,18 @@ class JobOutput:
                     offset = cursor[number, rank] = offset + len(data)
 
     def _skip_to_tail(
-        self, job_id: int, attempts: Sequence[Attempt], cursor: Cursor, tail: int
+        self, outputs: Sequence[TaskOutput], cursor: Cursor, tail: int
     ) -> Iterator[LogChunk]:
         """A rank's last lines may reach back into an earlier attempt."""
         lines_left: dict[int, int] = {}
-        for attempt in reversed(attempts):
+        for output in reversed(outputs):
             by_rank: dict[int, dict[int, Path]] = {}
-            for task in attempt.tasks:
-                for (rank, segment), path in _segments(self._task_folder(job_id, task)).items():
-                    by_rank.setdefault(rank, {})[segment] = path
+            for (rank, segment), path in _segments(self._task_folder(output)).items():
+                by_rank.setdefault(rank, {})[segment] = path
             for rank, paths in by_rank.items():
                 offset, lines_left[rank] = _tail_start(paths, lines_left.get(rank, tail))
-                cursor[attempt.number, rank] = offset
-                yield LogChunk(attempt=attempt.number, rank=rank, offset=offset, skipped=True)
+                cursor[output.attempt, rank] = offset
+                yield LogChunk(attempt=output.attempt, rank=rank, offset=offset, skipped=True)
 
     def _expire(self) -> None:
         """Drop what has expired, and catch up on copies that a crash or an absent agent cost."""
@@ -136,21 +154,22 @@ class JobOutput:
             for job in self._store.jobs_ended_since(time.time() - min(self.keep_s, _CATCH_UP_S)):
                 self.keep(job)
 
-    def _keep(self, job_id: int, task: Task) -> None:
+    def _keep(self, output: TaskOutput) -> None:
         try:
-            self.refresh(job_id, task)
+            self._refresh(output)
         except OSError as error:
-            log.warning("cannot copy job %d's output from %s: %s", job_id, task.hostname, error)
+            host = output.task.hostname
+            log.warning("cannot copy job %d's output from %s: %s", output.job_id, host, error)
 
-    def _copy(self, task: Task, source: str, target: Path, size: int) -> None:
+    def _copy(self, task: TaskHandle, source: str, target: Path, size: int) -> None:
         with target.open("ab") as copy:
             while (left := size - copy.tell()) > 0:
                 data = self._backend.read_file(task, source, copy.tell(), min(left, _BLOCK_BYTES))
                 if not copy.write(data):
                     return
 
-    def _task_folder(self, job_id: int, task: Task) -> Path:
-        return self._folder / str(job_id) / task.id
+    def _task_folder(self, output: TaskOutput) -> Path:
+        return self._folder / str(output.job_id) / output.task.id
 
 
 def _segments(folder: Path) -> dict[tuple[int, int], Path]:

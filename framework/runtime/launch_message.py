@@ -10,6 +10,8 @@ from gangline.spec.model import JobSpec, parse_signal
 def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
     job, attempt, task = assignment.job, assignment.attempt, assignment.task
     warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
+    # TensorFlow makes a replica on every GPU that it sees.
+    own_gpus_only = spec.launcher == "tensorflow" and spec.visible == "gang"
     launch = Launch(
         version=2 if warning_signal or spec.launcher == "jax" else 1,
         task_id=task.id,
@@ -31,10 +33,7 @@ def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
         gpus=task.resources.gpus,
         device_ids=task.device_ids,
         eligible_ids=assignment.eligible_ids,
-        # TensorFlow makes a replica on every GPU that it sees.
-        visible="rank"
-        if spec.launcher == "tensorflow" and spec.visible == "gang"
-        else spec.visible,
+        visible="rank" if own_gpus_only else spec.visible,
         workers=_workers(attempt) if job.demand.port_per_rank else (),
         cpus=task.resources.millicpus / 1000,
         cpus_per_rank=spec.cpus_per_rank,
@@ -49,7 +48,7 @@ def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
         output=spec.output,
         wait_for_go=job.no_requeue,  # so that it is known whether anything has run
     )
-    return LaunchRequest(task, launch, job.user, launch.grace_s)
+    return LaunchRequest(task.handle, launch, job.user, launch.grace_s)
 
 
 def _workers(attempt: Attempt) -> tuple[str, ...]:

@@ -28,6 +28,7 @@ from gangline.protocol.executor_messages import Fetch, Piece, Probe
 log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
+_Present = Callable[[Job, Scheduler], _T]
 _BATCH_S = 0.02  # Events that are already waiting share one commit, for this long.
 _RETRY_STORE_S = 1.0
 _RECALLED_JOBS = 10_000
@@ -37,9 +38,9 @@ class SchedulerLoop:
     """While the store fails, gangs run on and nothing that rests on a lost write is done."""
 
     def __init__(self, settings: Settings, store: Store, backend: Backend, logs: JobOutput) -> None:
-        self.core = Scheduler(settings, SystemRandom())
+        self._core = Scheduler(settings, SystemRandom())
         self._saved_at = time.time()
-        self.metrics = Metrics(self.core, self._saved_at)
+        self.metrics = Metrics(self._saved_at)
         self.gpu_history = GpuHistory()
         self.ended = threading.Event()
         self.store_trouble: str | None = None
@@ -47,8 +48,8 @@ class SchedulerLoop:
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._unsaved: dict[int, Job] = {}
         self._after_commit: deque[Callable[[], None]] = deque()
-        self._submissions: list[tuple[Submission, Callable[[Job], Any], Future[Any]]] = []
-        self._queries: list[tuple[Callable[[], Any], Future[Any]]] = []
+        self._submissions: list[tuple[Submission, _Present[Any], Future[Any]]] = []
+        self._queries: list[tuple[Callable[[Scheduler], Any], Future[Any]]] = []
         self.unknown_tasks: set[str] = set()
         self._stopping = False
 
@@ -56,33 +57,44 @@ class SchedulerLoop:
         for known in self._store.inventories():
             self._handle(events.InventoryKnown(*known))
         for cordon in self._store.cordons():
-            self._handle(events.CordonChanged(cordon))
+            self._handle(events.CordonChanged(cordon, restored=True))
         for job in reversed(self._store.finished_jobs(_RECALLED_JOBS)):
             self._handle(events.JobRecalled(job))
         for job in self._store.unfinished_jobs():
-            self._handle(events.JobSubmitted(job, restored=True, ended=self.ended_before(job)))
+            self._handle(events.JobSubmitted(job, restored=True, ended=self._ended_before(job)))
         threading.Thread(target=self._run, name="scheduler", daemon=True).start()
 
     def stop(self) -> None:
         self._inbox.put(partial(setattr, self, "_stopping", True))
         self.ended.wait()
 
+    @property
+    def unfinished_count(self) -> int:
+        """Safe to read from any thread, though it may be a moment out of date."""
+        return len(self._core.unfinished_jobs())
+
     def post(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
         self._inbox.put(partial(self._handle, event, committed))
 
-    def query(self, read: Callable[[], _T]) -> _T:
-        """Read the core from another thread, once all that was posted before has been handled."""
+    def query(self, read: Callable[[Scheduler], _T]) -> _T:
+        """Run `read` on the scheduler's thread, after the events that were posted before it.
+
+        It must return none of the core's own jobs, tasks or hosts.
+        """
         answer: Future[_T] = Future()
         self._inbox.put(lambda: self._queries.append((read, answer)))
         return _awaited(answer)
 
-    def command(self, choose: Callable[[], events.Event]) -> None:
-        """Handle an event that `choose` makes from the core as it is. Raises what that raises."""
+    def command(self, choose: Callable[[Scheduler], events.Event]) -> None:
+        """Run `choose` on the scheduler's thread and handle its event, with nothing in between.
+
+        So what `choose` has checked is still true. An error that it raises is raised here.
+        """
         done: Future[None] = Future()
 
         def step() -> None:
             try:
-                event = choose()
+                event = choose(self._core)
             except GanglineError as error:
                 done.set_exception(error)
             else:
@@ -92,8 +104,13 @@ class SchedulerLoop:
         self._inbox.put(step)
         _awaited(done)
 
-    def submit(self, submission: Submission, present: Callable[[Job], _T]) -> Future[_T]:
-        """Submits that arrive together share one commit. `present` runs as a read does."""
+    def confirm_saved(self) -> None:
+        """Wait until the events posted so far have been committed. Raises if they could not be."""
+        if trouble := self.query(lambda _: self.store_trouble):
+            raise UnavailableError(f"{trouble}; this takes effect once that is mended")
+
+    def submit(self, submission: Submission, present: _Present[_T]) -> Future[_T]:
+        """Submits that arrive together share one commit. `present` then runs as a query."""
         answer: Future[_T] = Future()
         answer.set_running_or_notify_cancel()  # A client that hangs up does not take its job back.
         self._inbox.put(lambda: self._submissions.append((submission, present, answer)))
@@ -103,23 +120,27 @@ class SchedulerLoop:
         """Answer an executor, with what `read` finds among the uploads of its job's user."""
 
         def answer() -> None:
-            if found := self.core.live_tasks.get(asked.task_id):
+            if found := self._core.live_task(asked.task_id):
                 job, task = found
-                self._backend.tell(task, read(job.user, asked))
+                self._backend.tell(task.handle, read(job.user, asked))
                 self._handle(events.UploadFetched(task.id, asked.offset))
 
         self._inbox.put(answer)
 
-    def kill(self, task_id: str) -> None:
-        """For use inside a read."""
-        self._backend.call(actions.KillTask(task_id, self.core.strays[task_id]))
+    def kill_stray(self, task_id: str) -> None:
+        def kill() -> None:
+            if host_id := self._core.stray_tasks().get(task_id):
+                self._backend.call(actions.KillTask(task_id, host_id))
+
+        self._inbox.put(kill)
 
     def job(self, job_id: int) -> Job | None:
-        """For use inside a read."""
-        return self.core.jobs.get(job_id) or self._unsaved.get(job_id) or self._store.job(job_id)
+        """Scheduler thread only. It finds finished jobs too."""
+        unsaved = self._core.unfinished_job(job_id) or self._unsaved.get(job_id)
+        return unsaved or self._store.job(job_id)
 
-    def ended_before(self, job: Job) -> dict[int, State]:
-        """For use inside a read. Of the jobs that this one comes after, those that are over."""
+    def _ended_before(self, job: Job) -> dict[int, State]:
+        """The states of the jobs in its `after` that have finished."""
         return _final_states(map(self.job, job.after if job.gated or job.finished else ()))
 
     def _run(self) -> None:
@@ -128,7 +149,7 @@ class SchedulerLoop:
                 self._take_batch()
                 self._admit()
                 self._commit()
-                self.metrics.tick(time.time())
+                self.metrics.tick(self._core, time.time())
                 self._answer()
         except Exception:
             log.exception("the scheduler failed; running jobs go on until it is started again")
@@ -136,7 +157,7 @@ class SchedulerLoop:
             self.ended.set()
 
     def _take_batch(self) -> None:
-        wake_at = self.core.wake_at
+        wake_at = self._core.wake_at
         wait_s = _RETRY_STORE_S if self.store_trouble else 3600
         if wake_at is not None:
             wait_s = min(wait_s, max(0, wake_at - time.time()))
@@ -147,13 +168,13 @@ class SchedulerLoop:
                 self._inbox.get_nowait()()
         except queue.Empty:
             pass
-        if (wake_at := self.core.wake_at) is not None and wake_at <= time.time():
+        if (wake_at := self._core.wake_at) is not None and wake_at <= time.time():
             self._handle(events.TimePassed())
 
     def _admit(self) -> None:
         batch, self._submissions = self._submissions, []
         try:
-            earlier = [self.ended_before(each.job) for each, _, _ in batch]  # It reads the store.
+            earlier = [self._ended_before(each.job) for each, _, _ in batch]  # It reads the store.
             added = self._store.add_jobs([each for each, _, _ in batch]) if batch else []
         except UnavailableError as error:
             for _, _, answer in batch:
@@ -165,12 +186,14 @@ class SchedulerLoop:
             ended |= _final_states(map(self._unsaved.get, job.after))  # any since that read
             for each in new:
                 self._handle(events.JobSubmitted(each, ended=ended if each.after else {}))
-            self._queries.append((partial(present, self.core.jobs.get(job.id, job)), answer))
+            self._queries.append(
+                (partial(present, self._core.unfinished_job(job.id) or job), answer)
+            )
 
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
-        if isinstance(event, events.UseSampled) and event.task_id in self.core.live_tasks:
-            self.gpu_history.add(self.core.live_tasks[event.task_id][0], event.use, time.time())
-        for action in self.core.handle(event, time.time()):
+        if isinstance(event, events.UseSampled) and (live := self._core.live_task(event.task_id)):
+            self.gpu_history.add(live[0], event.use, time.time())
+        for action in self._core.handle(event, time.time()):
             if isinstance(action, actions.SaveJob):
                 self._unsaved[action.job.id] = action.job
             elif (
@@ -212,7 +235,7 @@ class SchedulerLoop:
     def _answer(self) -> None:
         for read, answer in self._queries:
             try:
-                answer.set_result(read())
+                answer.set_result(read(self._core))
             except Exception as error:
                 answer.set_exception(error)
         self._queries.clear()
@@ -223,9 +246,10 @@ class SchedulerLoop:
                 self._backend.launch(offer_ids, list(map(self._launch_request, assignments)))
             case actions.SaveInventory(host_id, inventory, isolated):
                 self._store.save_inventory(host_id, inventory, isolated)
-            case actions.SaveCordon(cordon):
-                self._store.save_cordon(cordon)
-                log.warning("cordoned %s: %s", cordon.device or cordon.host, cordon.reason)
+            case actions.SaveCordon(cordon, lifted):
+                self._store.save_cordon(cordon, lifted)
+                if not lifted:
+                    log.warning("cordoned %s: %s", cordon.device or cordon.host, cordon.reason)
             case actions.Warn(message):
                 log.warning("%s", message)
             case actions.InspectStray(task_id, host_id):
@@ -239,7 +263,7 @@ class SchedulerLoop:
         self, assignment: actions.Assignment | actions.ProbeAssignment
     ) -> LaunchRequest:
         if isinstance(assignment, actions.ProbeAssignment):
-            return LaunchRequest(assignment.task, Probe(task_id=assignment.task.id))
+            return LaunchRequest(assignment.task.handle, Probe(task_id=assignment.task.id))
         return launch_message.launch_request(assignment, self._store.spec(assignment.job.id))
 
     def _inspect_stray(self, task_id: str, host_id: str) -> None:

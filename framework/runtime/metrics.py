@@ -19,10 +19,9 @@ _DEVICE_LABELS = ("host", "device", "job_id", "user")  # Prometheus keeps `job` 
 
 
 class Metrics:
-    def __init__(self, core: Scheduler, now: float) -> None:
-        self._core, self._at = core, now
+    def __init__(self, now: float) -> None:
+        self._at = now
         self._gpus = dict.fromkeys(_GPU_STATES, 0)
-        self._total, self._version = 0, -1
         registry = self._registry = CollectorRegistry()
         self._waits = Histogram(
             "gangline_wait_seconds",
@@ -42,31 +41,26 @@ class Metrics:
         for state in FINAL_STATES:
             self._ended.labels(state)
 
-    def tick(self, now: float) -> None:
+    def tick(self, core: Scheduler, now: float) -> None:
         """Charge the time since the last call to the GPUs as they were, and look at them anew."""
-        core = self._core
         for state, gpus in self._gpus.items():
             self._gpu_seconds[state].inc(gpus * max(0, now - self._at))
-        if self._version != core.cluster.version:
-            self._version = core.cluster.version
-            self._total = sum(host.size.gpus for host in core.cluster.hosts.values() if host.active)
-        held = sum(each.resources.gpus for each in core.placer.reservations.values())
-        idle = max(0, self._total - core.accounts.gpus - held)
-        self._at, self._gpus = now, {"running": core.accounts.gpus, "held": held, "idle": idle}
+        total, running, held = core.gpu_counts()
+        self._gpus = {"running": running, "held": held, "idle": max(0, total - running - held)}
+        self._at = now
 
     def observe(self, job: Job, since: float) -> None:
         """Count what has happened to a job after that time."""
-        if job.tries and job.tries[0].launched_at > since:
-            self._waits.observe(job.tries[0].launched_at - job.waiting_since)
-        if job.tries and (job.attempt.started_at or 0) > since:
+        if job.current_attempts and job.current_attempts[0].launched_at > since:
+            self._waits.observe(job.current_attempts[0].launched_at - job.waiting_since)
+        if job.current_attempts and (job.attempt.started_at or 0) > since:
             self._latencies.observe((job.attempt.started_at or 0) - job.attempt.launched_at)
         if job.finished and not job.sweep:
             self._ended.labels(job.state).inc()
 
-    def snapshot(self) -> list[Metric]:
-        core = self._core
+    def snapshot(self, core: Scheduler) -> list[Metric]:
         jobs = GaugeMetricFamily("gangline_jobs", "Unfinished jobs.", labels=["state"])
-        counts = Tally(job.state for job in core.jobs.values() if not job.sweep)
+        counts = Tally(job.state for job in core.unfinished_jobs() if not job.sweep)
         for state in ("pending", "starting", "running"):
             jobs.add_metric([state], counts[state])
         gpus = GaugeMetricFamily("gangline_gpus", "The agents' GPUs.", labels=["state"])
@@ -77,7 +71,7 @@ class Metrics:
             "gangline_device_busy_ratio", "From 0 to 1.", labels=_DEVICE_LABELS
         )
         memory = GaugeMetricFamily("gangline_device_memory_bytes", "In use.", labels=_DEVICE_LABELS)
-        for job, task in core.live_tasks.values():
+        for job, task in core.live_tasks():
             for use in task.use:
                 labels = (task.hostname, use.device_id, str(job.id), job.user)
                 if use.busy_percent is not None:

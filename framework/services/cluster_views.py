@@ -9,33 +9,32 @@ from gangline.errors import InvalidRequestError, NotFoundError
 from gangline.framework.core.explain.pending import UNNAMED_GPU
 from gangline.framework.core.explain.unschedulable import count_problem
 from gangline.framework.core.scheduler import Scheduler
-from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host
 from gangline.protocol.api_types import ClusterView, HostView
 
 
 def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:
-    known = core.cluster.hosts.values()
+    known = core.hosts()
     hosts = sorted((h for h in known if h.active and only in (None, h.name)), key=lambda h: h.name)
     return ClusterView(
         hosts=tuple(_host(host, core) for host in hosts),
         devices=tuple(row for host in hosts for row in _devices(host)),
-        cordons=tuple(core.cluster.all_cordons()),
+        cordons=tuple(core.cordons()),
     )
 
 
-def locate(cluster: Cluster, target: str, device: str | None) -> tuple[str, str | None]:
+def locate(core: Scheduler, target: str, device: str | None) -> tuple[str, str | None]:
     """A host's name and a device's id, from HOST, HOST DEVICE, or a DEVICE that one host has."""
-    named = [host for host in cluster.hosts.values() if host.name == target]
-    if device is None and (named or target in cluster.cordons):
+    named = [host for host in core.hosts() if host.name == target]
+    if device is None and (named or any(each.host == target for each in core.cordons())):
         return target, None
-    hosts, wanted = (named, device) if device else (list(cluster.hosts.values()), target)
+    hosts, wanted = (named, device) if device else (list(core.hosts()), target)
     found: set[tuple[str, str | None]]
     found = {(h.name, d.id) for h in hosts if (d := find_device(h.agents_devices, wanted))}
     # A device that has fallen off the bus is known only by its cordon.
     found |= {
         (cordon.host, cordon.device)
-        for cordon in cluster.all_cordons()
+        for cordon in core.cordons()
         if cordon.device == wanted and (device is None or cordon.host == target)
     }
     if len(found) > 1:
@@ -47,7 +46,7 @@ def locate(cluster: Cluster, target: str, device: str | None) -> tuple[str, str 
 
 
 def _host(host: Host, core: Scheduler) -> HostView:
-    held = core.placer.reservations.get(host.id)
+    held = core.reservations().get(host.id)
     problems = (
         count_problem(host),
         host.probe_problem and f"its probe failed: {host.probe_problem}",

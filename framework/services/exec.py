@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from gangline.errors import InvalidRequestError, UnavailableError
 from gangline.framework.backends.base import Backend
+from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.protocol import codec, sandbox_paths
@@ -20,7 +21,7 @@ class ExecSession:
     def __init__(
         self, loop: SchedulerLoop, backend: Backend, job: Job, rank: int, command: Sequence[str]
     ) -> None:
-        self._loop, self._backend, self._task = loop, backend, _task_of(job, rank)
+        self._loop, self._backend, self._task = loop, backend, _task_of(job, rank).handle
         self._message = Exec(
             task_id=self._task.id, exec_id=secrets.token_hex(8), rank=rank, command=tuple(command)
         )
@@ -42,7 +43,8 @@ class ExecSession:
 
     def _whole_lines(self) -> list[bytes]:
         """An agent gives at most 64 KiB at a time, which may be less than a line."""
-        path = f"{sandbox_paths.task_folder(self._task.id)}/{sandbox_paths.exec_name(self._message.exec_id)}"
+        folder = sandbox_paths.task_folder(self._task.id)
+        path = f"{folder}/{sandbox_paths.exec_name(self._message.exec_id)}"
         lines: list[bytes] = []
         while not lines and (
             data := self._backend.read_file(self._task, path, self._offset, _BLOCK_BYTES)
@@ -51,8 +53,8 @@ class ExecSession:
             *lines, self._partial = (self._partial + data).split(b"\n")
         return lines
 
-    def _tell(self) -> None:
-        self._live = self._task.phase != "ended"
+    def _tell(self, core: Scheduler) -> None:
+        self._live = core.live_task(self._task.id) is not None
         if self._live:
             self._backend.tell(self._task, self._message)
 

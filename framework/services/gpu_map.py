@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gangline.framework.core.placement.fit import Reservation
+from gangline.framework.core.placement.reservation import Reservation
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
 
@@ -23,9 +23,9 @@ def draw(core: Scheduler) -> list[MappedHost]:
         MappedHost(
             host.name,
             ", ".join(dict.fromkeys(device.name for device in host.agents_devices)),
-            _cells(host, core.placer.reservations.get(host.id)),
+            _cells(host, core.reservations().get(host.id)),
         )
-        for host in core.cluster.hosts.values()
+        for host in core.hosts()
         if host.active
     ]
 

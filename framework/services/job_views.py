@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gangline.framework.core.explain.pending import Explainer
+from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Attempt, Job
 from gangline.protocol.api_types import AttemptView, HostShare, JobView
 from gangline.units import counted, format_seconds
@@ -12,8 +12,10 @@ _IDLE_S = 60
 _MOST_NOTES = 8  # Each host of a large gang may have its own.
 
 
-def present(job: Job, why: Explainer, with_output: bool) -> JobView:
+def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
+    """A finished job needs no `core`, and so can be presented on any thread."""
     last = job.attempts[-1] if job.attempts else None
+    unknown_names = core.requirement_warnings(job) if core and not job.finished else ()
     return JobView(
         id=job.id,
         name=job.name,
@@ -27,8 +29,8 @@ def present(job: Job, why: Explainer, with_output: bool) -> JobView:
         started_at=last.started_at if last else None,
         ended_at=job.ended_at,
         exit_code=_exit_code(job),
-        reason=reason(job, why),
-        warnings=(*why.unknown_names.warnings(job.demand), *(_warnings(last) if last else ())),
+        reason=reason(job, core),
+        warnings=(*unknown_names, *(_warnings(last) if last else ())),
         notes=_notes(job) if with_output else (),
         attempts=tuple(_attempt(attempt, with_output) for attempt in job.attempts),
         timeline=tuple(job.timeline),
@@ -38,11 +40,11 @@ def present(job: Job, why: Explainer, with_output: bool) -> JobView:
     )
 
 
-def reason(job: Job, why: Explainer) -> str:
-    if job.finished:
+def reason(job: Job, core: Scheduler | None) -> str:
+    if job.finished or core is None:
         return job.timeline[-1].what
     if job.state == "pending" or job.sweep:
-        return why.sentence(job)
+        return core.why_pending(job)
     attempt = job.attempt
     if job.stopping:
         return f"stopping: {attempt.failure.message if attempt.failure else 'cancelled'}"
@@ -71,7 +73,7 @@ def _notes(job: Job) -> tuple[str, ...]:
 
 def _exit_code(job: Job) -> int | None:
     if job.state == "failed":
-        failure = job.attempt.failure if job.tries else None
+        failure = job.attempt.failure if job.current_attempts else None
         return (failure.exit_code if failure else None) or 1
     return 0 if job.state == "succeeded" else None
 

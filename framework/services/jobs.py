@@ -1,6 +1,5 @@
 """What users can ask about jobs, whatever carries the request."""
 
-import copy
 import itertools
 import math
 import time
@@ -12,14 +11,17 @@ from functools import partial
 from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, UnavailableError
 from gangline.framework.backends.base import Backend
 from gangline.framework.core.events import CancelRequested, JobChanged, RetryRequested
+from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
-from gangline.framework.runtime.job_output import Cursor, JobOutput
+from gangline.framework.runtime.gpu_history import Plot
+from gangline.framework.runtime.job_output import Cursor, JobOutput, TaskOutput, outputs_of
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.exec import ExecSession
 from gangline.framework.services.job_views import present, reason
 from gangline.framework.services.limits import check_time_limit, within_limits
+from gangline.framework.services.retry import retry_request
 from gangline.framework.services.tokens import Caller, owns, require_admin
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Store, Submission
@@ -44,13 +46,12 @@ class JobService:
     ) -> None:
         self._backend, self._uploads = backend, uploads
         self._loop, self._store, self._logs = loop, store, logs
-        self._core = loop.core
         self._limits, self._max_queue = limits, max_queue
 
     def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> Future[JobView]:
         """A second submit with one key gives the first's job. Blocks only to check `after`."""
         if spec.after:
-            self._loop.query(lambda: list(map(self._job, spec.after)))
+            self._loop.query(lambda _: [self._job(other).id for other in spec.after])
         if spec.upload or spec.upload_id:
             self._uploads.renew(caller.user, spec.upload_id or "")
         if spec.priority > 0:
@@ -62,12 +63,12 @@ class JobService:
         job = new_jobs.new_job(0, spec, caller.user, time.time())
         self._check_room(1 + len(job.members))
         submission = Submission(job, spec, key and f"{caller.user} {key}")
-        return self._loop.submit(submission, partial(self._present, caller))
+        return self._loop.submit(submission, partial(_present, caller))
 
     def status(self, caller: Caller, job_id: int, with_fields: bool = False) -> JobView:
-        def look() -> tuple[JobView, bool]:
+        def look(core: Scheduler) -> tuple[JobView, bool]:
             job = self._job(job_id)
-            return self._present(caller, job), owns(caller, job)
+            return _present(caller, job, core), owns(caller, job)
 
         view, owned = self._loop.query(look)
         if not (with_fields and owned):
@@ -76,22 +77,33 @@ class JobService:
         return replace(view, fields={k: v for k, v in fields.items() if k not in FILLED_BY_CLIENTS})
 
     def spec(self, caller: Caller, job_id: int) -> JobSpec:
-        self._loop.query(lambda: self._own_job(caller, job_id))
+        self._check_access(caller, job_id)
         return self._store.spec(job_id)
 
-    def jobs(self, caller: Caller, limit: int, wanted: JobFilter, sweep: int | None) -> JobList:
+    def jobs(
+        self,
+        caller: Caller,
+        limit: int,
+        *,
+        user: str | None,
+        state: State | None,
+        sweep: int | None,
+        name: str | None,
+        since: float | None,
+    ) -> JobList:
         """The first `limit` unfinished jobs to arrive and the newest `limit` finished, by id."""
+        wanted = JobFilter(user=user, state=state, name_contains=name, submitted_since=since)
         if sweep is not None:
-            end = self._loop.query(lambda: self._job(sweep).members.stop)
+            end = self._loop.query(lambda _: self._job(sweep).members.stop)
             wanted = replace(wanted, ids=range(sweep, end))
 
-        def unfinished() -> list[JobView]:
-            jobs = itertools.islice(self._unfinished(wanted), limit)
-            return [self._present(caller, job) for job in jobs]
+        def unfinished(core: Scheduler) -> list[JobView]:
+            jobs = itertools.islice(filter(wanted.admits, core.unfinished_jobs()), limit)
+            return [_present(caller, job, core) for job in jobs]
 
         views = {view.id: view for view in self._loop.query(unfinished)}
         finished = self._store.finished_jobs(limit, wanted)
-        views |= {job.id: self._present(caller, job) for job in finished}
+        views |= {job.id: _present(caller, job, None) for job in finished}
         return JobList(jobs=tuple(views[key] for key in sorted(views)))
 
     def update(
@@ -101,11 +113,11 @@ class JobService:
         if limit_s and not caller.admin:
             check_time_limit(limit_s, self._limits.current())
 
-        def change() -> JobChanged:
+        def change(core: Scheduler) -> JobChanged:
             job = self._own_job(caller, job_id)
             if job.finished:
                 raise InvalidRequestError(f"job {job_id} has already ended")
-            for each in filter(None, map(self._core.jobs.get, (job.id, *job.members))):
+            for each in filter(None, map(core.unfinished_job, (job.id, *job.members))):
                 if priority is not None and priority > each.priority:
                     require_admin(caller, "raise a priority")
                 launched = each.state != "pending" and not each.sweep
@@ -117,33 +129,31 @@ class JobService:
         return self._once_saved(caller, job_id)
 
     def why(self, job_id: int) -> Why:
-        def explain() -> Why:
-            job, why = self._job(job_id), self._core.why
-            refusals = why.refusals(job) if job.state == "pending" else {}
-            return Why(id=job.id, state=job.state, reason=reason(job, why), refusals=refusals)
+        def explain(core: Scheduler) -> Why:
+            job = self._job(job_id)
+            refusals = core.refusals(job) if job.state == "pending" else {}
+            return Why(id=job.id, state=job.state, reason=reason(job, core), refusals=refusals)
 
         return self._loop.query(explain)
 
     def cancel(self, caller: Caller, job_id: int) -> JobView:
-        self._loop.query(lambda: self._own_job(caller, job_id))
+        self._check_access(caller, job_id)
         self._loop.post(CancelRequested(job_id))
         return self._once_saved(caller, job_id)
 
     def retry(self, caller: Caller, job_id: int) -> JobView:
-        job = self._loop.query(lambda: self._own_job(caller, job_id))
-        if upload_id := self._store.spec(job.id).upload_id:
-            self._uploads.renew(job.user, upload_id)
+        user = self._check_access(caller, job_id)
+        if upload_id := self._store.spec(job_id).upload_id:
+            self._uploads.renew(user, upload_id)
         limits = self._limits.current()
 
-        def request() -> RetryRequested:
-            asked = self._retry_request(self._own_job(caller, job_id))
+        def request(_: Scheduler) -> RetryRequested:
+            asked = retry_request(self._own_job(caller, job_id), self._job)
             gangs = asked.members or [asked.job]
             self._check_room(len(gangs))
             if not caller.admin:  # It is admitted as a new job would be.
                 check_time_limit(max(j.demand.time_limit_s or math.inf for j in gangs), limits)
-                for each in gangs:
-                    each.priority = min(each.priority, 0)
-            return asked
+            return replace(asked, drop_raised_priority=not caller.admin)
 
         self._loop.command(request)
         return self._once_saved(caller, job_id)
@@ -151,17 +161,18 @@ class JobService:
     def cancel_matching(self, caller: Caller, user: str | None, state: State | None) -> list[int]:
         if user not in (None, caller.user):
             require_admin(caller, "cancel another user's jobs")
+        wanted = JobFilter(user=user or caller.user, state=state)
         ids = self._loop.query(
-            lambda: [
+            lambda core: [
                 job.id
-                for job in self._unfinished(JobFilter(user=user or caller.user, state=state))
+                for job in filter(wanted.admits, core.unfinished_jobs())
                 if not (state and job.sweep)  # Its members are judged by their own states.
             ]
         )
         for job_id in reversed(ids):  # from the back, so that none starts on the way
             self._loop.post(CancelRequested(job_id))
         if ids:
-            self._once_saved(caller, ids[0])
+            self._loop.confirm_saved()
         return ids
 
     def output(
@@ -176,21 +187,33 @@ class JobService:
 
         With `tail`, the cursor first moves to that many lines before the end of each rank's.
         """
-        job = self._loop.query(lambda: copy.deepcopy(self._own_job(caller, job_id)))
-        if job.sweep:
-            first, last = job.members[0], job.members[-1]
-            raise InvalidRequestError(f"job {job.id} is a sweep; ask for jobs {first} to {last}")
-        if self._logs.expired(job):
-            raise NotFoundError(
-                f"output is kept for {format_seconds(self._logs.keep_s)} after a job ends"
-            )
-        attempts = [each for each in job.attempts if attempt in (None, each.number)]
-        return job.finished, self._logs.chunks(job.id, attempts, cursor, tail)
 
-    def visit(self, caller: Caller, job_id: int, rank: int, command: Sequence[str]) -> ExecSession:
+        def locate(_: Scheduler) -> tuple[bool, list[TaskOutput]]:
+            job = self._own_job(caller, job_id)
+            if job.sweep:
+                members = f"jobs {job.members[0]} to {job.members[-1]}"
+                raise InvalidRequestError(f"job {job.id} is a sweep; ask for {members}")
+            if self._logs.expired(job):
+                kept = format_seconds(self._logs.keep_s)
+                raise NotFoundError(f"output is kept for {kept} after a job ends")
+            attempts = (each for each in job.attempts if attempt in (None, each.number))
+            return job.finished, outputs_of(job.id, attempts)
+
+        finished, outputs = self._loop.query(locate)
+        return finished, self._logs.chunks(outputs, cursor, tail)
+
+    def gpu_use(self, job_id: int) -> list[Plot]:
+        return self._loop.query(lambda _: self._loop.gpu_history.of(job_id))
+
+    def add_upload(self, caller: Caller, packed: bytes) -> str:
+        return self._uploads.add(caller.user, packed)
+
+    def start_exec(
+        self, caller: Caller, job_id: int, rank: int, command: Sequence[str]
+    ) -> ExecSession:
         """Not even for admins, who could otherwise act as any user that has a job running."""
 
-        def begin() -> ExecSession:
+        def begin(_: Scheduler) -> ExecSession:
             if (job := self._job(job_id)).user != caller.user:
                 raise ForbiddenError(f"job {job_id} belongs to {job.user}, who alone can enter it")
             return ExecSession(self._loop, self._backend, job, rank, command)
@@ -198,40 +221,16 @@ class JobService:
         return self._loop.query(begin)
 
     def _check_room(self, jobs: int) -> None:
-        if len(self._core.jobs) + jobs > self._max_queue:
+        if self._loop.unfinished_count + jobs > self._max_queue:
             raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
 
-    def _retry_request(self, job: Job) -> RetryRequested:
-        members = []
-        if job.sweep:  # A member that was cancelled by itself was not wanted.
-            again = ("failed", "cancelled") if job.state == "cancelled" else ("failed",)
-            members = [member for member in map(self._job, job.members) if member.state in again]
-            if not members:
-                raise InvalidRequestError(f"no member of sweep {job.id} has failed")
-        elif job.state not in ("failed", "cancelled"):
-            now = "has succeeded" if job.finished else f"is {job.state}"
-            raise InvalidRequestError(f"job {job.id} {now}; only a failure can be retried")
-        elif job.member_of:
-            job, members = self._job(job.member_of), [job]
-        if job.cancelling and not job.finished:
-            raise InvalidRequestError(f"sweep {job.id} is being cancelled; wait for it first")
-        ended = self._loop.ended_before(job)
-        for other, state in ended.items():
-            if state != "succeeded":
-                raise InvalidRequestError(f"job {job.id} comes after job {other}; retry that first")
-        return RetryRequested(job, members, ended)
-
-    def _unfinished(self, wanted: JobFilter) -> Iterator[Job]:
-        return filter(wanted.admits, self._core.jobs.values())
-
     def _once_saved(self, caller: Caller, job_id: int) -> JobView:
-        view = self.status(caller, job_id)
-        if trouble := self._loop.store_trouble:
-            raise UnavailableError(f"{trouble}; this takes effect once that is mended")
-        return view
+        self._loop.confirm_saved()
+        return self.status(caller, job_id)
 
-    def _present(self, caller: Caller, job: Job) -> JobView:
-        return present(job, self._core.why, with_output=owns(caller, job))
+    def _check_access(self, caller: Caller, job_id: int) -> str:
+        """Raises unless the job is the caller's to manage. Returns its user."""
+        return self._loop.query(lambda _: self._own_job(caller, job_id).user)
 
     def _own_job(self, caller: Caller, job_id: int) -> Job:
         job = self._job(job_id)
@@ -243,3 +242,7 @@ class JobService:
         if job := self._loop.job(job_id):
             return job
         raise NotFoundError(f"there is no job {job_id}")
+
+
+def _present(caller: Caller, job: Job, core: Scheduler | None) -> JobView:
+    return present(job, core, with_output=owns(caller, job))

@@ -23,12 +23,7 @@ class Tokens:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        with store.transaction() as db:
-            rows = db.execute("SELECT hash, id, user, admin, created_at FROM tokens").fetchall()
-        self._by_hash = {
-            digest: TokenView(id=key, user=user, admin=bool(admin), created_at=at)
-            for digest, key, user, admin, at in rows
-        }
+        self._by_hash = store.tokens_by_hash()
 
     def owners_token(self, saved: str | None) -> str:
         """The saved one while it is good, or else a new one."""
@@ -61,20 +56,14 @@ class Tokens:
         if _is_privileged(token.user) and not _is_privileged(caller.user):
             raise ForbiddenError(f"only the server's owner can revoke a token of {token.user}")
         with self._lock:
-            with self._store.transaction() as db:
-                db.execute("DELETE FROM tokens WHERE id = ?", (token_id,))
+            self._store.delete_token(token_id)
             self._by_hash = {digest: t for digest, t in self._by_hash.items() if t is not token}
         return token
 
     def _mint(self, user: str, admin: bool) -> NewToken:
         token, now = f"gl_{secrets.token_urlsafe()}", time.time()
         with self._lock:
-            with self._store.transaction() as db:
-                row = db.execute(
-                    "INSERT INTO tokens (hash, user, admin, created_at) VALUES (?, ?, ?, ?)",
-                    (_hash(token), user, admin, now),
-                )
-            view = TokenView(id=row.lastrowid or 0, user=user, admin=admin, created_at=now)
+            view = self._store.add_token(_hash(token), user, admin, now)
             self._by_hash = {**self._by_hash, _hash(token): view}
         return NewToken(id=view.id, user=user, admin=admin, created_at=now, token=token)
 

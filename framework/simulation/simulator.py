@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 from gangline.errors import InvalidRequestError
 from gangline.framework.core import actions, events
@@ -49,6 +50,16 @@ def simulate(trace: Sequence[TracedJob], scenario: Scenario) -> list[Run]:
     return _Simulation(sorted(trace, key=lambda job: job.submit_s), scenario).run()
 
 
+class _RunningTask(NamedTuple):
+    job_index: int
+    """Its job's place in the trace."""
+    node: int
+    gpus: int
+    start_s: float
+    left_s: float
+    """How long its job still had to run at the start."""
+
+
 class _Simulation:
     """Launches and kills take no time, and only GPUs are scarce."""
 
@@ -63,7 +74,7 @@ class _Simulation:
         self._offers: dict[str, tuple[int, int]] = {}
         self._offer_ids = itertools.count()
         self._left_s = [job.duration_s for job in trace]
-        self._running: dict[str, tuple[Job, Task, float]] = {}
+        self._running: dict[str, _RunningTask] = {}
         self._endings: list[tuple[float, str]] = []
         self._inbox: list[events.Event] = []
         self._runs: list[Run] = []
@@ -82,7 +93,7 @@ class _Simulation:
                 arrived += 1
             self._inbox.append(events.TimePassed())
             self._settle()
-            if arrived == len(self._trace) and not self._core.jobs:
+            if arrived == len(self._trace) and not self._core.unfinished_jobs():
                 return self._runs
             times = [job.submit_s for job in self._trace[arrived : arrived + 1]]
             times += [at for at, _ in self._endings[:1]]
@@ -129,22 +140,20 @@ class _Simulation:
             self._free[node] += gpus
 
     def _start(self, job: Job, task: Task) -> None:
-        self._free[int(task.host_id)] -= task.resources.gpus
-        self._running[task.id] = (job, task, self._left_s[job.id - 1])
-        heapq.heappush(self._endings, (self._now + self._left_s[job.id - 1], task.id))
+        index, node, gpus = job.id - 1, int(task.host_id), task.resources.gpus
+        self._free[node] -= gpus
+        self._running[task.id] = _RunningTask(index, node, gpus, self._now, self._left_s[index])
+        heapq.heappush(self._endings, (self._now + self._left_s[index], task.id))
         self._inbox.append(events.TaskUpdated(task.id, task.host_id, "running"))
 
     def _end(self, task_id: str, phase: Phase) -> None:
         if task_id not in self._running:
             return
-        job, task, had_left_s = self._running.pop(task_id)
-        start_s, node, gpus = job.attempt.launched_at, int(task.host_id), task.resources.gpus
-        self._left_s[job.id - 1] = (
-            had_left_s - (self._now - start_s) + self._scenario.restart_cost_s
-        )
+        index, node, gpus, start_s, had_left_s = self._running.pop(task_id)
+        self._left_s[index] = had_left_s - (self._now - start_s) + self._scenario.restart_cost_s
         self._free[node] += gpus
-        self._runs.append(Run(self._trace[job.id - 1], start_s, self._now, node, gpus))
-        self._inbox.append(events.TaskUpdated(task.id, task.host_id, phase))
+        self._runs.append(Run(self._trace[index], start_s, self._now, node, gpus))
+        self._inbox.append(events.TaskUpdated(task_id, str(node), phase))
 
     def _job(self, index: int) -> Job:
         traced = self._trace[index]

@@ -16,7 +16,7 @@ from gangline.framework.store import new_jobs
 from gangline.framework.store.job_filter import JobFilter
 from gangline.framework.store.migrations import open_database
 from gangline.protocol import codec
-from gangline.protocol.api_types import Cordon
+from gangline.protocol.api_types import Cordon, TokenView
 from gangline.spec.model import JobSpec
 
 _UNFINISHED = "state IN ('pending', 'starting', 'running')"
@@ -48,22 +48,22 @@ class Store:
             self._db.close()
 
     def get(self, key: str) -> str | None:
-        with self.transaction() as db:
+        with self._transaction() as db:
             row = db.execute("SELECT value FROM settings WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
     def put(self, key: str, value: str) -> None:
         if self.get(key) != value:
-            with self.transaction() as db:
+            with self._transaction() as db:
                 db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (key, value))
 
     def add_jobs(self, submissions: Sequence[Submission]) -> list[tuple[Job, list[Job]]]:
         """In one commit. Each job comes with those that are new: it and its members, or none."""
-        with self.transaction() as db:
+        with self._transaction() as db:
             return [_add(db, submission) for submission in submissions]
 
     def save_jobs(self, jobs: Iterable[Job]) -> None:
-        with self.transaction() as db:
+        with self._transaction() as db:
             _write(db, jobs)
 
     def job(self, job_id: int) -> Job | None:
@@ -93,7 +93,7 @@ class Store:
 
     def spec(self, job_id: int) -> JobSpec:
         query = "SELECT job, spec FROM specs WHERE job <= ? ORDER BY job DESC LIMIT 1"
-        with self.transaction() as db:
+        with self._transaction() as db:
             owner, fields = db.execute(query, (job_id,)).fetchone()  # A member has its sweep's.
             # Not validated again: a stricter release must still open what an older one took.
             spec = JobSpec.model_construct(**json.loads(fields))
@@ -106,16 +106,16 @@ class Store:
             FROM jobs JOIN specs ON job = id
             WHERE (ended_at IS NULL OR ended_at >= ?) AND upload IS NOT NULL
         """
-        with self.transaction() as db:
+        with self._transaction() as db:
             return db.execute(query, (at,)).fetchall()
 
     def save_inventory(self, agent: str, inventory: Inventory, isolated: bool) -> None:
-        with self.transaction() as db:
+        with self._transaction() as db:
             row = (agent, isolated, codec.encode(inventory).decode())
             db.execute("INSERT OR REPLACE INTO inventories VALUES (?, ?, ?)", row)
 
     def inventories(self) -> list[tuple[str, Inventory, bool]]:
-        with self.transaction() as db:
+        with self._transaction() as db:
             rows = db.execute("SELECT agent, inventory, isolated FROM inventories")
             return [
                 (agent, codec.decode(text, Inventory), bool(flag)) for agent, text, flag in rows
@@ -123,25 +123,43 @@ class Store:
 
     def save_cordon(self, cordon: Cordon, lifted: bool = False) -> None:
         key = (cordon.host, cordon.device or "")
-        with self.transaction() as db:
+        with self._transaction() as db:
             db.execute("DELETE FROM cordons WHERE host = ? AND device = ?", key)
             if not lifted:
                 db.execute("INSERT INTO cordons VALUES (?, ?, ?)", (*key, cordon.reason))
 
     def cordons(self) -> list[Cordon]:
-        with self.transaction() as db:
+        with self._transaction() as db:
             rows = db.execute("SELECT host, device, reason FROM cordons")
             return [
                 Cordon(host=host, device=device or None, reason=why) for host, device, why in rows
             ]
 
+    def tokens_by_hash(self) -> dict[str, TokenView]:
+        with self._transaction() as db:
+            rows = db.execute("SELECT hash, id, user, admin, created_at FROM tokens")
+            return {
+                digest: TokenView(id=key, user=user, admin=bool(admin), created_at=at)
+                for digest, key, user, admin, at in rows
+            }
+
+    def add_token(self, digest: str, user: str, admin: bool, now: float) -> TokenView:
+        insert = "INSERT INTO tokens (hash, user, admin, created_at) VALUES (?, ?, ?, ?)"
+        with self._transaction() as db:
+            key = db.execute(insert, (digest, user, admin, now)).lastrowid or 0
+        return TokenView(id=key, user=user, admin=admin, created_at=now)
+
+    def delete_token(self, token_id: int) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM tokens WHERE id = ?", (token_id,))
+
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock, self._explained(), self._db:
             yield self._db
 
     def _jobs(self, where: str, *values: object) -> list[Job]:
-        with self.transaction() as db:
+        with self._transaction() as db:
             rows = db.execute(f"SELECT record FROM jobs WHERE {where}", values).fetchall()
         with self._explained():
             return [codec.decode(record, Job) for (record,) in rows]

@@ -6,9 +6,11 @@ from random import Random
 from gangline.framework.core import actions, events
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import HostInfo, Offer
+from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING, Resources
 from gangline.framework.core.state.settings import Settings
 from gangline.framework.store import new_jobs
+from gangline.protocol import codec
 from gangline.protocol.executor_messages import FINAL_PHASES, Failure
 from gangline.spec.model import parse_spec
 
@@ -26,7 +28,10 @@ HOST_FAILED = Failure(fault="cluster", message="the executor died")
 
 
 class CoreHarness:
-    """Checks, on every action, that no offer is used twice and that a launch fits its offers."""
+    """After every event it checks the core's invariants.
+
+    By its own books it also checks that no offer is used twice and that a launch fits its offers.
+    """
 
     def __init__(self, hosts, surveyed=True, attributes=None, **settings):
         self.attributes = attributes or {}
@@ -39,21 +44,24 @@ class CoreHarness:
         self.live = {}
         self.executors = {}
         self.jobs = {}
+        self.saved = {}
         self.log = []
         self._ids = itertools.count(1)
         if surveyed:
             self.survey()
         self.send(events.Connected())
 
-    def survey(self):
+    def survey(self, absent=()):
         infos = (
             HostInfo(name, name, total=total, attributes=self.attributes.get(name, {}))
             for name, total in self.totals.items()
+            if name not in absent
         )
         return self.send(events.HostsSurveyed(tuple(infos)))
 
     def send(self, event):
         done = self.core.handle(event, self.now)
+        self.core.check_invariants()
         for action in done:
             self._book(action)
         self.log += done
@@ -63,10 +71,26 @@ class CoreHarness:
         spec = parse_spec({"command": ["true"], "gpus": gpus, **fields})
         job = new_jobs.new_job(len(self.jobs) + 1, spec, user, self.now)
         for each in (job, *new_jobs.members(job, spec)):
-            self.jobs[each.id] = each
-            ended = {key: self.jobs[key].state for key in each.after if self.jobs[key].finished}
-            self.send(events.JobSubmitted(each, ended=ended))
+            self.jobs[each.id], self.saved[each.id] = each, codec.encode(each)
+            self.send(events.JobSubmitted(each, ended=self._ended_before(each)))
         return job
+
+    def restart(self):
+        """Replace the core with one that knows only what was saved. It is not yet connected."""
+        self.disconnect()
+        self._end_idle_executors()
+        self.core = Scheduler(self.settings, Random(len(self.log)))
+        self.jobs = {key: codec.decode(record, Job) for key, record in self.saved.items()}
+        for job in [job for job in self.jobs.values() if not job.finished]:
+            ended = self._ended_before(job) if job.gated else {}
+            self.send(events.JobSubmitted(job, restored=True, ended=ended))
+
+    def lose_host(self, name):
+        """Its offers are void. Its tasks stay live until the test ends them."""
+        for offer in list(self.offers.values()):
+            if offer.host.id == name:
+                self._give_back(offer.id)
+        return self.send(events.HostLost(name))
 
     def offer(self, *names, part=None):
         """Offer all that is free, or `part` of it, on these hosts or on all."""
@@ -90,7 +114,7 @@ class CoreHarness:
     def update(self, task, status, failure=None, **more):
         if status in (*FINAL_PHASES, "dropped") and self.live.pop(task.id, None):
             self.free[task.host_id] += task.resources
-            if not self.settings.executor_idle_s:
+            if not (self.settings.executor_idle_s and task.ranks):  # A probe has no ranks.
                 self._end_executor(task.executor_id)
         return self.send(events.TaskUpdated(task.id, task.host_id, status, failure, **more))
 
@@ -121,7 +145,7 @@ class CoreHarness:
         return done
 
     def why(self, job):
-        return self.core.why.sentence(job)
+        return self.core.why_pending(job)
 
     @property
     def held(self):
@@ -130,6 +154,13 @@ class CoreHarness:
         for offer in self.offers.values():
             held[offer.host.id] = held.get(offer.host.id, 0) + offer.resources.gpus
         return held
+
+    def _ended_before(self, job):
+        return {key: self.jobs[key].state for key in job.after if self.jobs[key].finished}
+
+    def _end_idle_executors(self):
+        for executor_id in self.executors.keys() - {t.executor_id for t in self.live.values()}:
+            self._end_executor(executor_id)
 
     def _give_back(self, offer_id):
         offer = self.offers.pop(offer_id)
@@ -140,7 +171,9 @@ class CoreHarness:
         self.free[self.executors.pop(executor_id)] += self.settings.executor
 
     def _book(self, action):
-        if isinstance(action, actions.DeclineOffers):
+        if isinstance(action, actions.SaveJob):
+            self.saved[action.job.id] = codec.encode(action.job)
+        elif isinstance(action, actions.DeclineOffers):
             for offer_id in action.offer_ids:
                 self._give_back(offer_id)
         elif isinstance(action, actions.RetireExecutor):

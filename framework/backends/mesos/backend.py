@@ -19,9 +19,8 @@ from gangline.framework.backends.mesos.operator_api import operator_call
 from gangline.framework.backends.mesos.resources import Pool, usable
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.core import actions, events
-from gangline.framework.core.state.jobs import Task
+from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.core.state.resources import Resources
-from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
 from gangline.mesos_compat import pymesos
 from gangline.protocol import codec, sandbox_paths
@@ -38,7 +37,6 @@ log = logging.getLogger(__name__)
 
 _FIRST_CONTACT_S = 5
 _SURVEY_EVERY_S = 30
-_FRAMEWORK_ID = "framework_id"
 # The master answers in order, so its answer for this task, which never exists, comes after those
 # for all that do.
 _END_OF_TASKS = "end-of-reconciliation"
@@ -54,9 +52,17 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     and has the core reconcile.
     """
 
-    def __init__(self, settings: MesosSettings, store: Store, executor_share: Resources) -> None:
-        self._settings, self._store, self._executor_share = settings, store, executor_share
-        info = translate.framework_info(settings, store.get(_FRAMEWORK_ID))
+    def __init__(
+        self,
+        settings: MesosSettings,
+        executor_share: Resources,
+        framework_id: str | None,
+        save_framework_id: Callable[[str], None],
+    ) -> None:
+        """`framework_id` is the one last saved. Saving one may raise UnavailableError."""
+        self._settings, self._executor_share = settings, executor_share
+        self._save_framework_id = save_framework_id
+        info = translate.framework_info(settings, framework_id)
         self._driver = SchedulerDriver(self, info, settings)
         self._offers: dict[str, Dict] = {}
         self._executors: dict[str, dict[str, Any]] = {}
@@ -94,17 +100,17 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def call(self, call: Call) -> None:
         self._send(partial(self._call, call))
 
-    def tell(self, task: Task, message: ToExecutor) -> None:
+    def tell(self, task: TaskHandle, message: ToExecutor) -> None:
         self._send(partial(self._tell, task, message))
 
-    def list_files(self, task: Task, folder: str) -> dict[str, int]:
+    def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
         files = self._ask_sandbox(task.agent, task.executor_id, "LIST_FILES", folder).file_infos
         return {file.path.rpartition("/")[2]: int(file.size) for file in files}
 
-    def discard_files(self, task: Task, folder: str) -> None:
+    def discard_files(self, task: TaskHandle, folder: str) -> None:
         """The agent collects sandboxes itself."""
 
-    def read_file(self, task: Task, path: str, offset: int, length: int) -> bytes:
+    def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
         reply = self._ask_sandbox(
             task.agent, task.executor_id, "READ_FILE", path, offset=offset, length=length
         )
@@ -168,7 +174,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
 
     def _on_subscribed(self, framework_id: str, master: str) -> None:
         try:
-            self._store.put(_FRAMEWORK_ID, framework_id)
+            self._save_framework_id(framework_id)
         except UnavailableError as error:  # Tasks launched under an id that we forget are lost.
             self._note_trouble(str(error))
             self._driver.reconnect()
@@ -282,7 +288,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             self._executors[key] = translate.executor_info(request, resources, self._settings)
         return self._executors[key]
 
-    def _tell(self, task: Task, message: ToExecutor) -> None:
+    def _tell(self, task: TaskHandle, message: ToExecutor) -> None:
         data = pymesos.encode_data(codec.encode(message))
         self._driver.sendFrameworkMessage(_id(task.executor_id), _id(task.host_id), data)
 

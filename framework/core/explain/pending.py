@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.explain.unknown_names import UnknownNames
 from gangline.framework.core.explain.unschedulable import amounts, cluster_misfit, host_misfit
 from gangline.framework.core.lifecycle.dependencies import Dependencies
 from gangline.framework.core.placement.fit import Refusal
@@ -27,8 +26,7 @@ class Explainer:
     ) -> None:
         self._context, self._cluster = context, cluster
         self._planner, self._dependencies = planner, dependencies
-        self._placer, self._holds = planner.placer, planner.holds
-        self.unknown_names = UnknownNames(cluster)
+        self._placer, self._holds, self._sizer = planner.placer, planner.holds, planner.sizer
 
     def sentence(self, job: Job) -> str:
         if awaited := self._dependencies.awaited.get(job.member_of or job.id):
@@ -54,11 +52,11 @@ class Explainer:
         return sentence
 
     def refusals(self, job: Job) -> dict[str, str]:
-        """By host name, for each host on which the gang could not start its share now."""
+        """By host name, why the gang could not start its share there now."""
         if job.gated or job.sweep:
             return {}
         demand = smallest(job.demand)
-        size = self._placer.sizer.size(demand)
+        size = self._sizer.size(demand)
         words = {}
         for host in self._cluster.by_expected.descending():
             verdict = self._placer.free_slots(host, job, demand, size.least_slots if size else 1)
@@ -71,7 +69,7 @@ class Explainer:
             return job.timeline[-1].what
         if self._context.connected_at is None:
             return "the scheduler is not connected to the Mesos master"
-        if demand.gpus > self._planner.allowance(job):
+        if demand.gpus > self._planner.gpus_left_for(job.user):
             return f"{job.user} may use only {self._context.limits.gpus_for(job.user)} at a time"
         if eviction := self._planner.preemption.under_way.get(job.id):
             return f"preempting {_jobs([victim.id for victim in eviction.victims])}"
@@ -79,9 +77,9 @@ class Explainer:
             return self._holding(job, hold)
         if not self._cluster.kinds.groups:
             return "the cluster has no agents" if self._cluster.surveyed else "waiting for offers"
-        if self._placer.sizer.size(demand) is None:
+        if self._sizer.size(demand) is None:
             kinds = [host for host, _ in self._cluster.representatives(demand)]
-            why = cluster_misfit(demand, kinds, self._placer.sizer, self._context.settings.executor)
+            why = cluster_misfit(demand, kinds, self._sizer, self._context.settings.executor)
             return f"it cannot fit this cluster, {why}"
         if any(
             host.runs_into_maintenance(demand, self._context.now)
@@ -91,8 +89,8 @@ class Explainer:
         if self._holds.by_job:
             return f"waiting behind {_jobs(list(self._holds.by_job))}"
         if self._planner.policy.accounts.typical_age_s(self._context.now):
-            patience = format_seconds(self._planner.policy.starvation_threshold_s())
-            return f"waiting for room, for which it will hold hosts once passed over for {patience}"
+            threshold = format_seconds(self._planner.policy.starvation_threshold_s())
+            return f"waiting for free GPUs; it starts holding hosts after {threshold} of waiting"
         return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
 
     def _holding(self, job: Job, hold: Hold) -> str:
@@ -100,7 +98,7 @@ class Explainer:
             pause = format_seconds(hold.backoff_until - self._context.now)
             timeout = format_seconds(self._context.settings.hold_timeout_s)
             return (
-                f"got no nearer in {timeout}, so leaves its offers to other frameworks for {pause}"
+                f"gained no GPU in {timeout}, so leaves its offers to other frameworks for {pause}"
             )
         held, awaited = [], []
         for host, slots in hold.allocation:
@@ -138,7 +136,7 @@ class Explainer:
             case Refusal.UNNAMED_GPU_IN_USE:
                 return UNNAMED_GPU
             case Refusal.HELD:
-                return f"held for job {self._placer.reservations[host.id].job.id}"
+                return f"held for job {self._holds.reservations[host.id].job.id}"
             case Refusal.BUSY:
                 return f"only {amounts(host.offered)} free{running}"
 

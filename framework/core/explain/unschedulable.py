@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gangline.framework.core.placement import capacity
 from gangline.framework.core.placement.gang_size import Sizer
 from gangline.framework.core.state import device_matching
 from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
@@ -19,7 +20,7 @@ def amounts(resources: Resources) -> str:
 def cluster_misfit(demand: Demand, kinds: Sequence[Host], sizer: Sizer, executor: Resources) -> str:
     """`kinds` has one host of each kind."""
     lack = _lack(demand, kinds)
-    capacities = [capacity for capacity, count in sizer.census(demand) for _ in range(count)]
+    capacities = [slots for slots, count in sizer.census(demand) for _ in range(count)]
     if capacities:
         gpus = sum(capacities[: demand.hosts]) * demand.gpus_per_slot
         where = f" on {counted(demand.hosts, 'host')}" if demand.hosts else ""
@@ -27,7 +28,7 @@ def cluster_misfit(demand: Demand, kinds: Sequence[Host], sizer: Sizer, executor
         if demand.hosts and len(capacities) < demand.hosts:
             words = f"where only {counted(len(capacities), 'host')} could take a rank"
         return f"{words}; {lack}" if lack else words
-    roomy = [host for host in kinds if demand.slots_in(host.size, executor)]
+    roomy = [host for host in kinds if capacity.slots(capacity.View(host.size), demand, executor)]
     if lack := _lack(demand, roomy):
         return f"as {lack}"
     largest = max(kinds, key=lambda host: (host.size.gpus, host.size.memory_mib))
@@ -44,7 +45,7 @@ def host_misfit(demand: Demand, host: Host) -> str:
 
 
 def _lack(demand: Demand, hosts: Sequence[Host]) -> str | None:
-    """The requirement that fails and the device that comes nearest, or what else is in the way."""
+    """The unmet requirement and the device that comes nearest to it, or any other obstacle."""
     admitted = [h for h in hosts if not h.unmet_requirements(demand)]
     if hosts and not admitted:
         return f"no agent meets {listed(hosts[0].unmet_requirements(demand))}"
@@ -53,10 +54,10 @@ def _lack(demand: Demand, hosts: Sequence[Host]) -> str | None:
         unmet, host = device_matching.unmet_by_device(demand, device), owners[device]
         some = any(not device_matching.unmet_by_device(demand, other) for other in owners)
         isolator = ", where the isolator may grant any GPU" if host.isolated and some else ""
+        lack = device_matching.describe_lack(demand, unmet[0], device)
         return (
             f"{'too few devices meet' if some else 'no device meets'} {listed(unmet)}; the nearest "
-            f"is {device.name}{device_matching.describe_lack(demand, unmet[0], device)} on {host.name}"
-            f"{isolator}"
+            f"is {device.name}{lack} on {host.name}{isolator}"
         )
     return next(filter(None, (_obstacle(demand, host) for host in admitted)), None)
 

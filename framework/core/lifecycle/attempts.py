@@ -1,4 +1,4 @@
-"""An attempt's life: through the all-or-none barrier and the stop, to its result."""
+"""Take an attempt from its launch, through the all-or-none barrier and its stop, to its result."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,8 +14,8 @@ from gangline.framework.core.context import Context
 from gangline.framework.core.events import ALIVE, TaskUpdated
 from gangline.framework.core.lifecycle.admission import Admission
 from gangline.framework.core.lifecycle.retry_policy import blame, outcome
-from gangline.framework.core.lifecycle.strays import Strays
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
+from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.jobs import Attempt, Job, Task
 from gangline.protocol.api_types import Cordon
@@ -26,51 +26,59 @@ _REPEAT_S = 1  # Framework messages and kills can be lost.
 _REPEAT_TIME_LIMIT_S = 30
 _RECONCILE_S = 5
 _AVOID_S, _LONGEST_AVOID_S = 2, 600
-_CATCH_UP_S = 10  # After our absence, for the updates of a gang that ended within its limit.
+# After we reconnect, time limits wait this long, in case a gang finished while we were away.
+_CATCH_UP_S = 10
 
 
 class Attempts:
-    def __init__(self, context: Context, cluster: Cluster, admission: Admission) -> None:
-        self._context, self._cluster, self._admission = context, cluster, admission
-        self.strays = Strays(context, admission.jobs)
-        self.executors = WarmExecutors(context, cluster)
-        self.preemptible: dict[int, Job] = {}
-        """The running ones, the longest running first."""
-        self.live_tasks: dict[str, tuple[Job, Task]] = {}
+    def __init__(
+        self,
+        context: Context,
+        cluster: Cluster,
+        admission: Admission,
+        accounts: Accounts,
+        executors: WarmExecutors,
+    ) -> None:
+        self._context, self._cluster, self._jobs = context, cluster, context.jobs
+        self._admission, self._accounts, self._executors = admission, accounts, executors
         self._unconfirmed: dict[str, Task] = {}
-        self._fetched: dict[int, tuple[float, int]] = {}
+        """Live tasks that the master has not reported on since we last connected."""
+        self._upload_progress: dict[int, tuple[float, int]] = {}
+        """By job id: when an executor last got further with the upload, and to which offset."""
 
     def admit(self, job: Job, restored: bool) -> None:
-        self._admission.jobs[job.id] = job
+        """Queue a pending job, or take over a gang that was launched before a restart."""
         if restored:
-            self._admission.restored.add(job.id)
-            self._admission.accounts.recall(job, self._context.now)
+            self._accounts.recall(job, self._context.now)
         if job.state == "pending":
             self._admission.enqueue(job)
         else:
             self._track(job)
 
     def begin(self, job: Job, attempt: Attempt) -> None:
-        self._admission.launch(job)
+        self._admission.withdraw(job)
+        if job.member_of and (sweep := self._jobs.unfinished[job.member_of]).state == "pending":
+            self._context.transition(sweep, "running", "running")
         job.attempts.append(attempt)
         hosts = ", ".join(task.hostname for task in attempt.tasks[:8])
-        self._context.save(job, f"launched on {hosts}{' and more' * (len(attempt.tasks) > 8)}")
+        more = " and more" if len(attempt.tasks) > 8 else ""
+        self._context.transition(job, "starting", f"launched on {hosts}{more}")
         self._track(job)
         self.advance(job)
 
     def cancel(self, job_id: int) -> None:
-        job = self._admission.jobs.get(job_id)
+        job = self._jobs.unfinished.get(job_id)
         if job is None or job.cancelling:
             return
         job.cancelling = True
         if job.state == "pending":
-            self._admission.close(job, "cancelled", "cancelled")
+            self._admission.finish(job, "cancelled", "cancelled")
         else:
             self._context.save(job, "cancel requested")
             self.advance(job)
 
     def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
-        if (job := self._admission.jobs.get(job_id)) is None:
+        if (job := self._jobs.unfinished.get(job_id)) is None:
             return
         self._admission.withdraw(job)
         launched = job.state != "pending" and not job.sweep
@@ -78,12 +86,13 @@ class Attempts:
             job.priority = priority
             self._context.save(job, f"priority set to {priority}")
         if time_limit_s is not None:
-            if launched and job.demand.time_limit_s is None:
-                self._cluster.limited_tasks += len(job.attempt.live_tasks)
+            newly_limited = launched and job.demand.time_limit_s is None
+            self._cluster.note_time_limit_change(
+                len(job.attempt.live_tasks) if newly_limited else 0
+            )
             if launched:
                 job.attempt.time_limit_changed = True
             job.demand = replace(job.demand, time_limit_s=time_limit_s)
-            self._cluster.version += 1  # Holds that count on its end must look again.
             self._context.save(job, f"time limit set to {format_seconds(time_limit_s)}")
         self.advance(job) if launched else self._admission.enqueue(job)
         self._context.replan_and_revive()
@@ -94,36 +103,32 @@ class Attempts:
         self.advance(job)
 
     def reconnect(self) -> None:
-        """Whatever was said while we were apart may be lost, in either direction."""
-        self._unconfirmed = {task_id: task for task_id, (_, task) in self.live_tasks.items()}
-        self.executors.retire_idle()
+        """Messages may have been lost in either direction, so ask about each task, and repeat."""
+        self._unconfirmed = {task_id: task for task_id, (_, task) in self._jobs.live_tasks.items()}
         self._context.emit(Reconcile(()))
         self.reconcile()
-        for job in {job.id: job for job, _ in self.live_tasks.values()}.values():
+        for job in {job.id: job for job, _ in self._jobs.live_tasks.values()}.values():
             self.advance(job)
 
     def reconcile(self) -> None:
         if self._unconfirmed and self._context.connected_at is not None:
-            self._context.emit(Reconcile(tuple(self._unconfirmed.values())))
+            self._context.emit(Reconcile(tuple(task.handle for task in self._unconfirmed.values())))
             self._context.timers.set("reconcile", self._context.now + _RECONCILE_S, self.reconcile)
 
     def note_use(self, task_id: str, use: tuple[DeviceUse, ...]) -> None:
-        """Not worth a write: the task's last update repeats the peaks."""
-        if task_id in self.live_tasks:
-            self.live_tasks[task_id][1].use = use
+        """This is not saved, because the task's final update repeats the peaks."""
+        if task_id in self._jobs.live_tasks:
+            self._jobs.live_tasks[task_id][1].use = use
 
     def note_fetch(self, task_id: str, size: int) -> None:
-        """A gang is not late while its upload is getting further."""
-        job, _ = self.live_tasks[task_id]
-        if size > self._fetched.get(job.id, (0, 0))[1]:
-            self._fetched[job.id] = (self._context.now, size)
+        """The start timeout counts from the last progress of a gang's upload."""
+        job, _ = self._jobs.live_tasks[task_id]
+        if size > self._upload_progress.get(job.id, (0, 0))[1]:
+            self._upload_progress[job.id] = (self._context.now, size)
 
     def update(self, event: TaskUpdated) -> None:
-        if event.task_id not in self.live_tasks:
-            if job := self.strays.update(event):
-                self._admission.found_twin(job)
-            return
-        job, task = self.live_tasks[event.task_id]
+        """For a live task."""
+        job, task = self._jobs.live_tasks[event.task_id]
         self._unconfirmed.pop(task.id, None)
         before = (task.phase, task.unreachable_at, job.attempt.failure)
         task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
@@ -136,11 +141,11 @@ class Attempts:
             task.unreachable_at = None
             if event.status == "running":
                 task.phase = "running"
-                self._cluster.hosts[task.host_id].failed_starts = 0
+                self._cluster.reset_failed_starts(self._cluster.hosts[task.host_id])
             elif event.status == "ready" and task.phase == "launched":
                 task.phase = "ready"
         if failure := self._failure(job, event):
-            self._fail(job, task, failure, hosts_fault=event.status != "dropped")
+            self._fail(job, task, failure, blame_host=event.status != "dropped")
         if event.status in (*FINAL_PHASES, "dropped"):
             task.succeeded = event.status == "finished"
             faulty = event.failure and event.failure.fault == "cluster"
@@ -154,9 +159,9 @@ class Attempts:
         context, attempt = self._context, job.attempt
         context.timers.clear(job.id)
         if attempt.started_at is None and not job.stopping and _all_running(attempt):
-            attempt.started_at, job.state = context.now, "running"
-            context.save(job, "running")
-            self._note_preemptible(job)
+            attempt.started_at = context.now
+            context.transition(job, "running", "running")
+            self._replan_after_min_run(job)
         deadlines = [*self._enforce_time_limit(job), *self._enforce_deadlines(job)]
         live = attempt.live_tasks
         waiting = [task for task in live if task.phase != "running"]
@@ -171,11 +176,11 @@ class Attempts:
                 attempt.released = True
                 context.save(job)
                 for task in waiting:
-                    context.emit(StartRanks(task))
+                    context.emit(StartRanks(task.handle))
                 deadlines.append(context.now + _REPEAT_S)
             elif attempt.time_limit_changed and (limit_s := job.demand.time_limit_s):
                 for task in live:
-                    context.emit(TellTimeLimit(task, limit_s))
+                    context.emit(TellTimeLimit(task.handle, limit_s))
                 deadlines.append(context.now + _REPEAT_TIME_LIMIT_S)
             if deadlines:
                 context.timers.set(job.id, min(deadlines), partial(self.advance, job))
@@ -201,23 +206,24 @@ class Attempts:
         if context.connected_at is None:
             return []
         deadlines = []
+        # Tasks that are ready and wait for a slower one are not the ones to blame.
         slowest = "launched" if any(t.phase == "launched" for t in attempt.tasks) else "ready"
         for task in attempt.live_tasks:
             if task.unreachable_at is not None:
                 since, limit_s = task.unreachable_at, settings.unreachable_grace_s
                 problem = "unreachable for"
             elif task.phase == slowest and not job.stopping:
-                since, _ = self._fetched.get(job.id, (attempt.launched_at, 0))
+                since, _ = self._upload_progress.get(job.id, (attempt.launched_at, 0))
                 limit_s = settings.start_timeout_s
                 problem = "its executor did not start the ranks within"
             else:
                 continue
-            # Our own absence does not count against a task.
+            # Time in which we were not connected does not count against a task.
             if context.now < (deadline := max(since, context.connected_at) + limit_s):
                 deadlines.append(deadline)
                 continue
             message = f"{problem} {format_seconds(limit_s)}"
-            self._fail(job, task, Failure(fault="cluster", message=message), hosts_fault=True)
+            self._fail(job, task, Failure(fault="cluster", message=message), blame_host=True)
             if task.unreachable_at is not None:
                 self._end(job, task, healthy=False)
         return deadlines
@@ -229,7 +235,7 @@ class Attempts:
             return event.failure or Failure(fault="cluster", message="the task was killed")
         return event.failure
 
-    def _fail(self, job: Job, task: Task, failure: Failure, hosts_fault: bool) -> None:
+    def _fail(self, job: Job, task: Task, failure: Failure, blame_host: bool) -> None:
         host = self._cluster.hosts[task.host_id]
         for device in failure.broken_devices:
             cordon = Cordon(host=host.name, device=None if host.isolated else device)
@@ -240,49 +246,45 @@ class Attempts:
         failure = replace(failure, message=f"on {task.hostname}: {failure.message}")
         job.attempt.failure = blame(job.attempt.failure, failure)
         self._context.save(job)
-        if failure.fault == "cluster" and hosts_fault and task.phase != "running":
+        if failure.fault == "cluster" and blame_host and task.phase != "running":
             self._cluster.want_probe(host)  # Its devices may not be what we think.
             pause_s = min(_AVOID_S * 2 ** min(host.failed_starts, 16), _LONGEST_AVOID_S)
-            host.failed_starts += 1
-            host.avoid_until = self._context.now + pause_s
+            self._cluster.avoid(host, until=self._context.now + pause_s)
             self._context.timers.set(host, host.avoid_until, self._context.replan_and_revive)
 
-    def _note_preemptible(self, job: Job) -> None:
-        if job.demand.preemptible and job.attempt.started_at is not None:
-            self.preemptible[job.id] = job
-            ripe_at = job.attempt.started_at + self._context.limits.min_run_s
-            self._context.replan_at(("ripe", job.id), ripe_at)
+    def _replan_after_min_run(self, job: Job) -> None:
+        if job.id in self._jobs.preemptible:
+            at = (job.attempt.started_at or 0) + self._context.limits.min_run_s
+            self._context.replan_at(("min run", job.id), at)
 
     def _track(self, job: Job) -> None:
-        self._admission.accounts.start(job, self._context.now)
-        self._note_preemptible(job)
+        self._accounts.start(job, self._context.now)
+        self._replan_after_min_run(job)
         for task in job.attempt.live_tasks:
-            self.live_tasks[task.id] = (job, task)
+            self._jobs.add_live_task(job, task)
             self._cluster.add_task(job, task)
 
     def _end(self, job: Job, task: Task, healthy: bool) -> None:
-        task.phase = "ended"
-        del self.live_tasks[task.id]
+        self._jobs.end_task(task)
         self._unconfirmed.pop(task.id, None)
         self._context.want_offers = True
         # Its resources may have been offered before its devices counted as free.
         host = self._cluster.remove_task(task)
         self._context.replan |= bool(host.offers)
-        self.executors.release(host, job, task, healthy)
+        self._executors.release(host, job, task, healthy)
 
     def _conclude(self, job: Job) -> None:
         job.attempt.ended_at = self._context.now
         if all(task.succeeded for task in job.attempt.tasks):
             job.attempt.failure = None  # It finished before our kill reached it.
-        self._admission.accounts.stop(job, self._context.now)
-        self.preemptible.pop(job.id, None)
-        self._fetched.pop(job.id, None)
+        self._accounts.stop(job, self._context.now)
+        self._upload_progress.pop(job.id, None)
         result = outcome(job, self._context.settings)
         if result.state != "pending":
-            self._admission.close(job, result.state, result.words)
+            self._admission.finish(job, result.state, result.why)
             return
-        job.state, job.retry_at = "pending", self._context.now + result.backoff_s
-        self._context.save(job, result.words)
+        job.retry_at = self._context.now + result.backoff_s
+        self._context.transition(job, "pending", result.why)
         self._admission.enqueue(job)
 
 

@@ -6,9 +6,10 @@ when they all have. A job is `gated` while it waits here, and enters the queue o
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from gangline.framework.core.context import Context
+from gangline.framework.core.events import RetryRequested
 from gangline.framework.core.lifecycle.admission import Admission
 from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.state.jobs import Job, Sweep
@@ -18,39 +19,42 @@ from gangline.protocol.api_types import State
 class Dependencies:
     def __init__(self, context: Context, admission: Admission, attempts: Attempts) -> None:
         self._context, self._admission, self._attempts = context, admission, attempts
-        self._jobs = admission.jobs
+        self._jobs = context.jobs.unfinished
         self.awaited: dict[int, set[int]] = {}
         """For each job that comes after others, those that have yet to succeed."""
         self._dependents: defaultdict[int, list[int]] = defaultdict(list)
         self._gated_members: defaultdict[int, list[int]] = defaultdict(list)  # heaps, by sweep
 
     def admit(self, job: Job, restored: bool, ended: Mapping[int, State]) -> None:
-        """`ended` has the states of those that it comes after and that have already finished."""
-        if job.sweep:
-            self._jobs[job.id] = job
-        else:
+        """`ended` has the states of the jobs in its `after` that have already finished."""
+        self._context.jobs.add(job, restored)
+        if not job.sweep:
             self._attempts.admit(job, restored)
         if job.gated and job.member_of:
-            self._line_up(job, self._jobs[job.member_of])
+            self._add_gated_member(job, self._jobs[job.member_of])
         elif job.gated:
             self.awaited[job.id] = set(job.after)
             for other in self.awaited[job.id] - ended.keys():
                 self._dependents[other].append(job.id)
             for other, state in ended.items():
-                self._hear(job, other, state)
+                self._dependency_ended(job, other, state)
 
-    def retry(self, job: Job, members: Sequence[Job], ended: Mapping[int, State]) -> None:
-        """Start anew a job that has ended, or these members of a sweep."""
-        for member in members:
+    def retry(self, request: RetryRequested) -> None:
+        """Start again a job that has ended, or some members of a sweep."""
+        job = request.job
+        for each in request.members or [job]:
+            if request.drop_raised_priority:
+                each.priority = min(each.priority, 0)
+        for member in request.members:
             assert job.sweep
             job.sweep.ended[member.state] -= 1
-        self._context.save(job, "retried")
         if job.finished:
             self._reopen(job, gated=bool(job.after))
-            self.admit(job, False, ended)
-        for member in members:
+            self.admit(job, False, request.ended)
+        else:
+            self._context.save(job, "retried")
+        for member in request.members:
             self._reopen(member, gated=True)
-            self._context.save(member, "retried")
             self.admit(member, False, {})
 
     def cancel(self, job_id: int) -> None:
@@ -65,19 +69,18 @@ class Dependencies:
         for each in (job_id, *(job.members if job else ())):
             self._attempts.change(each, priority, time_limit_s)
 
-    def settle(self) -> None:
-        """Follow up on the jobs that have ended. That may end more, so it is a loop."""
-        while self._admission.closed:
-            job = self._admission.closed.popleft()
+    def follow_up_finished(self) -> None:
+        """Tell sweeps and dependents of the jobs that have finished, which may finish more."""
+        while job := self._context.jobs.pop_finished():
             self.awaited.pop(job.id, None)
             self._gated_members.pop(job.id, None)
             if job.member_of:
-                self._count(job, self._jobs[job.member_of])
+                self._member_ended(job, self._jobs[job.member_of])
             for key in self._dependents.pop(job.id, ()):
                 if dependent := self._jobs.get(key):
-                    self._hear(dependent, job.id, job.state)
+                    self._dependency_ended(dependent, job.id, job.state)
 
-    def _hear(self, job: Job, other: int, state: State) -> None:
+    def _dependency_ended(self, job: Job, other: int, state: State) -> None:
         awaited = self.awaited.get(job.id, set())
         if other not in awaited:
             return
@@ -85,15 +88,15 @@ class Dependencies:
         if state != "succeeded":
             awaited.clear()
             fate = "failed" if state == "failed" else "was cancelled"
-            words = f"not started, as job {other} {fate}"
+            why = f"not started, as job {other} {fate}"
             if job.sweep:
-                self._cancel_sweep(job, words)
+                self._cancel_sweep(job, why)
             else:
-                self._admission.close(job, "cancelled", words)
+                self._admission.finish(job, "cancelled", why)
         elif not awaited:
-            self._open(job)
+            self._ungate(job)
 
-    def _open(self, job: Job) -> None:
+    def _ungate(self, job: Job) -> None:
         job.gated, job.queued_at = False, self._context.now
         self._context.save(job)
         if job.sweep:
@@ -102,10 +105,11 @@ class Dependencies:
             self._admission.enqueue(job)
 
     def _reopen(self, job: Job, gated: bool) -> None:
-        job.state, job.ended_at, job.cancelling, job.retry_at = "pending", None, False, 0
+        self._context.transition(job, "pending", "retried")
+        job.cancelling, job.retry_at = False, 0
         job.gated, job.queued_at, job.earlier_attempts = gated, self._context.now, len(job.attempts)
 
-    def _line_up(self, member: Job, parent: Job) -> None:
+    def _add_gated_member(self, member: Job, parent: Job) -> None:
         assert parent.sweep
         if parent.cancelling:
             self._attempts.cancel(member.id)
@@ -120,9 +124,9 @@ class Dependencies:
             if member and member.gated:
                 sweep.under_way += 1
                 self._context.save(parent)
-                self._open(member)
+                self._ungate(member)
 
-    def _count(self, member: Job, parent: Job) -> None:
+    def _member_ended(self, member: Job, parent: Job) -> None:
         sweep = parent.sweep
         assert sweep
         sweep.under_way -= not member.gated
@@ -131,15 +135,15 @@ class Dependencies:
         if sum(sweep.ended.values()) < sweep.size:
             self._release_members(parent, sweep)
         elif sweep.ended.get("succeeded") == sweep.size:
-            self._admission.close(parent, "succeeded", sweep.tally)
+            self._admission.finish(parent, "succeeded", sweep.tally)
         else:
             failed = sweep.ended.get("failed") and not parent.cancelling
-            words = parent.timeline[-1].what if parent.gated and parent.cancelling else sweep.tally
-            self._admission.close(parent, "failed" if failed else "cancelled", words)
+            why = parent.timeline[-1].what if parent.gated and parent.cancelling else sweep.tally
+            self._admission.finish(parent, "failed" if failed else "cancelled", why)
 
-    def _cancel_sweep(self, parent: Job, words: str) -> None:
+    def _cancel_sweep(self, parent: Job, why: str) -> None:
         if not parent.cancelling:
             parent.cancelling = True
-            self._context.save(parent, words)
+            self._context.save(parent, why)
             for member in parent.members:
                 self._attempts.cancel(member)

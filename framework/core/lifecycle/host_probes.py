@@ -33,12 +33,12 @@ class HostProbes:
         """A probe for a host that is due one, if its offers allow."""
         cost = replace(_COST, gpus=host.size.gpus if host.isolated else 0)
         if (cost + self._context.settings.executor) - host.offered != NOTHING:
-            self._cluster.stop_awaiting_probe(host)  # or it would keep out the jobs that do fit
+            self._cluster.stop_awaiting_probe(host)  # Or jobs that do fit would wait for it.
             return None
         task = host.new_task(f"{PREFIX}{self._context.random.getrandbits(64):016x}", 0, cost)
-        host.offered -= cost + self._context.settings.executor
+        self._cluster.take_from_offers(host, cost + self._context.settings.executor)
         self._running[task.id] = task
-        del self._cluster.unprobed[host.id]
+        self._cluster.start_probe(host)
         deadline = self._context.now + self._context.settings.start_timeout_s
         self._context.timers.set(task.id, deadline, partial(self._time_out, task.id))
         return ProbeAssignment(task)
@@ -49,7 +49,7 @@ class HostProbes:
             if not ended:
                 self._context.emit(KillTask(event.task_id, event.host_id))
         elif event.status == "dropped":
-            self._again(self._running.pop(event.task_id))
+            self._probe_again(self._running.pop(event.task_id))
         elif ended:
             problem = event.failure.message if event.failure else "it did not finish"
             self._finish(self._running.pop(event.task_id), event.inventory, problem)
@@ -57,14 +57,14 @@ class HostProbes:
     def reconnect(self) -> None:
         """A launch may have been lost, and probing twice does no harm."""
         while self._running:
-            self._again(self._running.popitem()[1])
+            self._probe_again(self._running.popitem()[1])
 
     def _time_out(self, task_id: str) -> None:
         if task := self._running.pop(task_id, None):
             self._context.emit(KillTask(task.id, task.host_id))
             self._finish(task, None, "its executor did not answer")
 
-    def _again(self, task: Task) -> None:
+    def _probe_again(self, task: Task) -> None:
         if host := self._cluster.hosts.get(task.host_id):
             self._cluster.want_probe(host)
             self._context.replan_and_revive()
@@ -74,16 +74,15 @@ class HostProbes:
         self._context.replan_and_revive()
         if (host := self._cluster.hosts.get(task.host_id)) is None:
             return
-        host.probe_problem = None if inventory else problem
+        self._cluster.set_probe_problem(host, None if inventory else problem)
         if inventory is None:
             self._cluster.stop_awaiting_probe(host)  # Jobs' own executors will say what is wrong.
             self._context.timers.set(
-                task.id, self._context.now + _RETRY_S, partial(self._again, task)
+                task.id, self._context.now + _RETRY_S, partial(self._probe_again, task)
             )
         elif inventory.denied_nodes and not host.isolated:
-            host.isolated = True
-            self._cluster.reclassify(host)
-            self._again(task)
+            self._cluster.mark_isolated(host)
+            self._probe_again(task)
         else:
-            self._cluster.learn(host.id, inventory, host.isolated)
+            self._cluster.set_inventory(host.id, inventory, host.isolated)
             self._context.emit(SaveInventory(host.id, inventory, host.isolated))

@@ -16,18 +16,19 @@ _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 2, 300
 @dataclass(frozen=True)
 class Outcome:
     state: State
-    words: str
+    why: str
     backoff_s: float = 0
 
 
 def blame(first: Failure | None, later: Failure) -> Failure:
-    """The first failure heard of, unless a later one explains it."""
+    """The cause of an attempt's end: the failure reported first, unless a later one caused it."""
     if first is None:
         return later
     if first.rank is None:
         return first
-    # A rank whose peer is lost, or is killed for its memory, fails before Mesos says so.
-    if later.rank is None or later.rank == first.rank:  # or the same failure, with its last lines
+    # When a host is lost or out of memory, the other ranks fail before Mesos reports that.
+    # And a rank's failure is reported twice, the second time with its last lines.
+    if later.rank is None or later.rank == first.rank:
         return later
     # Updates that waited for an absent scheduler arrive in any order.
     if first.at and later.at and later.at < first.at - _CLOCK_SKEW_S:
@@ -44,7 +45,7 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         return Outcome("succeeded", "every rank exited with code 0")
     if failure.fault == "preemption":
         return Outcome("pending", failure.message)
-    alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in job.tries)
+    alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in job.current_attempts)
     if failure.fault == "job":
         if alike > job.retries:
             return Outcome("failed", failure.message)
@@ -53,7 +54,9 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         return Outcome("pending", words, backoff_s)
     if job.no_requeue and job.attempt.released:
         return Outcome("failed", f"{failure.message}; not requeued, as asked")
-    unstarted = itertools.takewhile(lambda past: past.started_at is None, reversed(job.tries))
+    unstarted = itertools.takewhile(
+        lambda past: past.started_at is None, reversed(job.current_attempts)
+    )
     if len(list(unstarted)) >= settings.max_failed_starts:
         tries = settings.max_failed_starts
         return Outcome("failed", f"could not start in {tries} tries; {failure.message}")

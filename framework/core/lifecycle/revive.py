@@ -6,7 +6,7 @@ from gangline.framework.core.context import Context
 _REVIVE_GAP_S = 0.02  # Each REVIVE clears every filter and costs the master an allocation.
 
 
-class OfferFlow:
+class OfferRequests:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._suppressed = False
@@ -16,6 +16,7 @@ class OfferFlow:
         self._suppressed = False
 
     def regulate(self, waiting: bool) -> None:
+        """Suppress or revive offers. `waiting` is whether any job or probe needs one."""
         context = self._context
         if not waiting:
             context.want_offers = False

@@ -7,19 +7,19 @@ from gangline.framework.core.state.jobs import Job, job_of_task
 
 
 class Strays:
-    """One of an attempt that we have ended is killed. One never heard of is left for an admin."""
+    """A task of an attempt that has ended is killed. An unknown task is left for an admin."""
 
-    def __init__(self, context: Context, jobs: dict[int, Job]) -> None:
-        self._context, self._jobs = context, jobs
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self.hosts: dict[str, str] = {}
-        """By the id of each task that the core could not account for."""
+        """For each task that belongs to no unfinished job's record, the id of its host."""
 
     def update(self, event: TaskUpdated) -> Job | None:
-        """Returns an unfinished job that the task claims to be of, but that has no record of it."""
+        """If the task's id names an unfinished job whose record lacks it, returns that job."""
         if event.status not in ALIVE:
             self.hosts.pop(event.task_id, None)
             return None
-        job = self._jobs.get(job_of_task(event.task_id) or 0)
+        job = self._context.jobs.unfinished.get(job_of_task(event.task_id) or 0)
         if job and job.has_task(event.task_id):
             self._context.emit(KillTask(event.task_id, event.host_id))
             return None

@@ -1,10 +1,11 @@
-"""How many hosts a gang takes, judged by their total size and not by what is free today."""
+"""How many hosts a gang takes, judged by the hosts' total sizes and not by what is free now."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from gangline.framework.core.placement import capacity
 from gangline.framework.core.state.cluster import Cluster
-from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
+from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.resources import Resources
 
@@ -22,20 +23,14 @@ class Sizer:
         self._version = cluster.version
         self._sizes: dict[Demand, Size | None] = {}
 
-    def capacity(self, host: Host, demand: Demand) -> int:
-        """The slots that the host has when it is empty."""
-        match, size = host.match(demand), host.size
-        if not match.admitted or size.port_count < RENDEZVOUS_PORTS:
-            return 0
-        if match.devices is not None:
-            size = replace(size, gpus=min(size.gpus, len(match.devices)))
-        return demand.slots_in(size, self._executor)
+    def slots_when_empty(self, host: Host, demand: Demand) -> int:
+        return capacity.slots(capacity.as_empty(host, demand), demand, self._executor)
 
     def census(self, demand: Demand) -> list[tuple[int, int]]:
-        """(capacity, number of hosts that have it), largest first."""
+        """Each number of slots that an empty host has, with how many have it. Largest first."""
         counts: Counter[int] = Counter()
         for host, alike in self._cluster.representatives(demand):
-            counts[self.capacity(host, demand)] += alike
+            counts[self.slots_when_empty(host, demand)] += alike
         return sorted((entry for entry in counts.items() if entry[0]), reverse=True)
 
     def size(self, demand: Demand) -> Size | None:
@@ -51,15 +46,15 @@ class Sizer:
         if demand.hosts and demand.slots % demand.hosts == 0:
             # Many frameworks assume an even split, so it is worth a wait wherever it is possible.
             even = demand.slots // demand.hosts
-            if sum(count for capacity, count in census if capacity >= even) >= demand.hosts:
+            if sum(count for each, count in census if each >= even) >= demand.hosts:
                 return Size(demand.hosts, even)
         hosts = slots = 0
-        for capacity, count in census:
-            enough = -((slots - demand.slots) // capacity)
+        for each, count in census:
+            enough = -((slots - demand.slots) // each)  # hosts of this size, rounded up
             wanted = enough if demand.hosts is None else demand.hosts - hosts
             hosts += min(count, wanted)
-            slots += min(count, wanted) * capacity
+            slots += min(count, wanted) * each
             if wanted <= count:
-                least = max(1, demand.slots - (slots - capacity))
+                least = max(1, demand.slots - (slots - each))
                 return Size(hosts, least) if slots >= demand.slots else None
         return None

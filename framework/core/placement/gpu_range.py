@@ -1,4 +1,4 @@
-"""The shapes in which a job would start, the most wanted first."""
+"""The sizes at which a job would start. A job with a range of GPUs has several."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from gangline.framework.core.state.jobs import Job
 
 
 def options(job: Job, now: float, most_gpus: int) -> Iterator[Demand]:
-    """A range counts down from what is on offer, and ends with no GPUs once patience runs out."""
+    """Largest first, up to `most_gpus`. A range from 0 ends with no GPU after its patience."""
     demand = job.demand
     if demand.least_slots is None:
         if demand.gpus <= most_gpus:
@@ -32,7 +32,7 @@ def options(job: Job, now: float, most_gpus: int) -> Iterator[Demand]:
 
 
 def smallest(demand: Demand) -> Demand:
-    """The least that a job with a range holds for."""
+    """The smallest size that has GPUs, which is what a job with a range holds hosts for."""
     if demand.least_slots is None:
         return demand
     one_on_each_host = (demand.hosts or 1) * (demand.slots_per_host or 1)

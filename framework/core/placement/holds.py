@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.placement.fit import Allocation, Loan, Placer, Reservation, divide
+from gangline.framework.core.placement import capacity
+from gangline.framework.core.placement.allocation import Allocation, divide
 from gangline.framework.core.placement.gang_size import Size
+from gangline.framework.core.placement.reservation import Reservation
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
@@ -18,12 +20,16 @@ _BACKOFF_S = (5, 15)
 
 @dataclass(slots=True)
 class Hold:
+    """One waiting gang's claim on hosts."""
+
     demand: Demand
     progress_at: float
+    """When it last gained a GPU."""
     allocation: Allocation = field(default_factory=list)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     starts_by: float = math.inf
     revisions: list[int] = field(default_factory=list)
+    """Of the cluster and of its hosts, when the reservations were worked out."""
     most_gpus: int = 0
     backoff_until: float = 0
 
@@ -31,25 +37,27 @@ class Hold:
 class Holds:
     """A host is held for one gang at a time, in queue order, so our gangs cannot deadlock.
 
-    A gang that gets no nearer for the hold timeout gives its offers back for a while, so that two
-    hoarding frameworks cannot deadlock either. It keeps its hosts from our later jobs meanwhile.
+    A gang that gains no GPU for the hold timeout backs off: it gives its offers back for a while,
+    so that two hoarding frameworks cannot deadlock either. Our later jobs still may not use its
+    hosts meanwhile. Each pass of the planner works the holds out again.
     """
 
-    def __init__(self, context: Context, cluster: Cluster, placer: Placer) -> None:
-        self._context, self._cluster, self._placer = context, cluster, placer
+    def __init__(self, context: Context, cluster: Cluster) -> None:
+        self._context, self._cluster = context, cluster
         self.by_job: dict[int, Hold] = {}
+        self.reservations: dict[str, Reservation] = {}
+        """By host id."""
         self._previous: dict[int, Hold] = {}
 
     def begin_pass(self) -> None:
-        self._previous, self.by_job = self.by_job, {}
-        self._placer.reservations = {}
+        self._previous, self.by_job, self.reservations = self.by_job, {}, {}
 
     def hold(self, job: Job, demand: Demand, size: Size | None, only_if_start_known: bool) -> bool:
-        """Reserve hosts for a gang that cannot start yet, if there are any that it could use."""
+        """Reserve hosts for a gang that cannot start yet. Returns whether it did."""
         if only_if_start_known and not self._cluster.limited_tasks:
             return False
         hold = self._previous.get(job.id) or Hold(demand, self._context.now)
-        if not (size and self._still_stands(hold, demand)):
+        if not (size and self._is_still_best(hold, demand)):
             allocation = self._choose(hold, demand, size) if size else self._guess(hold, demand)
             if not allocation:
                 return False
@@ -57,40 +65,40 @@ class Holds:
             hold.demand = demand
             hold.starts_by = max(_ready_at(host, slots * each, now) for host, slots in allocation)
             if only_if_start_known and hold.starts_by == math.inf:
-                return False  # before `_reserve` asks for offers
+                return False  # Not after `_reserve`, which may ask Mesos for offers.
             self._reserve(job, hold, allocation)
         elif only_if_start_known and hold.starts_by == math.inf:
             return False
         self.by_job[job.id] = hold
         self._check_progress(hold)
         if size or not self.backing_off(hold):  # A guess must not block later jobs for ever.
-            self._placer.reservations |= hold.reservations
+            self.reservations |= hold.reservations
         return True
 
-    def pin(self, job: Job, demand: Demand, allocation: Allocation) -> None:
-        """Reserve the room that preemption is making. None of it is lent."""
+    def hold_for_preemption(self, job: Job, demand: Demand, allocation: Allocation) -> None:
+        """Reserve the hosts that are being freed for a gang. Nothing is backfilled there."""
         hold = Hold(demand, self._context.now)
         self._reserve(job, hold, allocation, lend=False)
         self.by_job[job.id] = hold
-        self._placer.reservations |= hold.reservations
+        self.reservations |= hold.reservations
 
     def is_open(self, host: Host, demand: Demand) -> bool:
+        """Whether the host could be held: it is usable, and no earlier gang holds it."""
         now = self._context.now
-        free = host.active and host.info.id not in self._placer.reservations
+        free = host.active and host.info.id not in self.reservations
         return free and host.avoid_until <= now and not host.runs_into_maintenance(demand, now)
 
     def lacks_only_cpus_or_memory(self, host: Host) -> bool:
-        reservation = self._placer.reservations[host.id]
+        reservation = self.reservations[host.id]
         hold = self.by_job[reservation.job.id]
-        slots = dict(hold.allocation)[host]
+        slots = next(slots for each, slots in hold.allocation if each.id == host.id)
         has_gpus = reservation.resources.gpus == slots * hold.demand.gpus_per_slot
-        return (
-            has_gpus and hold.demand.slots_in(host.offered, self._context.settings.executor) < slots
-        )
+        offered, executor = capacity.View(host.offered), self._context.settings.executor
+        return has_gpus and capacity.slots(offered, hold.demand, executor) < slots
 
     def keeps(self, host: Host) -> bool:
         """Whether a gang has a use for the host's offers just now."""
-        reservation = self._placer.reservations.get(host.id)
+        reservation = self.reservations.get(host.id)
         if not reservation or self.backing_off(self.by_job[reservation.job.id]):
             return False
         return bool(reservation.resources.gpus or not reservation.job.demand.gpus)
@@ -106,14 +114,14 @@ class Holds:
     def _revisions(self, hold: Hold) -> list[int]:
         return [self._cluster.version, *(host.revision for host, _ in hold.allocation)]
 
-    def _still_stands(self, hold: Hold, demand: Demand) -> bool:
-        """Its hosts are as they were, and no other is nearer to free. Most passes end here."""
+    def _is_still_best(self, hold: Hold, demand: Demand) -> bool:
+        """Whether its hosts are unchanged and no open host has more free GPUs, as is usual."""
         if hold.demand is not demand or hold.revisions != self._revisions(hold):
             return False
         if not all(self.is_open(host, demand) for host, _ in hold.allocation):
             return False
         least = min(host.expected_gpus for host, _ in hold.allocation)
-        taken = self._placer.reservations
+        taken = self.reservations
         rivals = self._cluster.by_expected.descending(least + 1)
         return all(host.id in taken or host.id in hold.reservations for host in rivals)
 
@@ -122,18 +130,23 @@ class Holds:
             self._context.want_offers |= any(
                 h.expected_gpus > h.offered.gpus for h, _ in allocation
             )
-        # A preemptible job is no delay while the gang must wait for one that is not.
+        # A preemptible job cannot delay a gang that must wait anyway for one that is not.
         lend_to_preemptible = lend and any(
             sum(t.resources.gpus for j, t in host.tasks.values() if not j.demand.preemptible)
             > host.size.gpus - slots * hold.demand.gpus_per_slot
             for host, slots in allocation
         )
-        loan = Loan(hold.starts_by if hold.starts_by < math.inf else 0, lend_to_preemptible)
-        hold.allocation = allocation
-        hold.reservations = {
-            host.id: self._placer.reservation(host, job, hold.demand, slots, loan)
-            for host, slots in allocation
-        }
+        lend_until = hold.starts_by if hold.starts_by < math.inf else 0
+        hold.allocation, hold.reservations = allocation, {}
+        for host, slots in allocation:
+            # Its whole share of cpus and memory, but only those GPUs that are free already.
+            needed = hold.demand.least(slots) + self._context.settings.executor
+            free, devices = capacity.as_offered(host, hold.demand)
+            gpus = min(needed.gpus, free.gpus)
+            device_ids = frozenset(device.id for device in (devices or ())[:gpus])
+            hold.reservations[host.id] = Reservation(
+                job, replace(needed, gpus=gpus), device_ids, lend_until, lend_to_preemptible
+            )
         hold.revisions = self._revisions(hold)
 
     def _check_progress(self, hold: Hold) -> None:
@@ -148,9 +161,8 @@ class Holds:
             hold.most_gpus, hold.progress_at = gpus, context.now
         elif context.now >= hold.progress_at + context.settings.hold_timeout_s:
             hold.backoff_until = context.now + context.random.uniform(*_BACKOFF_S)
-            for host, _ in hold.allocation:  # What has not come by now went to another framework.
-                host.expected_gpus = host.offered.gpus
-                self._cluster.reindex(host)
+            for host, _ in hold.allocation:
+                self._cluster.expect_only_offered_gpus(host)
 
     def _choose(self, hold: Hold, demand: Demand, size: Size) -> Allocation | None:
         """Hosts that free up when our own jobs end, or failing that, any that are large enough."""
@@ -158,8 +170,8 @@ class Holds:
             self.is_open(host, demand) for host, _ in hold.allocation
         ):
             return hold.allocation
-        for within_reach in (True, False):
-            rooms = self._rooms(demand, size, within_reach)
+        for only_ours in (True, False):
+            rooms = self._rooms(demand, size, only_ours)
             chosen = list(itertools.islice(rooms, size.hosts))
             if sum(room for _, room in chosen) < demand.slots:  # Hosts differ in size.
                 chosen = sorted([*chosen, *rooms], key=lambda entry: -entry[1])[: size.hosts]
@@ -168,7 +180,7 @@ class Holds:
         return None
 
     def _guess(self, hold: Hold, demand: Demand) -> Allocation | None:
-        """With totals unknown, a gang that seems too large may yet fit once more is offered."""
+        """Hosts for a gang that seems too large, if the master has not told us hosts' totals."""
         if self._cluster.surveyed:
             return None
         hosts = [
@@ -177,22 +189,22 @@ class Holds:
         hosts = [host for host in hosts if host.match(demand).admitted]
         return [(host, demand.slots) for host in hosts[: demand.hosts or demand.slots]]
 
-    def _rooms(self, demand: Demand, size: Size, within_reach: bool) -> Iterator[tuple[Host, int]]:
-        """Open hosts, the nearest to free first, with the slots that each will have."""
+    def _rooms(self, demand: Demand, size: Size, only_ours: bool) -> Iterator[tuple[Host, int]]:
+        """Open hosts, those with the most free GPUs first, with the slots that each will have.
+
+        With `only_ours`, GPUs that other frameworks have are not counted.
+        """
         hosts = self._cluster.by_expected.descending()
-        if within_reach:  # Only a short search. The next has no such condition.
+        if only_ours:  # This search can be short, since a full one follows if it fails.
             hosts = itertools.islice(hosts, 4 * size.hosts + 64)
+        view_of = capacity.after_our_jobs if only_ours else capacity.as_empty
         for host in hosts:
             if self.is_open(host, demand):
-                room = self._placer.sizer.capacity(host, demand)
-                if within_reach and demand.gpus_per_slot:
-                    room = min(room, _reach(host) // demand.gpus_per_slot)
+                room = capacity.slots(
+                    view_of(host, demand), demand, self._context.settings.executor
+                )
                 if room >= size.least_slots:
                     yield host, room
-
-
-def _reach(host: Host) -> int:
-    return host.expected_gpus + sum(task.resources.gpus for _, task in host.tasks.values())
 
 
 def _ready_at(host: Host, gpus: int, now: float) -> float:

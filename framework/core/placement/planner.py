@@ -1,13 +1,20 @@
-"""One pass over the queue: start the gangs that fit, hold for the others, decline the rest."""
+"""One pass over the queue: start the gangs that fit, hold hosts for others, decline the rest."""
 
 from collections import Counter
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.lifecycle.attempts import Attempts
-from gangline.framework.core.lifecycle.host_probes import HostProbes
-from gangline.framework.core.lifecycle.launch import Launcher
-from gangline.framework.core.placement.fit import Allocation, Placer
+from gangline.framework.core.placement.allocation import Allocation
+from gangline.framework.core.placement.decisions import (
+    Accept,
+    Decision,
+    Decline,
+    Preempt,
+    RetireIdleExecutors,
+)
+from gangline.framework.core.placement.fit import Placer
+from gangline.framework.core.placement.gang_size import Sizer
 from gangline.framework.core.placement.gpu_range import options, smallest
 from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.placement.preemption import Preemption
@@ -19,50 +26,46 @@ from gangline.framework.core.state.jobs import Job
 
 # Hosts that free up together are offered moments apart. A job with a range waits for the rest.
 _SETTLE_S = 0.25
-_DEPTH = 4  # How many of the jobs that cannot start may hold or preempt in one pass.
+_MOST_WAITING = 4  # How many gangs with the same requirements may hold or preempt in one pass.
 
 
 class Planner:
-    def __init__(
-        self,
-        context: Context,
-        cluster: Cluster,
-        queue: Queue,
-        policy: Policy,
-        attempts: Attempts,
-        probes: HostProbes,
-    ) -> None:
+    def __init__(self, context: Context, cluster: Cluster, queue: Queue, policy: Policy) -> None:
         self._context, self._cluster, self._queue, self.policy = context, cluster, queue, policy
-        self.placer = Placer(context, cluster)
-        self.holds = Holds(context, cluster, self.placer)
-        self.preemption = Preemption(context, cluster, policy, attempts, self.holds)
-        self._launcher = Launcher(context, cluster, self.placer, attempts, probes)
+        self.sizer = Sizer(cluster, context.settings.executor)
+        self.holds = Holds(context, cluster)
+        self.placer = Placer(context, cluster, self.sizer, self.holds)
+        self.preemption = Preemption(context, cluster, policy, self.holds)
         self._settled_at: float | None = None
 
-    def plan(self) -> None:
-        context = self._context
-        self._launcher.launch_probes()
+    def plan(self) -> Iterator[Decision]:
+        """Each decision must be applied before the next is asked for, which then builds on it."""
         self.holds.begin_pass()
-        complete = self._walk()
-        self._launcher.accept()
-        if complete:
+        yield from self._follow_up_evictions()
+        reached_end = yield from self._walk_queue()
+        yield Accept(self.holds.reservations)
+        if reached_end:
             self._settled_at = None
-            self._launcher.decline(self.holds)
-        if self._queue:  # Jobs grow more urgent with no event to say so.
-            at = context.now + self.policy.starvation_threshold_s() / 60
-            context.replan_at("holds", min(at, self.holds.wake_at()))
+            yield from self._give_back_offers()
+        if self._queue:  # Jobs grow more urgent as they wait, with no event to say so.
+            at = self._context.now + self.policy.starvation_threshold_s() / 60
+            self._context.replan_at("holds", min(at, self.holds.wake_at()))
 
-    def allowance(self, job: Job) -> int:
-        """How many more GPUs the job's user may have."""
-        return self._context.limits.gpus_for(job.user) - self.policy.accounts.users[job.user].gpus
+    def gpus_left_for(self, user: str) -> int:
+        """How many more GPUs the user's limit allows."""
+        return self._context.limits.gpus_for(user) - self.policy.accounts.users[user].gpus
 
-    def _walk(self) -> bool:
-        """False if it stopped to let more offers arrive."""
-        for eviction in self.preemption.begin_pass():  # The room that they made is theirs.
-            if found := self._fit(eviction.job):
-                self._launcher.launch(eviction.job, *found)
+    def _follow_up_evictions(self) -> Iterator[Decision]:
+        """A gang that has preempted others goes first, or another would take the freed hosts."""
+        for eviction in self.preemption.begin_pass():
+            job = eviction.job
+            if found := self._fit(job):
+                yield self.placer.plan_launch(job, *found)
             else:
-                self.holds.pin(eviction.job, smallest(eviction.job.demand), eviction.allocation)
+                self.holds.hold_for_preemption(job, smallest(job.demand), eviction.allocation)
+
+    def _walk_queue(self) -> Generator[Decision, None, bool]:
+        """Returns False if it stopped early, to let more offers arrive."""
         # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
         waiting: Counter[tuple[str, ...]] = Counter()
         for job, sort_key in self._queue.walk():
@@ -70,40 +73,58 @@ class Planner:
             if job.id in self.holds.by_job:
                 continue
             if found := self._fit(job):
-                if found[0].gpus < job.demand.gpus and self._settling():
+                if found[0].gpus < job.demand.gpus and self._offers_are_settling():
                     return False
-                self._launcher.launch(job, *found)
-            elif demand.gpus > self.allowance(job):
+                yield self.placer.plan_launch(job, *found)
+            elif demand.gpus > self.gpus_left_for(job.user):
                 self._queue.skip_bucket(job)
-            elif waiting[demand.require] < _DEPTH and self._wait(job, sort_key, demand):
+            elif waiting[demand.require] < _MOST_WAITING and (
+                yield from self._preempt_or_hold(job, sort_key, demand)
+            ):
                 waiting[demand.require] += 1
             else:
                 self._queue.skip_demand(job)
         return True
 
-    def _wait(self, job: Job, sort_key: SortKey, demand: Demand) -> bool:
-        """Preempt or hold for a job that cannot start. Returns whether it did."""
-        size = self.placer.sizer.size(demand)
-        if size and (allocation := self.preemption.make_room(job, demand, size)):
-            self.holds.pin(job, demand, allocation)
+    def _preempt_or_hold(
+        self, job: Job, sort_key: SortKey, demand: Demand
+    ) -> Generator[Decision, None, bool]:
+        """For a job that cannot start now. Returns whether it did either."""
+        size = self.sizer.size(demand)
+        if size and (eviction := self.preemption.choose_victims(job, demand, size)):
+            for victim in eviction.victims:
+                yield Preempt(victim, by=job)
+            self.holds.hold_for_preemption(job, demand, eviction.allocation)
             return True
         return self.holds.hold(
             job, demand, size, only_if_start_known=not self.policy.may_hold(job, sort_key)
         )
 
+    def _give_back_offers(self) -> Iterator[Decision]:
+        unwanted = []
+        for host in self._cluster.offering():
+            if not self.holds.keeps(host):
+                unwanted.append(host)
+            elif host.idle_executors and self.holds.lacks_only_cpus_or_memory(host):
+                yield RetireIdleExecutors(host)
+        if unwanted:
+            yield Decline(unwanted)
+
     def _fit(self, job: Job) -> tuple[Demand, Allocation] | None:
-        most_gpus = max(0, min(self._cluster.by_offered.gpus, self.allowance(job)))
+        """The largest size at which the job could start now, and where."""
+        most_gpus = max(0, min(self._cluster.by_offered.gpus, self.gpus_left_for(job.user)))
         for demand in options(job, self._context.now, most_gpus):
-            size = self.placer.sizer.size(demand)
+            size = self.sizer.size(demand)
             if size and (allocation := self.placer.fit(job, demand, size)):
-                for wish in demand.prefer:  # Each is granted if it fits with those before it.
-                    choosier = replace(demand, require=(*demand.require, wish))
-                    if better := self.placer.fit(job, choosier, size):
-                        demand, allocation = choosier, better
+                # Each preference is granted if the gang still fits with it and the earlier ones.
+                for preference in demand.prefer:
+                    stricter = replace(demand, require=(*demand.require, preference))
+                    if better := self.placer.fit(job, stricter, size):
+                        demand, allocation = stricter, better
                 return demand, allocation
         return None
 
-    def _settling(self) -> bool:
+    def _offers_are_settling(self) -> bool:
         if self._settled_at is None:
             self._settled_at = self._context.now + _SETTLE_S
             self._context.replan_at("settled", self._settled_at)

@@ -1,13 +1,13 @@
-"""Pending jobs, in the order in which they get their chance.
+"""The pending jobs, in the order in which the planner considers them.
 
-Jobs that the policy cannot tell apart form a bucket, first come, first served. Only the first of each
-bucket is ranked, and buckets of one demand are skipped together, so a pass does not grow with the
-length of the queue.
+Jobs with the same demand, user and priority form a bucket, which is first come, first served. Only
+the first job of each bucket is sorted, and buckets with the same demand can be skipped together. So
+the time that a pass takes does not grow with the length of the queue.
 """
 
 import bisect
 import heapq
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -16,15 +16,18 @@ from gangline.framework.core.queueing.policy import Policy, SortKey
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job
 
-_STALE_S_PER_BUCKET = 0.002  # Ranking every bucket anew then takes a small, fixed part of our time.
+# Sort keys are recomputed this rarely, so that it takes a small, fixed part of our time.
+_STALE_S_PER_BUCKET = 0.002
+_UNSORTED = SortKey(0, False, 0, 0)
 _by_id, _by_sort_key = attrgetter("id"), attrgetter("sort_key")
 
 
 @dataclass(slots=True, eq=False)
 class _Bucket:
     first_since: float
+    """Since when its first job has been first."""
     jobs: list[Job] = field(default_factory=list)
-    sort_key: SortKey = (0, 0, 0, 0)
+    sort_key: SortKey = _UNSORTED
 
 
 class Queue:
@@ -39,8 +42,22 @@ class Queue:
     def __bool__(self) -> bool:
         return bool(self._buckets)
 
+    def check_invariants(self, expected: Collection[Job]) -> None:
+        """`expected` are the jobs that should be queued."""
+        queued = [job.id for bucket in self._buckets.values() for job in bucket.jobs]
+        assert sorted(queued) == sorted(map(_by_id, expected))
+        for key, bucket in self._buckets.items():
+            assert {_key(job) for job in bucket.jobs} == {key}
+            assert bucket.jobs == sorted(bucket.jobs, key=_by_id)
+            assert bucket.sort_key.job_id == bucket.jobs[0].id
+            assert bucket in self._groups[bucket.jobs[0].demand]
+        assert sum(map(len, self._groups.values())) == len(self._buckets)
+        assert all(
+            group and group == sorted(group, key=_by_sort_key) for group in self._groups.values()
+        )
+
     def add(self, job: Job) -> bool:
-        """A requeued job keeps its place, which is its id. Returns whether it is first in bucket."""
+        """Returns whether it is first in its bucket. Ids set the order, also after a requeue."""
         bucket = self._buckets.get(_key(job))
         if bucket is None:
             bucket = self._buckets[_key(job)] = _Bucket(self._context.now)
@@ -63,7 +80,7 @@ class Queue:
             self._place(bucket, job.demand)
 
     def walk(self) -> Iterator[tuple[Job, SortKey]]:
-        """Each job in turn. The caller may `discard` it, or skip the others that are like it."""
+        """The jobs in order. At each, the caller may `discard` it or skip those like it."""
         if abs(self._context.now - self._sorted_at) >= _STALE_S_PER_BUCKET * len(self._buckets):
             self._sort_all()
         self._skipped, self._skipped_buckets = set(), set()
@@ -113,6 +130,6 @@ class Queue:
 
 
 def _key(job: Job) -> Hashable:
-    """A job that was preempted has a history of its own, and so a bucket of its own."""
+    """A preempted job gets a bucket to itself, since the time that it has run changes its cost."""
     preempted = job.demand.preemptible and job.attempts
     return job.demand, job.user, job.priority, job.id if preempted else None

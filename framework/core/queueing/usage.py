@@ -9,14 +9,15 @@ from gangline.framework.core.state.jobs import Attempt, Job
 HALF_LIFE_S = 86400
 _DECAY = math.log(2) / HALF_LIFE_S
 _REMEMBERED_JOBS = 50
-_COMMITTED_S = 60  # What a launch is charged at once, so that one pass shares GPUs out too.
+# A launch counts at once as this much use, so that fair share also works within one pass.
+_COMMITTED_S = 60
 
 
 @dataclass(slots=True)
 class Account:
     gpus: int = 0
     gpu_seconds: float = 0
-    """Decayed, as of `at`."""
+    """Past use, which decays with `HALF_LIFE_S`, as it stood at the time `at`."""
     at: float = 0
 
     def recent(self, now: float) -> float:
@@ -49,15 +50,15 @@ class Accounts:
         self._charge(job.user, now, -job.attempt.gpus, 0)
 
     def recall(self, job: Job, now: float) -> None:
-        """Take in what a job from the store used before we started."""
+        """Count what a job from the store used before this scheduler started."""
         for attempt in job.attempts:
             if attempt.ended_at is not None:
                 self._charge(job.user, now, 0, _decayed(attempt, attempt.ended_at, now))
         if job.finished:
-            self.learn(job)
+            self.record_run_time(job)
 
-    def learn(self, job: Job) -> None:
-        if job.tries:
+    def record_run_time(self, job: Job) -> None:
+        if job.current_attempts:
             gpus = job.demand.gpus
             for key in ((job.user, gpus), (job.user, None), (None, gpus)):
                 count, mean = self._run_times.get(key, (0, 0))
@@ -77,7 +78,7 @@ class Accounts:
         return (own.recent(now) + own.gpus * _COMMITTED_S) / total if total > 0 else 0
 
     def typical_age_s(self, now: float) -> float:
-        """How long the running GPUs have been running, and so about how long they will go on."""
+        """The mean age of running jobs, weighted by GPUs. They tend to run as long again."""
         gpus = self._everyone.gpus
         return now - self._launch_times / gpus if gpus else 0
 

@@ -1,4 +1,4 @@
-"""All the agents, with indices that spare placement a look at every one of them."""
+"""All the agents, with indices so that placement need not look at every one of them."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -38,7 +38,10 @@ class Index(Generic[_Key]):
 
 
 class GpuIndex(Index[int]):
+    """Hosts grouped by a number of GPUs."""
+
     gpus = 0
+    """The sum over all its hosts."""
 
     def put(self, host: Host, key: int | None) -> bool:
         self.gpus += (key or 0) - self._keys.get(host.info.id, 0)
@@ -56,24 +59,40 @@ class GpuIndex(Index[int]):
 
 
 class Cluster:
+    """The only code that changes a `Host`."""
+
     def __init__(self, probe_hosts: bool) -> None:
         self.hosts: dict[str, Host] = {}
         self.unprobed: dict[str, Host] = {}
         self.cordons: dict[str, dict[str | None, str]] = {}
         """By host name, which outlasts an agent's id."""
         self.surveyed = False
+        """Whether the master has told us the agents' totals."""
         self.kinds: Index[Hashable] = Index()
+        """Active hosts, grouped by `Host.kind`."""
         self.by_offered = GpuIndex()
+        """Hosts that have offers, by the GPUs in them."""
         self.racks: dict[str, GpuIndex] = {}
         """As `by_offered`, for each value of the `rack` attribute that has offers."""
         self.by_expected = GpuIndex()
+        """Active hosts, by `Host.expected_gpus`."""
         self.limited_tasks = 0
-        """How many have a time limit."""
+        """How many live tasks belong to a job with a time limit."""
         self.version = 0
         """Rises when the answer to "what could this cluster hold?" may have changed."""
         self._offer_hosts: dict[str, Host] = {}
+        self._rack_of: dict[str, str] = {}
+        self._total_gpus = (self.version, 0)
         self._probe_hosts = probe_hosts
         self._inventories: dict[str, tuple[Inventory, bool]] = {}
+
+    @property
+    def total_gpus(self) -> int:
+        """Of the active hosts. Metrics ask after every batch of events, so it is cached."""
+        if self._total_gpus[0] != self.version:
+            gpus = sum(host.size.gpus for host in self.hosts.values() if host.active)
+            self._total_gpus = (self.version, gpus)
+        return self._total_gpus[1]
 
     def survey(self, infos: tuple[HostInfo, ...]) -> None:
         self.surveyed = True
@@ -81,7 +100,7 @@ class Cluster:
             if not self.hosts[host_id].offers:  # An offer is newer news than a survey.
                 self.lose(host_id)
         for info in infos:
-            host = self.host(info)
+            host = self._find_or_add(info)
             size = info.total or NOTHING
             if not size.covers(host.offered):
                 size = size.at_least(host.offered)
@@ -97,7 +116,7 @@ class Cluster:
             return [(host, 1) for hosts in groups for host in hosts.values()]
         return [(next(iter(hosts.values())), len(hosts)) for hosts in groups]
 
-    def host(self, info: HostInfo) -> Host:
+    def _find_or_add(self, info: HostInfo) -> Host:
         return self.hosts.get(info.id) or self.hosts.setdefault(info.id, Host(info))
 
     def lose(self, host_id: str) -> None:
@@ -109,7 +128,7 @@ class Cluster:
             if not host.tasks:
                 del self.hosts[host_id]
 
-    def learn(self, host_id: str, inventory: Inventory, isolated: bool) -> None:
+    def set_inventory(self, host_id: str, inventory: Inventory, isolated: bool) -> None:
         self._inventories[host_id] = (inventory, isolated)
         if host := self.hosts.get(host_id):
             host.inventory, host.isolated, host.awaits_probe = inventory, isolated, False
@@ -123,6 +142,30 @@ class Cluster:
         if host.awaits_probe:
             host.awaits_probe = False
             self.reclassify(host)
+
+    def start_probe(self, host: Host) -> None:
+        del self.unprobed[host.id]
+
+    def set_probe_problem(self, host: Host, problem: str | None) -> None:
+        host.probe_problem = problem
+
+    def mark_isolated(self, host: Host) -> None:
+        host.isolated = True
+        self.reclassify(host)
+
+    def avoid(self, host: Host, until: float) -> None:
+        """After a task has failed to start there."""
+        host.failed_starts += 1
+        host.avoid_until = until
+
+    def reset_failed_starts(self, host: Host) -> None:
+        host.failed_starts = 0
+
+    def add_idle_executor(self, host: Host, executor_id: str, kind: Hashable) -> None:
+        host.idle_executors[executor_id] = kind
+
+    def remove_idle_executor(self, host: Host, executor_id: str) -> None:
+        host.idle_executors.pop(executor_id, None)
 
     def set_cordon(self, cordon: Cordon, lifted: bool = False) -> None:
         reasons = self.cordons.setdefault(cordon.host, {})
@@ -145,7 +188,7 @@ class Cluster:
         ]
 
     def add_offer(self, offer: Offer) -> Host:
-        host = self._offer_hosts[offer.id] = self.host(offer.host)
+        host = self._offer_hosts[offer.id] = self._find_or_add(offer.host)
         host.offers[offer.id] = offer.resources
         host.offered += offer.resources
         host.maintenance = offer.maintenance
@@ -159,6 +202,21 @@ class Cluster:
             self._activate(host)
         self.reindex(host)
         return host
+
+    def check_gpu_ids(self, host: Host) -> bool:
+        """Update `unnamed_gpu_in_use` from the host's offers. Returns whether it became true."""
+        before = host.unnamed_gpu_in_use
+        host.unnamed_gpu_in_use = len(host.offered.gpu_ids) > host.offered.gpus
+        return host.unnamed_gpu_in_use and not before
+
+    def take_from_offers(self, host: Host, resources: Resources) -> None:
+        """For a task that is being launched. `release` must follow before the event is over."""
+        host.offered -= resources
+
+    def expect_only_offered_gpus(self, host: Host) -> None:
+        """Assume that its other free GPUs have gone to another framework."""
+        host.expected_gpus = host.offered.gpus
+        self.reindex(host)
 
     def rescind(self, offer_id: str) -> None:
         if host := self._offer_hosts.pop(offer_id, None):
@@ -184,7 +242,9 @@ class Cluster:
         return list(self.by_offered.ascending(0))
 
     def add_task(self, job: Job, task: Task) -> None:
-        host = self.host(HostInfo(task.host_id, task.hostname, task.address, task.agent_port))
+        host = self._find_or_add(
+            HostInfo(task.host_id, task.hostname, task.address, task.agent_port)
+        )
         host.tasks[task.id] = (job, task)
         self.limited_tasks += job.demand.time_limit_s is not None
         host.expected_gpus = max(0, host.expected_gpus - task.resources.gpus)
@@ -197,21 +257,35 @@ class Cluster:
         self.reindex(host)
         return host
 
+    def note_time_limit_change(self, newly_limited_tasks: int) -> None:
+        self.limited_tasks += newly_limited_tasks
+        self.version += 1  # Holds that count on a job's end must be worked out again.
+
     def reindex(self, host: Host) -> None:
         host.revision += 1
         offered = host.offered.gpus if host.offers else None
-        if self.by_offered.put(host, offered) and (name := host.info.attributes.get("rack")):
-            rack = self.racks.get(name) or self.racks.setdefault(name, GpuIndex())
-            rack.put(host, offered)
-            if not rack.groups:
-                del self.racks[name]
+        self.by_offered.put(host, offered)
+        self._index_by_rack(host, offered)
         self.by_expected.put(host, host.expected_gpus if host.active else None)
 
     def reclassify(self, host: Host) -> None:
         host.cordons = self.cordons.get(host.name, {})
-        kind = host.classify()
-        self.version += self.kinds.put(host, kind if host.active else None)
+        host.refresh()
+        self.version += self.kinds.put(host, host.kind if host.active else None)
         self.reindex(host)
+
+    def _index_by_rack(self, host: Host, offered_gpus: int | None) -> None:
+        rack = None if offered_gpus is None else host.info.attributes.get("rack")
+        if (old := self._rack_of.get(host.info.id)) and old != rack:
+            del self._rack_of[host.info.id]
+            self.racks[old].put(host, None)
+            if not self.racks[old].groups:
+                del self.racks[old]
+        if rack:
+            self._rack_of[host.info.id] = rack
+            if rack not in self.racks:
+                self.racks[rack] = GpuIndex()
+            self.racks[rack].put(host, offered_gpus)
 
     def _grow(self, host: Host, seen: Resources) -> None:
         had_gpus, host.size = host.size.gpus, host.size.at_least(seen)
@@ -221,7 +295,7 @@ class Cluster:
             self.reclassify(host)
 
     def _activate(self, host: Host) -> None:
-        """A host that is new, back or changed is probed. What we knew serves meanwhile."""
+        """Probe a host that is new, back or changed. Until then its last inventory is used."""
         host.active = True
         self.want_probe(host)
         host.inventory, host.isolated = self._inventories.get(host.id, (None, host.isolated))

@@ -18,7 +18,7 @@ class HostInfo:
     address: str = ""
     port: int = 0
     total: Resources | None = None
-    """What our role could get of it. None in an offer, which shows only a fragment."""
+    """The agent's resources that our role can use. None in an offer, which shows only a part."""
     attributes: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -33,7 +33,7 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    """What a host has for a demand, free or not."""
+    """Whether a host meets a demand's requirements, and which of its devices do, free or not."""
 
     admitted: bool
     devices: tuple[Device, ...] | None = None
@@ -45,6 +45,8 @@ _ANY, _NONE = Match(True), Match(False, ())
 
 @dataclass(slots=True, eq=False)
 class Host:
+    """Only `Cluster` changes one, so that its indices stay right."""
+
     info: HostInfo
     active: bool = False
     revision: int = 0
@@ -53,12 +55,12 @@ class Host:
     """Its total, or where the master will not say, the most that we have seen of it."""
     offers: dict[str, Resources] = field(default_factory=dict)
     offered: Resources = NOTHING
-    """The offers pooled, less what this turn has launched."""
+    """The sum of its offers, less what the planner's current pass has launched there."""
     expected_gpus: int = 0
     """Free GPUs as last seen. Unlike `offered`, it outlasts a declined or accepted offer."""
     tasks: dict[str, tuple[Job, Task]] = field(default_factory=dict)
     idle_executors: dict[str, Hashable] = field(default_factory=dict)
-    """Each with the `executor_kind` of the jobs that it can run."""
+    """By executor id, the `executor_kind` of the jobs that it can run."""
     failed_starts: int = 0
     avoid_until: float = 0
     maintenance: tuple[float, float] | None = None
@@ -73,7 +75,7 @@ class Host:
     cordons: Mapping[str | None, str] = field(default_factory=dict)
     """Reasons, by device id or None for the whole host."""
 
-    # Derived by `classify`.
+    # Derived by `refresh`.
     gpu_id_of: dict[str, str] = field(default_factory=dict)
     _matches: dict[Hashable, Match] = field(default_factory=dict)
 
@@ -114,11 +116,15 @@ class Host:
         """When our tasks here will all have ended, by their time limits."""
         return max((job.ends_by for job, _ in self.tasks.values()), default=now)
 
-    def classify(self) -> Hashable:
-        """Take in a change of size, devices or cordons. Hosts of one kind hold the same gangs."""
+    def refresh(self) -> None:
+        """Recompute what is derived, after a change of size, devices or cordons."""
         self._matches = {}
         found = {name: find_device(self.devices, name) for name in self.size.gpu_ids}
         self.gpu_id_of = {device.id: name for name, device in found.items() if device}
+
+    @property
+    def kind(self) -> Hashable:
+        """Hosts of one kind can hold the same gangs, unless a requirement names a host."""
         size = self.size
         return (
             (size.gpus, size.millicpus, size.memory_mib, min(size.port_count, 1000)),

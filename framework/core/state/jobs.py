@@ -1,4 +1,8 @@
-"""A job's record. The store keeps it as JSON, so a field's name and meaning are a stored format."""
+"""A job's record.
+
+The store keeps it as JSON, so never rename a field or change its meaning: an old record would
+silently be read with the field's default.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,6 +14,19 @@ from gangline.protocol.executor_messages import DeviceUse, Failure, Rendezvous
 from gangline.units import counted
 
 TaskPhase = Literal["launched", "ready", "running", "ended"]
+
+
+@dataclass(frozen=True, slots=True)
+class TaskHandle:
+    """What never changes about a task. Code outside the core keeps this, and not the `Task`."""
+
+    id: str
+    executor_id: str
+    host_id: str
+    hostname: str
+    agent: str
+    """The agent's address and port."""
+    resources: Resources
 
 
 @dataclass(slots=True, kw_only=True)
@@ -32,8 +49,11 @@ class Task:
     unreachable_at: float | None = None
 
     @property
-    def agent(self) -> str:
-        return f"{self.address}:{self.agent_port}"
+    def handle(self) -> TaskHandle:
+        agent = f"{self.address}:{self.agent_port}"
+        return TaskHandle(
+            self.id, self.executor_id, self.host_id, self.hostname, agent, self.resources
+        )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,11 +63,11 @@ class Attempt:
     rendezvous: Rendezvous
     launched_at: float
     borrowed_from: int | None = None
-    """The job for which one of its hosts was being held."""
+    """The waiting job that was holding one of these hosts, if this attempt was backfilled."""
     released: bool = False
-    """Go has been said, so user code may have run."""
+    """Its executors have been told to start the ranks, so the user's code may have run."""
     time_limit_changed: bool = False
-    """Since the launch, so its executors have to be told."""
+    """The time limit has changed since the launch, so its executors have to be told."""
     started_at: float | None = None
     ended_at: float | None = None
     failure: Failure | None = None
@@ -97,10 +117,11 @@ class Job:
     sweep: Sweep | None = None
     member_of: int | None = None
     gated: bool = False
+    """It is kept out of the queue by `after`, or by its sweep's `max_parallel`."""
     queued_at: float = 0
-    """When its gate opened, or it was retried by hand."""
+    """When it stopped being gated, or when a user last retried it."""
     earlier_attempts: int = 0
-    """Those from before it was last retried by hand, which count for nothing."""
+    """How many attempts came before a user last retried it. They count against no limit."""
 
     @property
     def members(self) -> range:
@@ -111,7 +132,8 @@ class Job:
         return self.queued_at or self.submitted_at
 
     @property
-    def tries(self) -> list[Attempt]:
+    def current_attempts(self) -> list[Attempt]:
+        """Those since a user last retried it, or all if none has."""
         return self.attempts[self.earlier_attempts :]
 
     @property
@@ -124,8 +146,10 @@ class Job:
 
     @property
     def ran_s(self) -> float:
-        """Over the attempts that have ended."""
-        return sum(a.ended_at - a.launched_at for a in self.tries if a.ended_at is not None)
+        """How long its current attempts have run, counting only those that have ended."""
+        return sum(
+            a.ended_at - a.launched_at for a in self.current_attempts if a.ended_at is not None
+        )
 
     def waited_s(self, now: float) -> float:
         if not self.attempts:
@@ -135,7 +159,7 @@ class Job:
 
     @property
     def executor_kind(self) -> tuple[str, float]:
-        """What an ExecutorInfo says of a job, and so must match for the executor to be reused."""
+        """The parts of Mesos's ExecutorInfo that vary by job. They must match for a reuse."""
         return self.user, self.demand.grace_s
 
     @property
@@ -144,6 +168,7 @@ class Job:
 
     @property
     def ends_by(self) -> float:
+        """When its time limit and grace will have freed its devices. Infinite with no limit."""
         return (self.attempt.started_at or self.attempt.launched_at) + self.demand.longest_s
 
     def has_task(self, task_id: str) -> bool:

@@ -1,3 +1,5 @@
+"""What tunes the core: settings fixed at start-up, and limits that can change."""
+
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,15 +18,15 @@ class Settings:
     probe_hosts: bool = True
     """Whether to learn hosts' devices with a task. Without it they are a bare count."""
     hold_timeout_s: float = 300
-    """How long a gang holds offers without getting any nearer."""
+    """How long a gang may hold offers without gaining a GPU."""
     start_timeout_s: float = 120
     """How long every executor has to get ready."""
     unreachable_grace_s: float = 120
     """How long a gang waits for an agent that the master has lost."""
     max_failed_starts: int = 5
-    """Attempts in a row that the cluster may fail to start."""
+    """A job fails after this many attempts in a row that the cluster could not start."""
     max_requeues: int = 20
-    """Attempts in all that the cluster's faults may cost a job."""
+    """A job fails after it has been requeued this often for faults of the cluster."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ def t4(key):
     return card(key, "Tesla T4", 16, "7.5")
 
 
-def bench_of(isolated=False, attributes=None, **hosts):
+def harness_with(isolated=False, attributes=None, **hosts):
     harness = CoreHarness(
         {name: len(cards) for name, cards in hosts.items()}, attributes=attributes
     )
@@ -49,7 +49,7 @@ def devices(job):
     ],
 )  # fmt: skip
 def test_conditions(condition, met):
-    harness = bench_of(a=[card("0")], attributes={"a": {"rack": "r1", "level": "10"}})
+    harness = harness_with(a=[card("0")], attributes={"a": {"rack": "r1", "level": "10"}})
     job = harness.submit(require=[condition])
     harness.offer()
     assert (job.state == "starting") == met
@@ -69,7 +69,7 @@ def test_a_bad_condition_is_explained(condition, words):
 
 
 def test_requirements_hold_per_device_on_a_mixed_host():
-    harness = bench_of(a=[t4("t0"), card("a0"), t4("t1"), card("a1")])
+    harness = harness_with(a=[t4("t0"), card("a0"), t4("t1"), card("a1")])
     assert devices(harness.run(1, require=["memory>=40G"])) == ["a0"]
     gang = harness.submit(2, require=["memory>=40G"])
     late = harness.submit(2)
@@ -78,7 +78,7 @@ def test_requirements_hold_per_device_on_a_mixed_host():
 
 
 def test_a_queue_for_one_model_does_not_keep_gangs_from_holding_another():
-    harness = bench_of(t=[t4("t0"), t4("t1")], **{f"a{n}": [card(f"a{n}")] for n in range(6)})
+    harness = harness_with(t=[t4("t0"), t4("t1")], **{f"a{n}": [card(f"a{n}")] for n in range(6)})
     for model in ["T4", *["A100"] * 12]:
         harness.submit(require=[f"model~{model}"])
     harness.offer()
@@ -88,29 +88,29 @@ def test_a_queue_for_one_model_does_not_keep_gangs_from_holding_another():
 
 
 def test_why_names_the_requirement_and_the_nearest_device():
-    harness = bench_of(a=[t4("t")], b=[card("a", "NVIDIA A10", 24)])
+    harness = harness_with(a=[t4("t")], b=[card("a", "NVIDIA A10", 24)])
     assert harness.why(harness.submit(require=["memory>=40GiB", "vendor=NVIDIA"])).endswith(
         "no device meets memory>=40GiB; the nearest is NVIDIA A10, with 24 GiB of memory on b"
     )
 
 
 def test_under_the_isolator_every_gpu_of_a_host_must_do():
-    harness = bench_of(isolated=True, mixed=[t4("t"), card("a")], pure=[card("b"), card("c")])
+    harness = harness_with(isolated=True, mixed=[t4("t"), card("a")], pure=[card("b"), card("c")])
     job = harness.run(require=["model~A100"])
     assert (placed(job), devices(job)) == ({"pure": 1}, [])
     assert "the isolator may grant any GPU" in harness.why(harness.submit(require=["model~T4"]))
 
 
 def test_a_preference_is_granted_where_it_costs_no_wait():
-    harness = bench_of(a=[t4("t0")], b=[t4("t1"), card("h", "H100")])
+    harness = harness_with(a=[t4("t0")], b=[t4("t1"), card("h", "H100")])
     wishes = ["model~B200", "model~H100"]
     assert devices(harness.run(prefer=wishes)) == ["h"]
     assert devices(harness.run(prefer=wishes))[0].startswith("t")
 
 
 def test_accelerators_and_slices_go_only_to_jobs_that_can_use_them():
-    harness = bench_of(a=[card("fpga", type="accelerator"), card("MIG-1"), card("MIG-2")])
-    assert "MIG slices go to one-rank jobs only" in harness.core.why.sentence(
+    harness = harness_with(a=[card("fpga", type="accelerator"), card("MIG-1"), card("MIG-2")])
+    assert "MIG slices go to one-rank jobs only" in harness.core.why_pending(
         harness.submit(2, require=["type=gpu"])
     )
     assert [devices(harness.run()) for _ in range(2)] == [["MIG-1"], ["MIG-2"]]
@@ -121,7 +121,7 @@ def test_accelerators_and_slices_go_only_to_jobs_that_can_use_them():
 
 def test_a_single_gpu_does_not_break_up_a_linked_pair():
     pairs = {"0": "1", "1": "0", "2": "3", "3": "2"}
-    harness = bench_of(a=[card(key, links=(Link(peer, "NV4"),)) for key, peer in pairs.items()])
+    harness = harness_with(a=[card(key, links=(Link(peer, "NV4"),)) for key, peer in pairs.items()])
     assert [devices(harness.run(gpus)) for gpus in (1, 1, 2)] == [["0"], ["1"], ["2", "3"]]
 
 
@@ -150,7 +150,7 @@ def test_a_range_from_zero_falls_back_to_the_cpu_after_its_patience():
 
 @pytest.mark.parametrize(("isolated", "cordoned"), [(False, "0"), (True, None)])
 def test_a_broken_gpu_is_cordoned_and_the_gang_requeued(isolated, cordoned):
-    harness = bench_of(isolated, a=[card("0"), card("1")])
+    harness = harness_with(isolated, a=[card("0"), card("1")])
     job = harness.run(1)
     done = harness.end(
         job, "failed", Failure(fault="cluster", message="Xid 79", broken_devices=("0",))

@@ -1,19 +1,27 @@
 """Whatever the order of events, no GPU is given twice, no gang starts in part, no offer leaks.
 
-`CoreHarness` itself asserts that no offer is answered twice and that each launch fits its offers.
+`CoreHarness` itself checks the core's indices, that no offer is answered twice, and that each
+launch fits its offers.
 """
+
+from contextlib import suppress
+from dataclasses import replace
 
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from gangline.discovery import Device, Inventory
+from gangline.errors import InvalidRequestError
 from gangline.framework.core import events
-from gangline.framework.core.actions import LaunchTasks, StartRanks
+from gangline.framework.core.actions import Assignment, LaunchTasks, StartRanks
 from gangline.framework.core.state.resources import Resources
+from gangline.framework.services.retry import retry_request
 from support.core_harness import HOST_FAILED, CoreHarness, host, only, rank_failed
 
 TERMS = [{}, {"user": "u2"}, {"preemptible": True}, {"priority": 1}, {"time_limit": "2m"}]
 TERMS += [{"command": ["{n}"], "sweep": {"n": "a,b,c"}, "max_parallel": 2}]
+TERMS += [{"retries": 1}]
 picks = st.integers(0, 99)
 
 
@@ -23,16 +31,20 @@ def pick(items, number):
 
 class Cluster(RuleBasedStateMachine):
     @initialize(
-        sizes=st.lists(st.integers(1, 4), min_size=1, max_size=4),
+        sizes=st.lists(st.integers(0, 4), min_size=1, max_size=4),
         ids=st.booleans(),
         idle_s=st.sampled_from([0, 30]),
+        probes=st.booleans(),
     )
-    def build(self, sizes, ids, idle_s):
-        hosts = {
-            f"h{n}": host(gpus, cpus=8, ids=ids, name=f"h{n}-") for n, gpus in enumerate(sizes)
-        }
-        self.harness = CoreHarness(hosts, hold_timeout_s=30, executor_idle_s=idle_s)
+    def build(self, sizes, ids, idle_s, probes):
+        self.named_gpus = ids
+        hosts = {f"h{n}": self._host(f"h{n}", gpus) for n, gpus in enumerate(sizes)}
+        racks = {name: {"rack": f"r{n % 2}"} for n, name in enumerate(hosts)}
+        self.harness = CoreHarness(
+            hosts, attributes=racks, hold_timeout_s=30, executor_idle_s=idle_s, probe_hosts=probes
+        )
         self.connected = True
+        self.lost = set()
         self.ready, self.told_to_go = set(), set()
         self.seen = 0
 
@@ -46,6 +58,60 @@ class Cluster(RuleBasedStateMachine):
         shape = {"gpus_per_rank": each, "hosts": hosts and min(hosts, ranks)} if ranks else {}
         self.harness.submit(ranks * each, **shape, **terms)
 
+    @rule(least=st.integers(0, 3), more=st.integers(1, 4), terms=st.sampled_from(TERMS))
+    def submit_a_range(self, least, more, terms):
+        self.harness.submit(f"{least}-{least + more}", **terms)
+
+    @rule(hosts=st.integers(1, 3), each=st.integers(1, 3), terms=st.sampled_from(TERMS))
+    def submit_for_even_hosts(self, hosts, each, terms):
+        self.harness.submit(hosts * each, gpus_per_host=each, **terms)
+
+    @precondition(lambda self: self.harness.jobs)
+    @rule(which=picks)
+    def retry(self, which):
+        jobs = self.harness.jobs
+        with suppress(InvalidRequestError):  # Most jobs cannot be retried.
+            self.harness.send(retry_request(pick(jobs.values(), which), jobs.get))
+
+    @precondition(lambda self: self.harness.jobs)
+    @rule(which=picks, priority=st.sampled_from([None, -1]), limit_s=st.sampled_from([None, 500]))
+    def change(self, which, priority, limit_s):
+        self.harness.send(events.JobChanged(pick(self.harness.jobs, which), priority, limit_s))
+
+    @precondition(lambda self: self.connected)
+    @rule(which=picks, survey=st.booleans())
+    def lose_or_regain_a_host(self, which, survey):
+        name = pick(self.harness.totals, which)
+        self.lost ^= {name}
+        if name in self.lost:
+            self.harness.lose_host(name)
+            for task in self._tasks_on(name):
+                self.harness.update(task, "unreachable")
+        if survey:
+            self.harness.survey(absent=self.lost)
+
+    @precondition(lambda self: self.connected)
+    @rule(which=picks, gpus=st.integers(0, 5), survey=st.booleans())
+    def resize_a_host(self, which, gpus, survey):
+        """An agent can grow under its tasks. To shrink, it must first leave with none."""
+        harness, name = self.harness, pick(self.harness.totals, which)
+        old, new = harness.totals[name], self._host(name, gpus)
+        if gpus < old.gpus:
+            if self._tasks_on(name):
+                return
+            harness.lose_host(name)
+        free = harness.free[name]
+        gpu_ids = (free.gpu_ids & new.gpu_ids) | (new.gpu_ids - old.gpu_ids)
+        harness.free[name] = replace(free, gpus=free.gpus + gpus - old.gpus, gpu_ids=gpu_ids)
+        harness.totals[name], harness.attributes[name] = new, {"rack": f"r{gpus % 2}"}
+        if survey:
+            harness.survey(absent=self.lost)
+
+    @rule()
+    def restart_the_scheduler(self):
+        self.harness.restart()
+        self.connected = False
+
     @precondition(lambda self: self.harness.jobs)
     @rule(which=st.lists(picks, min_size=1, max_size=2), terms=st.sampled_from(TERMS))
     def submit_after(self, which, terms):
@@ -54,7 +120,8 @@ class Cluster(RuleBasedStateMachine):
     @precondition(lambda self: self.connected)
     @rule()
     def offer_everything(self):
-        self.harness.offer()
+        if present := [name for name in self.harness.totals if name not in self.lost]:
+            self.harness.offer(*present)
 
     @precondition(lambda self: self.connected)
     @rule(which=picks)
@@ -62,7 +129,9 @@ class Cluster(RuleBasedStateMachine):
         name = pick(self.harness.free, which)
         free = self.harness.free[name]
         ids = frozenset(sorted(free.gpu_ids)[:1])
-        self.harness.offer(name, part=Resources(min(free.gpus, 1), free.millicpus // 2, 0, (), ids))
+        if name not in self.lost:
+            part = Resources(min(free.gpus, 1), free.millicpus // 2, 0, (), ids)
+            self.harness.offer(name, part=part)
 
     @precondition(lambda self: self.harness.offers)
     @rule(which=picks)
@@ -93,7 +162,12 @@ class Cluster(RuleBasedStateMachine):
 
     @rule()
     def lose_or_regain_the_master(self):
-        self.harness.disconnect() if self.connected else self.harness.send(events.Connected())
+        if self.connected:
+            self.harness.disconnect()
+        else:
+            self.harness.survey(absent=self.lost)
+            self.harness.send(events.Connected())
+            self.harness.send(events.Reconciled())
         self.connected = not self.connected
 
     @invariant()
@@ -103,21 +177,23 @@ class Cluster(RuleBasedStateMachine):
             ids = [gpu for resources in here for gpu in resources.gpu_ids]
             assert len(ids) == len(set(ids))
             assert sum(resources.gpus for resources in here) <= total.gpus
-            assert len(ids) == (sum(r.gpus for r in here) if total.gpu_ids else 0)
+            assert len(ids) == (sum(r.gpus for r in here) if self.named_gpus else 0)
 
     @invariant()
     def no_gang_starts_in_part(self):
         news, self.seen = self.harness.log[self.seen :], len(self.harness.log)
         assigned = [each for launch in only(LaunchTasks, news) for each in launch.assignments]
-        for each in assigned:
-            assert each.attempt.gpus == each.job.demand.gpus
+        for each in only(Assignment, assigned):
+            demand = each.job.demand
+            least = demand.slots if demand.least_slots is None else demand.least_slots
+            assert least * demand.gpus_per_slot <= each.attempt.gpus <= demand.gpus
             assert {task.id for task in each.attempt.tasks} <= {a.task.id for a in assigned}
         for go in only(StartRanks, news):
             (attempt,) = (
                 attempt
                 for job in self.harness.jobs.values()
                 for attempt in job.attempts
-                if go.task in attempt.tasks
+                if go.task.id in [task.id for task in attempt.tasks]
             )
             assert {task.id for task in attempt.tasks} <= self.ready
             self.told_to_go.add(go.task.id)
@@ -126,7 +202,8 @@ class Cluster(RuleBasedStateMachine):
     def one_attempt_at_a_time(self):
         for job in self.harness.jobs.values():
             over = job.attempts if job.finished or job.state == "pending" else job.attempts[:-1]
-            assert not any(task.id in self.harness.live for past in over for task in past.tasks)
+            stale = [task for past in over for task in past.tasks if task.id in self.harness.live]
+            assert all(task.unreachable_at for task in stale)  # The docs allow this overlap.
 
     @invariant()
     def gates_hold(self):
@@ -141,7 +218,7 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def no_offer_leaks(self):
-        hosts = self.harness.core.cluster.hosts.values()
+        hosts = self.harness.core.hosts()
         assert {offer for each in hosts for offer in each.offers} == set(self.harness.offers)
         if not any(job.state == "pending" for job in self.harness.jobs.values()):
             assert not self.harness.offers
@@ -152,12 +229,16 @@ class Cluster(RuleBasedStateMachine):
             return
         if not self.connected:
             self.lose_or_regain_the_master()
-        for _ in range(10 * len(self.harness.jobs)):
+        self.lost.clear()
+        self.harness.survey()
+        for _ in range(10 * len(self.harness.jobs) + 10):
+            if all(job.finished or self._is_stuck(job) for job in self.harness.jobs.values()):
+                return
             self.harness.offer()
             self.no_gang_starts_in_part()
             for task in list(self.harness.live.values()):
                 self._move_on(task)
-            self.harness.wait(10)
+            self.harness.wait(20)
         for job in self.harness.jobs.values():
             assert job.finished or self._is_stuck(job)
 
@@ -169,16 +250,42 @@ class Cluster(RuleBasedStateMachine):
             others = [jobs[key] for key in (job.after if job.gated else job.members)]
             others = [each for each in others if job.gated or not each.gated]
             return any(not each.finished and self._is_stuck(each) for each in others)
-        return "cannot fit" in self.harness.why(job)
+        return job.state == "pending" and not self._could_fit(job.demand)
+
+    def _could_fit(self, demand):
+        """By the hosts' true sizes, and with none of the core's arithmetic."""
+        slots = demand.slots if demand.least_slots is None else demand.least_slots
+        if not (demand.gpus and slots):
+            return True
+        sizes = [total.gpus // demand.gpus_per_slot for total in self.harness.totals.values()]
+        if each := demand.slots_per_host:
+            return sum(each for size in sizes if size >= each) >= slots
+        largest = sorted(filter(None, sizes), reverse=True)[: demand.hosts]
+        return sum(largest) >= slots and len(largest) >= (demand.hosts or 1)
+
+    def _host(self, name, gpus):
+        return host(gpus, cpus=8, ids=self.named_gpus, name=f"{name}-")
+
+    def _tasks_on(self, name):
+        return [task for task in self.harness.live.values() if task.host_id == name]
 
     def _move_on(self, task):
+        if task.host_id in self.lost:
+            return
+        if not task.ranks:
+            ids = (f"{task.host_id}-{n}" for n in range(self.harness.totals[task.host_id].gpus))
+            devices = tuple(Device(id=key, name="", vendor="", type="gpu") for key in ids)
+            self.harness.update(task, "finished", inventory=Inventory(devices))
+            self.no_gang_starts_in_part()
+            return
         job = next(job for job in self.harness.jobs.values() if job.has_task(task.id))
-        if job.cancelling or job.attempt.failure:
+        task = next(each for past in job.attempts for each in past.tasks if each.id == task.id)
+        if job.cancelling or job.attempt.failure or task.phase == "ended":
             self.harness.update(task, "killed")
-        elif task.id not in self.ready:
+        elif task.id not in self.told_to_go:
             self.ready.add(task.id)
             self.harness.update(task, "ready")
-        elif task.id in self.told_to_go:
+        else:
             self.harness.update(task, "finished" if task.phase == "running" else "running")
         self.no_gang_starts_in_part()
 

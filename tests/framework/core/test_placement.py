@@ -104,7 +104,7 @@ def test_a_host_whose_gpu_is_held_without_its_id_is_avoided():
     job = harness.submit(1)
     harness.offer()
     assert job.state == "pending"
-    assert "without naming it" in harness.core.why.refusals(job)["a"]
+    assert "without naming it" in harness.core.refusals(job)["a"]
 
 
 @pytest.mark.parametrize(

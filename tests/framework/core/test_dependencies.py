@@ -77,7 +77,7 @@ def test_a_sweep_ends_only_when_its_cancelled_members_are_gone():
     one, two, three = members(harness, sweep)
     assert states(sweep, two, three) == ["running", "cancelled", "cancelled"]
     harness.end(one, "killed")
-    assert (sweep.state, harness.core.jobs) == ("cancelled", {})
+    assert (sweep.state, len(harness.core.unfinished_jobs())) == ("cancelled", 0)
 
 
 def test_a_retry_by_hand_has_its_retries_anew_and_keeps_to_the_limit():

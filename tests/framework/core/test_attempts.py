@@ -2,6 +2,9 @@ import pytest
 
 from gangline.framework.core import events
 from gangline.framework.core.actions import InspectStray, KillTask, Reconcile, StartRanks
+from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.job_table import IllegalTransitionError, JobTable
+from gangline.framework.core.state.jobs import Job
 from gangline.protocol.executor_messages import Failure
 from support.core_harness import HOST_FAILED, CoreHarness, only, placed, rank_failed
 
@@ -21,10 +24,10 @@ def gang(harness):
 def test_go_waits_for_every_host_and_is_repeated_until_confirmed(harness, gang):
     one, other = gang.attempt.tasks
     assert harness.update(one, "ready") == []
-    assert harness.update(other, "ready") == [StartRanks(one), StartRanks(other)]
+    assert harness.update(other, "ready") == [StartRanks(one.handle), StartRanks(other.handle)]
     harness.update(one, "running")
     assert gang.state == "starting"
-    assert only(StartRanks, harness.wait(1)) == [StartRanks(other)]
+    assert only(StartRanks, harness.wait(1)) == [StartRanks(other.handle)]
     harness.update(other, "running")
     assert gang.state == "running"
     assert harness.wait(3600) == []
@@ -133,9 +136,9 @@ def test_tasks_are_reconciled_until_each_is_heard_of(harness, gang):
     one, other = harness.start(gang).attempt.tasks
     harness.disconnect()
     done = harness.send(events.Connected())
-    assert only(Reconcile, done) == [Reconcile(()), Reconcile((one, other))]
+    assert only(Reconcile, done) == [Reconcile(()), Reconcile((one.handle, other.handle))]
     harness.update(one, "running")
-    assert only(Reconcile, harness.wait(5)) == [Reconcile((other,))]
+    assert only(Reconcile, harness.wait(5)) == [Reconcile((other.handle,))]
 
 
 def test_time_apart_from_the_master_does_not_count_against_a_gang(harness, gang):
@@ -230,3 +233,13 @@ def test_the_start_timeout_waits_for_an_upload_only_while_it_gets_further():
         harness.send(events.UploadFetched(job.attempt.tasks[0].id, size))
     harness.wait(20)
     assert "did not start" in job.attempt.failure.message
+
+
+@pytest.mark.parametrize(
+    ("state", "next_state"), [("succeeded", "pending"), ("pending", "running")]
+)
+def test_an_illegal_transition_is_an_error_and_changes_nothing(state, next_state):
+    job = Job(id=1, user="u", name="", demand=Demand(slots=1), submitted_at=0, state=state)
+    with pytest.raises(IllegalTransitionError, match=f"from {state} to {next_state}"):
+        JobTable().transition(job, next_state, "why", 0)
+    assert (job.state, job.timeline) == (state, [])
