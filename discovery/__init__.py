@@ -1,4 +1,4 @@
-"""What devices a host has. `discover` and the records that it returns are public."""
+"""Find out which devices a host has. `discover` and the records that it returns are public."""
 
 from gangline.discovery.devices import Cuda, Device, DiscoveryError, Inventory, Link, OpenCL
 from gangline.discovery.host import discover

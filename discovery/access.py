@@ -9,7 +9,11 @@ from gangline.discovery.devices import Device, Inventory
 
 
 def denied_nodes() -> list[str]:
-    """Only EPERM and EACCES count. A missing node proves nothing, since WSL has none."""
+    """The /dev/nvidiaN files that this process is not permitted to open.
+
+    Only EPERM and EACCES count as a denial. A missing file does not, because WSL has GPUs without
+    these files.
+    """
     denied = []
     for node in sorted(Path("/dev").glob("nvidia[0-9]*")):
         try:
@@ -32,8 +36,8 @@ def permitted(inventory: Inventory, denied: list[str]) -> Inventory:
 def _renumbered(device: Device, hidden: list[Device]) -> Device:
     if device.vendor != "NVIDIA" or device.index is None:
         return device
-    before = {d.index for d in hidden if d.index is not None and d.index < device.index}
+    hidden_before = {d.index for d in hidden if d.index is not None and d.index < device.index}
     if opencl := device.opencl:
-        gone = sum(d.opencl.device_index < opencl.device_index for d in hidden if d.opencl)
-        opencl = replace(opencl, device_index=opencl.device_index - gone)
-    return replace(device, index=device.index - len(before), opencl=opencl)
+        opencl_shift = sum(d.opencl.device_index < opencl.device_index for d in hidden if d.opencl)
+        opencl = replace(opencl, device_index=opencl.device_index - opencl_shift)
+    return replace(device, index=device.index - len(hidden_before), opencl=opencl)

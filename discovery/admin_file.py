@@ -39,7 +39,10 @@ class AdminFile:
         return replace(
             inventory,
             devices=tuple(d for d in inventory.devices if d.id not in ids and d.parent not in ids),
-            notes=(*inventory.notes, *(f"{self.path}: no one device is {n}" for n in unknown)),
+            notes=(
+                *inventory.notes,
+                *(f"{self.path}: {n} does not identify exactly one device" for n in unknown),
+            ),
         )
 
 
@@ -62,26 +65,29 @@ def read_admin_file(path: Path) -> AdminFile:
 
 def _devices(entries: Any) -> tuple[Device, ...]:
     devices: dict[str, Device] = {}
-    places: Counter[str] = Counter()
+    count_by_vendor: Counter[str] = Counter()
     for entry in msgspec.convert(entries, list[_Entry], strict=False):
         if entry.id in devices or not re.fullmatch(r"[\w./-]+", entry.id, re.ASCII):
-            raise ValueError(f"the id {entry.id!r} must be unique, of letters, digits and _./-")
+            raise ValueError(
+                f"the id {entry.id!r} must be unique and contain only letters, digits and _./-"
+            )
         if entry.compute_capability and not re.fullmatch(r"\d+\.\d+", entry.compute_capability):
             raise ValueError(f"{entry.compute_capability!r} is not a compute capability, like 8.0")
         vendor = next((v for v in VENDOR_MASKS if v.lower() == entry.vendor.lower()), entry.vendor)
-        if _type(entry.type) == "gpu" and vendor not in VENDOR_MASKS:  # It could not be pinned.
+        # Pinning a rank to a GPU needs the vendor's mask variable, which we know only for these.
+        if _type(entry.type) == "gpu" and vendor not in VENDOR_MASKS:
             raise ValueError(f"a GPU's vendor must be NVIDIA, AMD or Intel, not {vendor!r}")
         devices[entry.id] = Device(
             id=entry.id,
             name=entry.name,
             vendor=vendor,
             type=_type(entry.type),
-            index=places[vendor] if entry.index is None else entry.index,
+            index=count_by_vendor[vendor] if entry.index is None else entry.index,
             memory_mib=parse_bytes(entry.memory) >> 20 if entry.memory else None,
             uuid=entry.id if entry.id.startswith(("GPU-", "MIG-")) else None,
             cuda=Cuda(compute_capability=entry.compute_capability) if vendor == "NVIDIA" else None,
         )
-        places[vendor] += 1
+        count_by_vendor[vendor] += 1
     return tuple(devices.values())
 
 

@@ -1,4 +1,4 @@
-"""Keep a probe's result until a reboot or a change of driver, so that a launch need not probe."""
+"""Cache the probed inventory until a reboot or a driver change, so that launches skip probing."""
 
 import contextlib
 import glob
@@ -13,21 +13,26 @@ from gangline.discovery.runtime import runtime_folder
 from gangline.home import write_private
 from gangline.protocol import codec
 
-_READ = (
+_FINGERPRINT_FILES = (
     "/proc/sys/kernel/random/boot_id",
     "/proc/driver/nvidia/version",
     "/sys/module/amdgpu/srcversion",
     "/sys/module/i915/srcversion",
     "/sys/module/xe/srcversion",
 )
-_LISTED = ("/dev/nvidia*", "/dev/dri/*", "/proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*")
-_PER_TASK = ("MESOS_", "LIBPROCESS_", "PWD", "OLDPWD", "SHLVL", "_")
+_FINGERPRINT_GLOBS = (
+    "/dev/nvidia*",
+    "/dev/dri/*",
+    "/proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*",
+)
+_PER_TASK_ENV_PREFIXES = ("MESOS_", "LIBPROCESS_", "PWD", "OLDPWD", "SHLVL", "_")
 
 
 def load() -> Inventory | None:
     with contextlib.suppress(OSError, ValueError):
         with open(os.open(_path(), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            if os.fstat(file.fileno()).st_uid != os.getuid():  # Anyone can write in that folder.
+            # Every user can write to the runtime folder, so trust only a file that we own.
+            if os.fstat(file.fileno()).st_uid != os.getuid():
                 return None
             key, inventory = codec.decode(file.read(), tuple[str, Inventory])
         if key == _fingerprint():
@@ -45,13 +50,19 @@ def _path() -> Path:
 
 
 def _fingerprint() -> str:
-    """Drivers obey many variables, so all of them count but those that differ for each task."""
-    env = sorted(item for item in os.environ.items() if not item[0].startswith(_PER_TASK))
+    """A hash of everything that can change a probe's result. The cache is valid while it matches.
+
+    Drivers read many environment variables, so the hash covers the whole environment, except for
+    the variables that differ from task to task.
+    """
+    env = sorted(
+        item for item in os.environ.items() if not item[0].startswith(_PER_TASK_ENV_PREFIXES)
+    )
     facts: list[object] = [__version__, sys.prefix, env]
-    for path in _READ:
+    for path in _FINGERPRINT_FILES:
         with contextlib.suppress(OSError):
             facts.append(Path(path).read_bytes())
-    facts += [sorted(glob.glob(pattern)) for pattern in _LISTED]
+    facts += [sorted(glob.glob(pattern)) for pattern in _FINGERPRINT_GLOBS]
     drivers = ["/etc/ld.so.cache", f"{os.environ.get('OCL_ICD_VENDORS', '/etc/OpenCL/vendors')}/*"]
     for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
         drivers += [f"{folder}/libnvidia-ml.so.1", f"{folder}/libcuda.so.1"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gangline.discovery.devices import Device, DiscoveryError
 
 CPU_DEVICES = "GANGLINE_CPU_DEVICES"
-_MOST = 256
+_MAX_CPU_DEVICES = 256
 
 
 def cpu_device_id(index: int) -> str:
@@ -17,19 +17,24 @@ def cpu_device_id(index: int) -> str:
 def requested_count() -> int:
     """How many CPU devices this host has been told to use in place of its GPUs."""
     text = os.environ.get(CPU_DEVICES) or "0"
-    if not text.isdecimal() or int(text) > _MOST:
-        raise DiscoveryError(f"{CPU_DEVICES} must be a number from 0 to {_MOST}, not {text!r}")
+    if not text.isdecimal() or int(text) > _MAX_CPU_DEVICES:
+        raise DiscoveryError(
+            f"{CPU_DEVICES} must be a number from 0 to {_MAX_CPU_DEVICES}, not {text!r}"
+        )
     return int(text)
 
 
 def pocl_environment() -> dict[str, str]:
-    """What makes PoCL show the requested number of devices, to a probe and to a rank alike."""
+    """The variables that make PoCL list the requested number of devices, for probes and ranks."""
     count = requested_count()
     return {"POCL_DEVICES": " ".join(["pthread"] * count)} if count else {}
 
 
 def stand_ins(devices: Sequence[Device], count: int) -> list[Device]:
-    """`count` CPU devices: OpenCL's where it has enough, else bare ones that only schedule."""
+    """Choose `count` CPU devices to use in place of GPUs.
+
+    If OpenCL lists too few, return placeholders, which can be scheduled but cannot run kernels.
+    """
     cpus = [device for device in devices if device.type == "cpu"]
     pocl = [d for d in cpus if d.opencl and d.opencl.platform == "Portable Computing Language"]
     chosen = (pocl or cpus)[:count]

@@ -11,17 +11,20 @@ DeviceType = Literal["gpu", "cpu", "accelerator"]
 
 
 class DiscoveryError(GanglineError):
-    """This host's device settings are wrong. A failing driver is a note instead."""
+    """This host's device settings are invalid.
+
+    A failing driver does not raise this error. It is reported in `Inventory.notes`.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
 class OpenCL:
     platform: str
     platform_selector: str
-    """What picks the platform in PYOPENCL_CTX: its name where that is enough, else its index."""
+    """The platform's name for PYOPENCL_CTX, or its index if the name is ambiguous."""
     platform_index: int
     device_index: int
-    """The device's place in its platform when no mask is set."""
+    """The device's index within its platform when no mask hides any device."""
     version: str | None = None
     c_version: str | None = None
     driver_version: str | None = None
@@ -41,14 +44,17 @@ class OpenCL:
 class Cuda:
     compute_capability: str | None = None
     version: str | None = None
-    """The newest CUDA that the driver supports."""
+    """The newest CUDA version that the driver supports."""
     driver_version: str | None = None
     minor_number: int | None = None
     """N in /dev/nvidiaN."""
     ecc: bool | None = None
     mig: bool = False
     ordinal: int | None = None
-    """Its place in CUDA's own order, fastest first. None unless CUDA starts and sees it."""
+    """The GPU's index in CUDA's default order, which puts the fastest first.
+
+    None if CUDA failed to start or does not see this GPU.
+    """
     multiprocessors: int | None = None
     shared_memory_per_block_bytes: int | None = None
     shared_memory_per_multiprocessor_bytes: int | None = None
@@ -58,23 +64,23 @@ class Cuda:
 class Link:
     peer: str
     kind: str
-    """As nvidia-smi has it: NV and a number of NVLinks, or PIX, PXB, PHB, NODE or SYS."""
+    """As nvidia-smi writes it: NV plus the number of NVLinks, or PIX, PXB, PHB, NODE or SYS."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
     id: str = ""
-    """The UUID where there is one. It has no character that a Mesos set resource forbids."""
+    """The UUID, if the device has one. An id is always valid as an item of a Mesos set resource."""
     name: str
     vendor: str
     type: DeviceType
     index: int | None = None
-    """The number by which the vendor's mask knows it. For NVIDIA that is its place in PCI order."""
+    """The device's number in its vendor's mask variable. NVIDIA GPUs are numbered in PCI order."""
     memory_mib: int | None = None
     uuid: str | None = None
     pci_address: str | None = None
     parent: str | None = None
-    """For a MIG slice, the GPU that it is cut from, which is not listed itself."""
+    """For a MIG slice, the UUID of its physical GPU. That GPU is not listed as a device."""
     numa_node: int | None = None
     near_cpus: tuple[int, ...] = ()
     links: tuple[Link, ...] = ()
@@ -87,13 +93,13 @@ class Device:
 
     @property
     def compute_units(self) -> int | None:
-        """OpenCL's, or else CUDA's multiprocessors, which are the same thing."""
+        """OpenCL's count of compute units, or else the equivalent CUDA count of multiprocessors."""
         units = self.opencl.compute_units if self.opencl else None
         return units or (self.cuda.multiprocessors if self.cuda else None)
 
     @property
     def local_memory_bytes(self) -> int | None:
-        """OpenCL's, or else CUDA's shared memory per block."""
+        """OpenCL's local memory size, or else CUDA's shared memory per block."""
         size = self.opencl.local_memory_bytes if self.opencl else None
         return size or (self.cuda.shared_memory_per_block_bytes if self.cuda else None)
 
@@ -112,20 +118,20 @@ class Inventory:
     notes: tuple[str, ...] = ()
     """What could not be probed, and why."""
     denied_nodes: tuple[str, ...] = ()
-    """Device nodes that the kernel keeps from this process. Their GPUs are left out."""
+    """The device files that this process may not open. Their GPUs are left out of `devices`."""
     numbering_certain: bool = True
-    """False when NVML could not read a GPU, so that CUDA may number the rest differently."""
+    """False if NVML could not read some GPU, so CUDA may number the others differently."""
 
 
 def find_device(devices: Sequence[Device], name: str) -> Device | None:
-    """By id, the start of an id, PCI address or index, if that names exactly one."""
+    """Look up a device by id, id prefix, PCI address or index. None unless exactly one matches."""
     wanted = name.strip().lower()
     if address := re.fullmatch(r"(?:([\da-f]{4,8}):)?([\da-f]{2}):([\da-f]{2})\.(\d)", wanted):
         wanted = pci_address(*(int(part or "0", 16) for part in address.groups()))
     exact = [d for d in devices if wanted in (d.id.lower(), d.pci_address)]
     numbered = [d for d in devices if wanted == str(d.index)]
-    begun = [d for d in devices if len(wanted) >= 8 and d.id.lower().startswith(wanted)]
-    matches = exact or [d for d in numbered if d.type == "gpu"] or numbered or begun
+    prefixed = [d for d in devices if len(wanted) >= 8 and d.id.lower().startswith(wanted)]
+    matches = exact or [d for d in numbered if d.type == "gpu"] or numbered or prefixed
     return matches[0] if len(matches) == 1 else None
 
 
@@ -134,5 +140,5 @@ def cuda_version(number: int | None) -> str | None:
 
 
 def pci_address(domain: int, bus: int, device: int, function: int) -> str:
-    """One spelling for all probes, so that addresses compare as text."""
+    """Format a PCI address. Every probe uses this format, so addresses can be compared as text."""
     return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"

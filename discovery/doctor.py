@@ -1,4 +1,4 @@
-"""Name the cause and the cure of what is wrong with a host's devices."""
+"""Diagnose problems with a host's devices, and say how to fix each one."""
 
 import os
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from gangline.discovery.probing import run_probe
 from gangline.units import counted
 
 _CURES = {
-    probes.MISMATCH: "the driver was upgraded under its loaded kernel module; reboot, or stop what "
-    "uses the GPUs and reload the nvidia modules",
+    probes.MISMATCH: "the driver was upgraded while its old kernel module was loaded; reboot, or "
+    "stop every process that uses the GPUs and reload the nvidia modules",
     probes.NOT_LOADED: "run `sudo modprobe nvidia`; if that fails, rebuild the module",
     probes.NO_ICD: "install the vendor's OpenCL driver, so that /etc/OpenCL/vendors has an .icd "
     "file; jobs that use only CUDA do not need it",
@@ -37,23 +37,23 @@ def examine(inventory: Inventory) -> Iterator[Finding]:
         yield Finding(
             "problem",
             f"this user is denied {', '.join(inventory.denied_nodes)}",
-            "add the user to the group that owns the nodes, or run this outside the container "
-            "or cgroup that fences them off",
+            "add the user to the group that owns these files, or run this outside the container "
+            "or cgroup that blocks access to them",
         )
     if all(device.type == "cpu" for device in inventory.devices):
         yield Finding("warning", "no GPU was found", "to try CPU devices, add --cpu-devices 2")
-    yield from _kernels(inventory.devices)
+    yield from _run_test_kernels(inventory.devices)
 
 
 def check_count(host: str, advertised: int, found: int) -> Finding:
     what = f"{host} advertises {counted(advertised, 'GPU')}"
     if advertised == found:
-        return Finding("ok", f"{what}, as its hardware has")
+        return Finding("ok", f"{what}, which matches its hardware")
     return Finding(
         "problem",
         f"{what} but has {found}",
         "if a GPU is missing, look for it in `dmesg`; otherwise restart the agent with the flags "
-        "that `gangline devices --format mesos` prints there",
+        "that `gangline devices --format mesos` prints on that host",
     )
 
 
@@ -72,7 +72,7 @@ def _from_note(note: str, nvidia: bool) -> Finding | None:
     return Finding("problem", note, "see `dmesg`; to go on without a device, exclude or cordon it")
 
 
-def _kernels(devices: tuple[Device, ...]) -> Iterator[Finding]:
+def _run_test_kernels(devices: tuple[Device, ...]) -> Iterator[Finding]:
     tried = run_probe("kernel")
     passed = {(d.opencl.platform_index, d.opencl.device_index) for d in tried.devices if d.opencl}
     for device in devices:
@@ -87,9 +87,12 @@ def _kernels(devices: tuple[Device, ...]) -> Iterator[Finding]:
                 f"platform {where.platform_index} ({where.platform}), device {where.device_index}: "
             )
             why = next(
-                (n.partition(piece)[2] for n in tried.notes if piece in n), "it was not reached"
+                (n.partition(piece)[2] for n in tried.notes if piece in n),
+                "the test stopped before it reached this device",
             )
-            cure = "see whether another process has it to itself; if not, reset or cordon it"
+            cure = (
+                "check whether another process has exclusive use of it; if not, reset or cordon it"
+            )
             if device.type == "cpu" and (missing := pocl.missing_for_linking()):
                 cure = f"to link kernels, PoCL needs {missing}"
             yield Finding("problem", f"{label} could not run a kernel: {why}", cure)

@@ -1,4 +1,4 @@
-"""An inventory in the forms that other programs read."""
+"""Format an inventory for other programs: Mesos agent flags and Spark's discovery output."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from gangline.discovery.masks import VENDOR_MASKS
 
 
 def mesos_flags(devices: Sequence[Device], isolator: bool) -> list[str]:
-    """An agent's flags. None has a space, so they survive `mesos-agent $(…)`."""
+    """The flags for a Mesos agent. They contain no spaces, so `mesos-agent $(…)` works."""
     if isolator:
         if not all(d.vendor == "NVIDIA" and d.type == "gpu" and not d.parent for d in devices):
             raise DiscoveryError(
@@ -28,20 +28,22 @@ def mesos_flags(devices: Sequence[Device], isolator: bool) -> list[str]:
 
 
 def spark_resources(devices: Sequence[Device], env: Mapping[str, str]) -> str:
-    """What a Spark discovery script prints. An address is a place among the visible GPUs."""
+    """The output of a Spark discovery script. Each address is an index into the visible GPUs."""
     gpus = [device for device in devices if device.type != "accelerator"]
-    places: Iterable[int] = range(len(gpus))
+    indices: Iterable[int] = range(len(gpus))
     if "GANGLINE_DEVICE_IDS" in env:
         own = [name for name in env["GANGLINE_DEVICE_IDS"].split(",") if name]
-        if not gpus:  # CPU devices, which only the job's own variables show
-            places = range(len(own))
-        elif not any(mask in env for mask in VENDOR_MASKS.values()):  # --visible all
-            places = (place for place, device in enumerate(gpus) if device.id in own)
-    return json.dumps({"name": "gpu", "addresses": list(map(str, places))})
+        # The job runs on CPU devices, which appear only in its environment variables.
+        if not gpus:
+            indices = range(len(own))
+        elif not any(mask in env for mask in VENDOR_MASKS.values()):
+            # The job uses `--visible all`, so other jobs' GPUs are visible too.
+            indices = (index for index, device in enumerate(gpus) if device.id in own)
+    return json.dumps({"name": "gpu", "addresses": list(map(str, indices))})
 
 
 def _attributes(devices: Sequence[Device]) -> dict[str, object]:
-    """What holds for every device of the host: the least of each figure."""
+    """Agent attributes that are true of every device, so each number is the minimum over them."""
 
     def least(values: Iterable[int | None]) -> int | None:
         known = list(values)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-# Those for which NVIDIA's Xid catalog prescribes a reset, a reboot or a hardware procedure.
+# The Xid errors for which NVIDIA's catalog prescribes a reset, a reboot or a hardware procedure.
 _HARDWARE_XIDS = frozenset({46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 140, 143, 149})
 
 
@@ -17,7 +17,10 @@ class Reading:
 
     @property
     def fault(self) -> str | None:
-        """Any other Xid is the program's doing, or harmless."""
+        """The hardware fault that this reading shows, if any.
+
+        An Xid that is not in `_HARDWARE_XIDS` is either caused by the program or harmless.
+        """
         if hardware := _HARDWARE_XIDS.intersection(self.xids):
             return f"Xid {min(hardware)}"
         return "fell off the bus" if self.lost else None

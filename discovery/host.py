@@ -1,4 +1,4 @@
-"""This host's inventory."""
+"""Build this host's inventory from the probes, the admin's devices file and the masks."""
 
 import contextlib
 import os
@@ -13,18 +13,21 @@ from gangline.discovery.masks import unmasked
 from gangline.discovery.merging import merge
 from gangline.discovery.probing import run_probe
 
-_PROBES = ("NVML", "CUDA", "OpenCL")  # Where they differ, the earlier is believed.
+# When two probes disagree about a device, the earlier one in this list wins.
+_PROBES = ("NVML", "CUDA", "OpenCL")
 _ADMIN_FILE = Path("/etc/gangline/devices.yaml")
 
 Caching = Literal["off", "use", "refresh"]
 
 
 def discover(*, include_cpus: bool = False) -> Inventory:
-    """Probe the devices that this process may use, less any that its environment masks.
+    """Probe the devices that this process may use.
 
-    CPU devices are left out unless `include_cpus` is set, or GANGLINE_CPU_DEVICES=N asks for N of
-    them in place of the GPUs. A driver that fails costs a note. Raises DiscoveryError only for a
-    wrong setting.
+    Devices hidden by a mask such as CUDA_VISIBLE_DEVICES are left out. So are CPU devices, unless
+    `include_cpus` is set, or GANGLINE_CPU_DEVICES=N asks for N of them in place of the GPUs.
+
+    A driver failure is reported in the inventory's `notes`. DiscoveryError is raised only for an
+    invalid setting.
     """
     return take_inventory("off", include_cpus)
 
@@ -35,7 +38,8 @@ def take_inventory(caching: Caching, include_cpus: bool = False) -> Inventory:
         return Inventory(tuple(cpus.stand_ins(inventory.devices, count)), inventory.notes)
     named = os.environ.get("GANGLINE_DEVICES_FILE")
     if named or _ADMIN_FILE.exists():
-        from gangline.discovery.admin_file import read_admin_file  # Few launches need PyYAML.
+        # Imported here because it loads PyYAML, which most launches do not need.
+        from gangline.discovery.admin_file import read_admin_file
 
         file = read_admin_file(Path(named or _ADMIN_FILE))
         everything = _probed(caching) if file.listed is None else Inventory(file.listed)
@@ -54,18 +58,18 @@ def _probed(caching: Caching) -> Inventory:
             findings = list(pool.map(run_probe, _PROBES))
         devices = merge(device for found in findings for device in found.devices)
         inventory = Inventory(
-            tuple(map(_located, devices)),
+            tuple(map(_with_numa_info, devices)),
             tuple(note for found in findings for note in found.notes),
-            numbering_certain=findings[0].whole,
+            numbering_certain=findings[0].complete,
         )
-        # A partial view is never kept as the whole.
-        if caching != "off" and devices and not denied and all(f.whole for f in findings):
+        # Never cache an inventory that may be missing devices.
+        if caching != "off" and devices and not denied and all(f.complete for f in findings):
             cache.save(inventory)
     return access.permitted(inventory, denied)
 
 
-def _located(device: Device) -> Device:
-    """Ask the kernel what the drivers did not say of a device's NUMA node and cpus."""
+def _with_numa_info(device: Device) -> Device:
+    """Add the device's NUMA node from sysfs, and its nearby cpus if no driver reported them."""
     folder = Path(f"/sys/bus/pci/devices/{device.pci_address}")
     with contextlib.suppress(OSError, ValueError):
         if (node := int((folder / "numa_node").read_text())) >= 0:

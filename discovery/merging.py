@@ -1,4 +1,4 @@
-"""Make one record per physical device out of what the probes saw."""
+"""Merge the probes' reports into one record per physical device."""
 
 import re
 from collections import Counter
@@ -11,23 +11,28 @@ from gangline.discovery.devices import Device, OpenCL
 _Record = TypeVar("_Record")
 
 
-def merge(sightings: Iterable[Device]) -> list[Device]:
-    """Merge by UUID, then by PCI address, and never by name. The earlier sighting's fields win."""
+def merge(reports: Iterable[Device]) -> list[Device]:
+    """Match reports of the same device by UUID or PCI address, and never by name.
+
+    When two reports both have a field, the earlier report's value is kept.
+    """
     devices: list[Device] = []
     slices: list[Device] = []
-    for seen in sightings:
+    for seen in reports:
         same = next((n for n, known in enumerate(devices) if _same(known, seen)), None)
         if seen.parent:
             slices.append(seen)
         elif same is not None:
-            devices[same] = _fill(devices[same], seen)
+            devices[same] = _fill_missing(devices[same], seen)
         elif not _may_be_a_repeat(seen, devices):
             devices.append(seen)
-    return _named([part for device in _numbered(devices) for part in _parts(device, slices)])
+    return _with_ids(
+        [part for device in _numbered(devices) for part in _usable_devices(device, slices)]
+    )
 
 
-def _parts(device: Device, slices: Sequence[Device]) -> list[Device]:
-    """A GPU in MIG mode keeps its number, but only its slices can be used."""
+def _usable_devices(device: Device, slices: Sequence[Device]) -> list[Device]:
+    """The device itself or, for a GPU in MIG mode, its slices, which all take the GPU's index."""
     if device.cuda and device.cuda.mig:
         return [replace(each, index=device.index) for each in slices if each.parent == device.uuid]
     return [device]
@@ -35,7 +40,8 @@ def _parts(device: Device, slices: Sequence[Device]) -> list[Device]:
 
 def _same(known: Device, seen: Device) -> bool:
     if known.opencl and seen.opencl and known.opencl.platform_index == seen.opencl.platform_index:
-        return False  # One platform lists no device twice, though it may repeat a UUID (Mali).
+        # A platform never lists a device twice, but Mali gives different devices the same UUID.
+        return False
     if known.pci_address and seen.pci_address:
         if known.pci_address == seen.pci_address:
             return True
@@ -45,7 +51,10 @@ def _same(known: Device, seen: Device) -> bool:
 
 
 def _may_be_a_repeat(seen: Device, devices: Sequence[Device]) -> bool:
-    """With nothing to match it by, trust only the first source that shows this vendor's devices."""
+    """Whether `seen` may duplicate a known device, with no UUID or PCI address to decide it by.
+
+    In that case we trust only the first source that reported this vendor's devices of this type.
+    """
 
     def source(device: Device) -> int | None:
         return device.opencl.platform_index if device.opencl else None
@@ -61,16 +70,16 @@ def _may_be_a_repeat(seen: Device, devices: Sequence[Device]) -> bool:
     )
 
 
-def _fill(known: _Record, seen: _Record) -> _Record:
+def _fill_missing(known: _Record, seen: _Record) -> _Record:
     if known is None or known == ():
         return seen
-    # Two platforms' accounts of one device are alternatives, not halves.
+    # If two OpenCL platforms describe the device, keep the first description and do not mix them.
     if seen is None or not is_dataclass(known) or isinstance(known, OpenCL):
         return known
     record: Any = known
     names = [field.name for field in fields(record)]
     filled: _Record = replace(
-        record, **{name: _fill(getattr(known, name), getattr(seen, name)) for name in names}
+        record, **{name: _fill_missing(getattr(known, name), getattr(seen, name)) for name in names}
     )
     return filled
 
@@ -94,7 +103,7 @@ def _numbered(devices: list[Device]) -> list[Device]:
     return numbered
 
 
-def _named(devices: list[Device]) -> list[Device]:
+def _with_ids(devices: list[Device]) -> list[Device]:
     uuids = Counter(device.uuid for device in devices)
 
     def name(device: Device) -> str:

@@ -5,21 +5,21 @@ from pathlib import Path
 
 INSTALL = "on Debian 12: apt install pocl-opencl-icd"
 
-# Where Debian, Fedora and Arch keep what the linker is asked for.
-_LINKED = (
+# Each file that the linker needs, its Debian package, and where Debian, Fedora and Arch keep it.
+_LINKER_INPUTS = (
     ("libc.so", "libc6-dev", ("lib/*-linux-gnu*/libc.so", "lib64/libc.so", "lib/libc.so")),
     ("libgcc.a", "libgcc-12-dev", ("lib/gcc/*/*/libgcc.a", "lib64/gcc/*/*/libgcc.a")),
 )
 
 
 def missing_for_linking(prefix: Path = Path("/usr")) -> str | None:
-    """The files that PoCL lacks to link a kernel, and their packages, in words.
+    """Describe the files that PoCL needs to link a kernel but cannot find, and their packages.
 
-    It lists its devices without them, and aborts when a kernel first runs. Ask only after such a
-    failure, because a system may keep the files elsewhere.
+    Without these files PoCL still lists its devices, but aborts when a kernel first runs. Call this
+    only after such a failure: on a working system the files may be somewhere that we do not look.
     """
     missing = {} if shutil.which("ld") else {"ld": "binutils"}
-    for name, package, patterns in _LINKED:
+    for name, package, patterns in _LINKER_INPUTS:
         if not any(path for pattern in patterns for path in prefix.glob(pattern)):
             missing[name] = package
     if not missing:

@@ -1,4 +1,8 @@
-"""Run a probe in child processes, so that a crash or a hang costs only the piece being read."""
+"""Run a probe in a child process, so that a driver's crash or hang cannot take down the caller.
+
+A probe reads one piece at a time, such as one GPU or one OpenCL platform. If the child crashes or
+hangs, it is started again without that piece, so only that piece is missing from the result.
+"""
 
 import contextlib
 import json
@@ -18,24 +22,24 @@ from gangline.discovery.devices import Device, DiscoveryError
 from gangline.discovery.masks import MASKS
 
 _TIMEOUT = "GANGLINE_PROBE_TIMEOUT"
-_MOST_FAILURES = 4  # each may cost a whole timeout
+_MAX_FAILURES = 4  # Each failure can take as long as the probe timeout.
 
 
 @dataclass
 class Findings:
     devices: list[Device] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    whole: bool = True
-    """False when a piece was lost, so that devices may be missing."""
+    complete: bool = True
+    """False if some piece could not be read, so devices may be missing."""
 
 
 def run_probe(name: str) -> Findings:
-    """Run the module in `probes` that has this name in lower case."""
-    fatal: list[str] = []
+    """Run the probe `gangline.discovery.probes.<name>`, with `name` in lower case."""
+    pieces_to_skip: list[str] = []
     failures: list[str] = []
-    for _ in range(_MOST_FAILURES):
+    for _ in range(_MAX_FAILURES):
         found, reading = Findings(), None
-        for step in _steps(name.lower(), fatal):
+        for step in _steps(name.lower(), pieces_to_skip):
             match step:
                 case {"reading": piece}:
                     reading = piece
@@ -44,20 +48,21 @@ def run_probe(name: str) -> Findings:
                     found.devices += msgspec.convert(devices, list[Device])
                 case {"note": note}:
                     found.notes.append(f"{name}: {note}")
-                    found.whole &= reading is None
+                    found.complete &= reading is None
                 case {"failed": how}:
                     failures.append(f"{name}: {reading or 'the driver'}: {how}")
                     break
             reading = None
         if reading is None:
             break
-        fatal.append(reading)
-    return Findings(found.devices, failures + found.notes, found.whole and not failures)
+        pieces_to_skip.append(reading)
+    return Findings(found.devices, failures + found.notes, found.complete and not failures)
 
 
 def _steps(module: str, skipped: list[str]) -> Iterator[dict[str, Any]]:
     timeout_s = _timeout_s()
-    # Masks are applied afterwards, to all probes alike: NVML pays them no attention.
+    # NVML ignores masks. So that all probes see the same devices, run them all without masks. The
+    # caller applies the masks to the merged result.
     env = {k: v for k, v in os.environ.items() if k not in MASKS} | cpus.pocl_environment()
     env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{os.defpath}"  # PoCL aborts without `ld`.
     child = subprocess.Popen(
@@ -80,7 +85,7 @@ def _steps(module: str, skipped: list[str]) -> Iterator[dict[str, Any]]:
     finally:
         child.kill()
         child.stdout.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in the kernel.
+        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in a driver call.
             child.wait(1)
 
 

@@ -1,4 +1,4 @@
-"""The folder that all of a host's users share, for what must not survive a reboot."""
+"""The runtime folder, which all users of a host share, for files that must not survive a reboot."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def runtime_folder() -> Path:
-    """Create it if need be. Raises OSError."""
+    """Return the folder, after creating it if it is missing. Raises OSError."""
     folder = Path(os.environ.get("GANGLINE_RUNTIME_DIR") or _shared_parent() / "gangline")
     with contextlib.suppress(FileExistsError):
         folder.mkdir(parents=True)
@@ -16,7 +16,8 @@ def runtime_folder() -> Path:
 
 
 def _shared_parent() -> Path:
-    # Judged by the mode and not by our own access, or root and other users would part ways.
+    # Test the folder's mode, not whether this process can write to it. Otherwise root and other
+    # users could choose different folders.
     with contextlib.suppress(OSError):
         if os.stat("/run/lock").st_mode & stat.S_IWOTH:
             return Path("/run/lock")

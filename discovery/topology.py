@@ -6,28 +6,32 @@ from collections.abc import Iterable, Sequence
 
 from gangline.discovery.devices import Device
 
-# Pairs are scored, because a mesh such as the DGX-1's is no hierarchy.
+# We score each pair of GPUs, because a mesh such as the DGX-1's cannot be described as a tree.
 _PCIE_SCORES = {"SYS": 10, "NODE": 20, "PHB": 30, "PXB": 40, "PIX": 50}
 _NVLINK_SCORE = 100
 _SAME_MODEL_SCORE = 10_000  # A gang runs at the pace of its slowest GPU.
-_MOST_COMBINATIONS = 1000
+_MAX_COMBINATIONS = 1000
 
 
 def best_connected(free: Sequence[Device], count: int) -> list[Device]:
-    """The best-connected set, and of equals, the one that leaves the best set for others."""
+    """Choose the `count` best-connected devices.
+
+    If several sets tie, choose the one that leaves the best-connected devices free for other jobs.
+    """
     scores = [[_score(one, other) for other in free] for one in free]
-    everyone = range(len(free))
+    indices = range(len(free))
     totals = list(map(sum, scores))
 
     def merit(chosen: Sequence[int]) -> tuple[int, int]:
         within = sum(scores[one][other] for one, other in itertools.combinations(chosen, 2))
-        return within, -sum(totals[one] for one in chosen)  # The rest keep what these lack.
+        # The fewer links the chosen devices have in total, the more the remaining devices keep.
+        return within, -sum(totals[one] for one in chosen)
 
     candidates: Iterable[Sequence[int]]
-    if math.comb(len(free), count) <= _MOST_COMBINATIONS:
-        candidates = itertools.combinations(everyone, count)
+    if math.comb(len(free), count) <= _MAX_COMBINATIONS:
+        candidates = itertools.combinations(indices, count)
     else:
-        candidates = (_grown_from(seed, scores, count) for seed in everyone)
+        candidates = (_grown_from(seed, scores, count) for seed in indices)
     return [free[index] for index in sorted(max(candidates, key=merit))]
 
 

@@ -1,7 +1,8 @@
-"""Code that calls drivers. It runs only in a child process, since drivers crash and hang.
+"""Code that calls drivers. It runs only in a child process, because drivers can crash or hang.
 
-Each probe module has a `pieces()` that yields what it can read piece by piece, so that
-`gangline.discovery.probing` can start it again without the piece that brought it down.
+Each probe module has a function `pieces()`, which yields the parts that can be read separately,
+such as one GPU or one OpenCL platform. If reading a piece crashes or hangs,
+`gangline.discovery.probing` starts the probe again and tells it to skip that piece.
 """
 
 import json
@@ -10,7 +11,7 @@ from collections.abc import Callable
 
 from gangline.discovery.devices import Device
 
-# Words in notes, by which the doctor knows the cause.
+# Phrases that probes put in their notes. `doctor` searches for them to identify the cause.
 NOT_INSTALLED = "NVIDIA's driver is not installed"
 NOT_LOADED = "NVIDIA's kernel module is not loaded"
 MISMATCH = "the driver's library and its kernel module have different versions"
@@ -18,15 +19,18 @@ DOES_NOT_START = "does not start"
 NO_ICD = "there is no driver (ICD)"
 
 Piece = tuple[str, Callable[[], list[Device]]]
-"""A name to blame, and the function that reads that piece."""
+"""The piece's name, which appears in failure notes, and the function that reads the piece."""
 
 
 class ProbeError(Exception):
-    """Its message becomes a note in the inventory."""
+    """A probe could not read something. The message becomes a note in the inventory."""
 
 
 def reporter() -> Callable[[object], None]:
-    """Take standard output for lines of JSON, away from drivers that print what they like."""
+    """Return a function that writes a value to standard output as one line of JSON.
+
+    All other output is redirected to standard error, because drivers print messages of their own.
+    """
     report = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     return lambda value: print(json.dumps(value), file=report, flush=True)

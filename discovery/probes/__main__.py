@@ -9,19 +9,19 @@ from gangline.discovery.probes import ProbeError, reporter
 
 
 def main(module: str, *skipped: str) -> None:
-    say = reporter()
+    report = reporter()
     try:
         for name, read in importlib.import_module(f"{__package__}.{module}").pieces():
             if name in skipped:
                 continue
-            say({"reading": name})
+            report({"reading": name})
             try:
-                say({"devices": [asdict(device) for device in read()]})
+                report({"devices": [asdict(device) for device in read()]})
             except ProbeError as error:
-                say({"note": f"{name}: {error}"})
+                report({"note": f"{name}: {error}"})
     except (ProbeError, ImportError) as error:
-        say({"note": str(error)})
-    say({"done": True})
+        report({"note": str(error)})
+    report({"done": True})
     os._exit(0)  # A driver's exit handlers can hang too.
 
 

@@ -23,34 +23,37 @@ def pieces() -> Iterator[Piece]:
         raise ProbeError("libcuda is not installed") from error
     if status := cuda.cuInit(0):
         raise ProbeError(f"{DOES_NOT_START}: {_INIT_ERRORS.get(status, f'cuInit gave {status}')}")
-    for ordinal in range(_ask(cuda, "cuDeviceGetCount", ctypes.c_int()) or 0):
+    for ordinal in range(_query(cuda, "cuDeviceGetCount", ctypes.c_int()) or 0):
         yield f"device {ordinal}", partial(_read_device, cuda, ordinal)
 
 
-def _ask(cuda: ctypes.CDLL, function: str, answer: Any, *arguments: int) -> Any:
-    """None if the call fails or the library is too old to have it."""
+def _query(cuda: ctypes.CDLL, function: str, result: Any, *arguments: int) -> Any:
+    """Call a CUDA function that writes to `result`, and return the value that it wrote.
+
+    Returns None if the call fails, or if the library is too old to have the function.
+    """
     call = getattr(cuda, function, None)
-    if call is None or call(ctypes.byref(answer), *arguments):
+    if call is None or call(ctypes.byref(result), *arguments):
         return None
-    return answer.value if hasattr(answer, "value") else bytes(answer)
+    return result.value if hasattr(result, "value") else bytes(result)
 
 
 def _read_device(cuda: ctypes.CDLL, ordinal: int) -> list[Device]:
-    handle = _ask(cuda, "cuDeviceGet", ctypes.c_int(), ordinal)
+    handle = _query(cuda, "cuDeviceGet", ctypes.c_int(), ordinal)
     if handle is None:
-        raise ProbeError("the driver gives no handle")
+        raise ProbeError("the driver returned no handle for this device")
 
     def attribute(code: int) -> Any:
-        return _ask(cuda, "cuDeviceGetAttribute", ctypes.c_int(), code, handle)
+        return _query(cuda, "cuDeviceGetAttribute", ctypes.c_int(), code, handle)
 
-    name = _ask(cuda, "cuDeviceGetName", ctypes.create_string_buffer(256), 256, handle)
-    raw_uuid = _ask(cuda, "cuDeviceGetUuid", (ctypes.c_ubyte * 16)(), handle)
-    memory = _ask(cuda, "cuDeviceTotalMem_v2", ctypes.c_size_t(), handle)
+    name = _query(cuda, "cuDeviceGetName", ctypes.create_string_buffer(256), 256, handle)
+    raw_uuid = _query(cuda, "cuDeviceGetUuid", (ctypes.c_ubyte * 16)(), handle)
+    memory = _query(cuda, "cuDeviceTotalMem_v2", ctypes.c_size_t(), handle)
     domain, bus, slot = attribute(_PCI_DOMAIN), attribute(_PCI_BUS), attribute(_PCI_DEVICE)
     major = attribute(_CAPABILITY_MAJOR)
     details = Cuda(
         compute_capability=f"{major}.{attribute(_CAPABILITY_MINOR)}" if major else None,
-        version=cuda_version(_ask(cuda, "cuDriverGetVersion", ctypes.c_int())),
+        version=cuda_version(_query(cuda, "cuDriverGetVersion", ctypes.c_int())),
         ordinal=ordinal,
         multiprocessors=attribute(_MULTIPROCESSORS),
         shared_memory_per_block_bytes=attribute(_BLOCK_SHARED_MEMORY),

@@ -1,4 +1,4 @@
-"""Run a small kernel on each OpenCL device. A piece that passes returns its device."""
+"""Run a small test kernel on each OpenCL device, and report the devices on which it worked."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,7 +1,7 @@
 """`python -m gangline.discovery.probes.monitor UUID…` prints a line of readings each second.
 
-When its standard input closes it takes one more, so that a fault which has just brought a rank
-down is not missed.
+When its standard input closes, it prints one last line before it exits. That line catches a GPU
+fault that has just crashed a rank.
 """
 
 import os
@@ -15,12 +15,12 @@ import pynvml
 from gangline.discovery.probes import reporter
 from gangline.discovery.probes.nvml import optional
 
-_EVERY_S = 1
+_INTERVAL_S = 1
 _LOST = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_UNKNOWN)
 
 
 def main(uuids: list[str]) -> None:
-    say = reporter()
+    report = reporter()
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError:
@@ -32,10 +32,10 @@ def main(uuids: list[str]) -> None:
         readings = {uuid: _read(uuid, events, watched) for uuid in uuids}
         for uuid, xid in _xids(events):
             readings.get(uuid, {}).setdefault("xids", []).append(xid)
-        say(list(readings.values()))
+        report(list(readings.values()))
         if last:
             return
-        last = bool(select.select([0], [], [], _EVERY_S)[0])
+        last = bool(select.select([0], [], [], _INTERVAL_S)[0])
 
 
 def _read(uuid: str, events: Any, watched: set[str]) -> dict[str, Any]:
@@ -64,7 +64,8 @@ def _xids(events: Any) -> Iterator[tuple[str, int]]:
         try:
             event = pynvml.nvmlEventSetWait(events, 0)
             yield pynvml.nvmlDeviceGetUUID(event.device), event.eventData
-        except pynvml.NVMLError:  # a timeout, or a lost GPU, which its own reading shows
+        except pynvml.NVMLError:
+            # Either there are no more events, or a GPU is lost, which `_read` reports.
             return
 
 

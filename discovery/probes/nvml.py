@@ -17,7 +17,7 @@ _INIT_ERRORS = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: MISMATCH,
 }
 _PCIE_LEVELS = {0: "PIX", 10: "PIX", 20: "PXB", 30: "PHB", 40: "NODE", 50: "SYS"}
-_MOST_NVLINKS = 36
+_MAX_NVLINKS = 36
 _CPU_MASK_WORDS = 64
 
 _Found = list[tuple[Any, Device]]
@@ -37,7 +37,10 @@ def pieces() -> Iterator[Piece]:
 
 
 def optional(query: Callable[..., Any], *arguments: object) -> Any:
-    """Any field may be missing, by the model, the platform or the library's age."""
+    """Run an NVML query, and return None if it fails. Only a lost GPU raises an error.
+
+    Any query may be unsupported by the GPU model, the platform or an old library.
+    """
     try:
         return query(*arguments)
     except pynvml.NVMLError as error:
@@ -53,7 +56,7 @@ def _read_gpu(index: int, found: _Found) -> list[Device]:
         slices = _slices(gpu, device) if device.cuda and device.cuda.mig else []
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_NO_PERMISSION:
-            return []  # A devices cgroup hides it from CUDA too.
+            return []  # A devices cgroup blocks this GPU, so CUDA cannot see it either.
         raise ProbeError(str(error)) from error
     found.append((gpu, device))
     return [device, *slices]
@@ -135,7 +138,7 @@ def _links(
 def _nvlinks(gpu: Any) -> Counter[str | None]:
     """How many active links lead to each PCI address, or to a switch."""
     ends: Counter[str | None] = Counter()
-    for link in range(_MOST_NVLINKS):
+    for link in range(_MAX_NVLINKS):
         if optional(pynvml.nvmlDeviceGetNvLinkState, gpu, link):
             kind = optional(pynvml.nvmlDeviceGetNvLinkRemoteDeviceType, gpu, link)
             if kind == pynvml.NVML_NVLINK_DEVICE_TYPE_SWITCH:

@@ -19,9 +19,14 @@ _DEVICE_UUID_KHR, _DEVICE_PCI_BUS_INFO_KHR = 0x106A, 0x410F
 
 
 def pieces() -> Iterator[Piece]:
-    # To sort the platforms the loader calls every driver, so one bad driver would cost them all.
-    os.environ["OCL_ICD_PLATFORM_SORT"], usual = "none", os.environ.get("OCL_ICD_PLATFORM_SORT")
-    yield "sorting the platforms", partial(_load_sorted, usual)
+    # To sort the platforms, the ICD loader calls every driver, so one crashing driver would lose
+    # all platforms. Sorting is therefore a piece of its own: if it crashes, the next run skips it
+    # and lists the platforms unsorted.
+    os.environ["OCL_ICD_PLATFORM_SORT"], sort_order = (
+        "none",
+        os.environ.get("OCL_ICD_PLATFORM_SORT"),
+    )
+    yield "sorting the platforms", partial(_load_sorted, sort_order)
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
@@ -40,7 +45,8 @@ def _load_sorted(order: str | None) -> list[Device]:
 
 def _read_platform(platform: Any, index: int, names: list[str]) -> list[Device]:
     name = names[index]
-    # A name survives a rank's different list of platforms, but pyopencl matches it as a substring.
+    # Prefer to select the platform by name, because its index may differ in a rank's process. But
+    # pyopencl matches names as substrings, so the name must not be part of another platform's name.
     unique = ":" not in name and sum(name.lower() in other.lower() for other in names) == 1
     try:
         return [
@@ -57,7 +63,8 @@ def _describe(device: Any, platform: str, selector: str, platform_index: int, in
     field = partial(_field, device)
     extensions = tuple((field("extensions") or "").split())
     kind = _type(device.type, platform)
-    known_vendor = kind != "cpu" and _VENDORS.get(field("vendor_id"))  # PoCL makes its ids up.
+    # Ignore the vendor id of a CPU device, because PoCL invents it.
+    known_vendor = kind != "cpu" and _VENDORS.get(field("vendor_id"))
     vendor = known_vendor or field("vendor") or "unknown"
     memory, item_sizes = field("global_mem_size"), field("max_work_item_sizes")
     return Device(
@@ -128,7 +135,8 @@ def _pci_address(device: Any, vendor: str, extensions: tuple[str, ...]) -> str |
     if vendor == "NVIDIA" and (bus := _field(device, "pci_bus_id_nv")) is not None:
         slot = _field(device, "pci_slot_id_nv") or 0  # packs the device and the function
         return pci_address(_field(device, "pci_domain_id_nv") or 0, bus, slot >> 3, slot & 7)
-    # AMD answers without listing the extension, with no domain and with a signed bus.
+    # AMD's driver supports this query without listing its extension. The result has no PCI domain,
+    # and its bus number is a signed byte.
     if vendor == "AMD" and (where := _field(device, "topology_amd")) and where.type == 1:
         return pci_address(0, where.bus & 0xFF, where.device, where.function)
     return None

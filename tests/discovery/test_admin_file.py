@@ -15,7 +15,7 @@ def test_excluded_devices_keep_their_numbers(machine, admin_file):
     admin_file(f"exclude: [0, '00000000:3B:00.0', {ids[3]}, GPU-gone]")
     inventory = discover()
     assert [(device.id, device.index) for device in inventory.devices] == [(ids[1], 1)]
-    assert inventory.notes[-1].endswith("no one device is GPU-gone")
+    assert inventory.notes[-1].endswith("GPU-gone does not identify exactly one device")
 
 
 def test_listed_devices_are_not_probed(machine, admin_file):

@@ -23,7 +23,7 @@ def test_an_old_nvidia_driver_is_matched_by_its_own_pci_fields(machine):
     assert [(d.id, d.opencl.device_index) for d in discover().devices] == [(ids[0], 0), (ids[1], 1)]
 
 
-def test_amds_signed_bus_number(machine):
+def test_amds_signed_bus_number_is_read_as_unsigned(machine):
     machine([amd(0xC1)])
     assert [device.id for device in discover().devices] == ["pci-0000-c1-00.0"]
 
@@ -38,7 +38,7 @@ def test_cpu_devices_count_only_when_asked_for(machine, monkeypatch):
     assert seen == [("cpu-0", "cpu", 0), ("cpu-1", "cpu", 1)]
 
 
-def test_a_bad_setting_is_named(monkeypatch):
+def test_the_error_names_a_bad_setting(monkeypatch):
     monkeypatch.setenv("GANGLINE_CPU_DEVICES", "two")
     with pytest.raises(DiscoveryError, match="GANGLINE_CPU_DEVICES must be a number"):
         discover()
@@ -53,7 +53,7 @@ def test_an_inherited_mask_is_applied(machine, monkeypatch, mask, indices):
     assert [device.index for device in discover().devices] == indices
 
 
-def test_cudas_own_fields(machine):
+def test_fields_that_only_cuda_reports(machine):
     machine([nvidia(1)])
     (device,) = discover().devices
     assert (device.cuda.multiprocessors, device.cuda.shared_memory_per_block_bytes) == (108, 49152)
@@ -61,7 +61,7 @@ def test_cudas_own_fields(machine):
 
 
 def test_nvml_survives_a_host_with_no_opencl_platform(machine, tmp_path, monkeypatch):
-    """pyopencl#283"""
+    """pyopencl raises an error when there is no platform (pyopencl#283)."""
     (tmp_path / "sitecustomize.py").write_text(NO_PLATFORMS)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     ids = machine([nvidia(1)], platform_name0=None).ids
@@ -72,13 +72,13 @@ def test_nvml_survives_a_host_with_no_opencl_platform(machine, tmp_path, monkeyp
 
 @pytest.mark.parametrize("extensions", ["cl_khr_device_uuid", "cl_khr_pci_bus_info", ""])
 def test_one_card_under_two_platforms_and_nvml_is_one_device(machine, extensions):
-    """BOINC#3200"""
+    """A card that is listed more than once must not be counted twice (BOINC#3200)."""
     machine([nvidia(1, extensions=extensions)], platform_name1="NVIDIA CUDA", platform1=[1])
     (device,) = discover().devices
     assert device.opencl.platform_selector.isdecimal()  # The name would be ambiguous.
 
 
-def test_twin_cards_are_never_merged_by_name(machine):
+def test_identical_cards_are_never_merged_by_name(machine):
     machine(
         [intel(1, extensions=""), intel(2, extensions="")], platform_name1="b", platform1=[1, 2]
     )
@@ -86,7 +86,7 @@ def test_twin_cards_are_never_merged_by_name(machine):
 
 
 def test_each_probe_may_list_devices_in_its_own_order(machine, monkeypatch):
-    """gpustack#1633, with minor numbers that run against PCI order too."""
+    """NVML, CUDA and OpenCL disagree on order (gpustack#1633), and so do the minor numbers."""
     cards = [nvidia(1, "slow", minor=2), nvidia(2, "fast", minor=1), nvidia(3, "middling", minor=0)]
     machine(cards, cuda=[2, 3, 1], platform0=[3, 1, 2])
     seen = [(d.name, d.index, d.cuda.ordinal, d.cuda.minor_number) for d in discover().devices]
@@ -96,7 +96,7 @@ def test_each_probe_may_list_devices_in_its_own_order(machine, monkeypatch):
 
 
 def test_mig_slices_take_the_place_of_their_parent(machine):
-    """vllm#41848"""
+    """A GPU in MIG mode can be used only through its slices (see vllm#41848)."""
     whole, parent, *slices = machine(mig_host()).ids
     seen = [(d.id, d.parent, d.memory_mib) for d in discover().devices]
     assert seen == [(whole, None, 40960), *((each, parent, 20096) for each in slices)]
@@ -109,7 +109,7 @@ def test_links(machine):
     assert [device.numa_node for device in devices] == [0] * 4 + [1] * 4
 
 
-def test_behind_a_switch_all_pairs_are_equal(machine):
+def test_gpus_behind_an_nvswitch_all_have_the_same_link(machine):
     machine([nvidia(bus, nvlinks=[0] * 12) for bus in (1, 2, 3)])
     assert {link.kind for device in discover().devices for link in device.links} == {"NV12"}
 
@@ -117,7 +117,7 @@ def test_behind_a_switch_all_pairs_are_equal(machine):
 @pytest.mark.parametrize(
     ("fault", "words"), [("crash", "crashed"), ("hang", "no answer in 3 s"), (15, "GPU is lost")]
 )
-def test_a_broken_gpu_costs_only_itself(machine, monkeypatch, fault, words):
+def test_a_broken_gpu_does_not_hide_the_others(machine, monkeypatch, fault, words):
     monkeypatch.setenv("GANGLINE_PROBE_TIMEOUT", "3")
     cards = [nvidia(1, pcie=[0, 0, 50]), nvidia(2, nvml_fault=fault), nvidia(3)]
     ids = machine(cards, cuda=[1, 3], platform0=[1, 3]).ids
@@ -129,7 +129,7 @@ def test_a_broken_gpu_costs_only_itself(machine, monkeypatch, fault, words):
     assert words in note
 
 
-def test_a_crashing_platform_costs_only_itself(machine):
+def test_a_crashing_platform_does_not_hide_the_others(machine):
     machine([amd(1), fpga(2)], platform_fault0="crash")
     inventory = discover()
     assert [device.type for device in inventory.devices] == ["accelerator"]
