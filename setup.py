@@ -1,8 +1,9 @@
 """Bundle pymesos. Everything else about the package is in setup.cfg.
 
-pymesos cannot be a requirement, because its own requirement http-parser does not build on
-Python 3.11 or later. So its modules go, unchanged, into `gangline._pymesos`, and
-`gangline.mesos_compat` supplies the parser. An sdist carries them and needs no download.
+pymesos cannot be an ordinary dependency, because it requires http-parser, which does not build on
+Python 3.11 or later. So this script copies pymesos's modules, unchanged, into `gangline._pymesos`,
+and `gangline.mesos_compat` supplies a replacement parser. An sdist already contains the modules, so
+building from one does not download them.
 """
 
 import runpy
@@ -31,6 +32,7 @@ def bundle_pymesos() -> None:
                 (BUNDLE / f"{module}.py").write_bytes(source.read())
 
 
-if not (BUNDLE / "__init__.py").exists():  # written last
+# `__init__.py` is written last, so it exists only if the bundle is complete.
+if not (BUNDLE / "__init__.py").exists():
     bundle_pymesos()
 setup()

@@ -28,7 +28,7 @@ class UnavailableError(GanglineError):
 
 
 class NotConfiguredError(GanglineError):
-    """Nothing says where the server is."""
+    """No server address has been configured."""
 
 
 class WaitTimeoutError(GanglineError):
@@ -45,7 +45,8 @@ HTTP_STATUS: dict[type[GanglineError], int] = {
 
 
 def unknown_key(key: str, known: Collection[str]) -> str:
-    import difflib  # Every command imports this module, and few misspell a key.
+    # Imported here to save start-up time: every command loads this module, but few need difflib.
+    import difflib
 
     close = difflib.get_close_matches(key.lower(), known, n=1)
     return f"no such key; did you mean {close[0]}?" if close else "no such key"

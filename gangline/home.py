@@ -1,4 +1,4 @@
-"""GANGLINE_HOME: a server's state, and where clients look for its address and a token."""
+"""GANGLINE_HOME: the folder with a server's state, and with the URL and token that clients use."""
 
 import os
 import re
@@ -15,7 +15,8 @@ def save_login(folder: Path, url: str, token: str, ca_file: Path | None) -> None
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if ca_file:
-            pem = r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"  # never a key
+            # Copy only the certificates, never a private key that is in the same file.
+            pem = r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
             write_private(folder / "ca.pem", "\n".join(re.findall(pem, read_line(ca_file) or "")))
         else:
             (folder / "ca.pem").unlink(missing_ok=True)
@@ -35,7 +36,10 @@ def read_line(path: Path) -> str | None:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file in one step, readable by its owner alone. An unchanged one needs no disk."""
+    """Replace a file atomically, making it readable only by its owner.
+
+    If the content is unchanged, nothing is written, so this then succeeds even on a full disk.
+    """
     if read_line(path) == text.strip():
         return
     scratch = path.with_name(f".{path.name}.{os.urandom(8).hex()}")

@@ -15,11 +15,12 @@ import httptools
 
 log = logging.getLogger(__name__)
 
-RETRY_S = 0.25  # A restarted agent kills the executors that are not back within 2 s.
+# Retry quickly, because a restarted agent kills executors that do not reconnect within 2 s.
+RETRY_S = 0.25
 
 
 class _HttpParser:
-    """The part of http-parser that pymesos uses."""
+    """Implements, with httptools, the part of http-parser's interface that pymesos uses."""
 
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
@@ -67,7 +68,10 @@ class _HttpParser:
 
 
 def _load() -> Any:
-    """Import pymesos on any thread, without its SIGINT handler and its log handler."""
+    """Import pymesos without letting it install its SIGINT handler and its log handler.
+
+    Skipping the SIGINT handler also lets the import run on any thread.
+    """
     parser = ModuleType("http_parser.http")
     vars(parser)["HttpParser"] = _HttpParser
     quiet_signal = ModuleType("signal")
@@ -86,7 +90,8 @@ def _load() -> Any:
     package.process.signal = package.executor.signal = signal
     package.process.PIPE_BUF = 1 << 16  # how much it reads at a time
     package.logger.removeHandler(package.handler)
-    # Its messages quote whole events. `Reconnecting` reports what matters of them.
+    # Silence pymesos's log, which quotes whole events. `Reconnecting` reports the failures that
+    # matter.
     logging.getLogger(package.__name__).setLevel(logging.CRITICAL)
     return package
 
@@ -95,20 +100,22 @@ pymesos = _load()
 
 
 class Reconnecting:
-    """Replaces the thread of a pymesos driver, and goes before the driver among the bases.
+    """A mixin that replaces a pymesos driver's I/O loop. List it before the driver class.
 
-    pymesos's own loop cannot watch a descriptor above 1023, never notices silence, sleeps up to
-    15 s when a new leader is known, retries a refusal without a pause, and answers any error by
-    interrupting the main thread and tearing the framework down. This one only ever reconnects.
+    pymesos's own loop has several faults. It cannot watch a descriptor above 1023. It never notices
+    that a connection has gone silent. It sleeps for up to 15 s even when the new leader is known,
+    yet retries a refused subscription without a pause. And on any error it interrupts the main
+    thread and tears the framework down. This loop responds to every error by reconnecting.
     """
 
     silence_limit_s: float | None = None
     subscribe_limit_s = 10.0
 
-    # A plain attribute, since pymesos's property would make the event stream wait for each call.
+    # This overrides a pymesos property, which would block the event stream during each call to
+    # Mesos.
     stream_id: str | None = None
 
-    # From pymesos's Process.
+    # These attributes come from pymesos's `Process` class.
     _lock: threading.RLock
     _master: str | None
     _new_master: str | None
@@ -116,13 +123,13 @@ class Reconnecting:
     _wakeup_fds: tuple[int, int] | None
     _notify: Any
 
-    _stale = False
+    _reconnect_requested = False
 
     def connection_failed(self, reason: str) -> None:
         """Called on the driver's thread when a subscription fails or breaks."""
 
     def reconnect(self) -> None:
-        self._stale = True
+        self._reconnect_requested = True
         self._notify()
 
     def _run(self) -> None:
@@ -130,7 +137,7 @@ class Reconnecting:
         with selectors.DefaultSelector() as selector:
             selector.register(self._wakeup_fds[0], selectors.EVENT_READ)
             while self._started:
-                self._master, self._stale = self._new_master, False
+                self._master, self._reconnect_requested = self._new_master, False
                 began = time.monotonic()
                 if self._master:
                     try:
@@ -138,18 +145,20 @@ class Reconnecting:
                     except Exception as error:
                         log.debug("connection to %s failed", self._master, exc_info=True)
                         self.connection_failed(getattr(error, "strerror", None) or str(error))
-                while self._current() and (left := began + RETRY_S - time.monotonic()) > 0:
+                while (
+                    self._master_still_wanted() and (left := began + RETRY_S - time.monotonic()) > 0
+                ):
                     self._wait(selector, left)
         with self._lock:
             for descriptor in self._wakeup_fds:
                 os.close(descriptor)
             self._wakeup_fds = None
 
-    def _current(self) -> bool:
+    def _master_still_wanted(self) -> bool:
         return self._started and self._master == self._new_master
 
     def _wait(self, selector: selectors.BaseSelector, timeout_s: float | None) -> int:
-        """The events that are ready on the connection."""
+        """Wait for I/O, a wake-up or the timeout. Returns the events ready on the connection."""
         ready = 0
         for key, events in selector.select(timeout_s):
             if isinstance(key.fileobj, int):
@@ -159,17 +168,17 @@ class Reconnecting:
         return ready
 
     def _subscribe(self, selector: selectors.BaseSelector) -> None:
-        """Hold one event stream until it ends or is no longer wanted."""
+        """Subscribe and read the event stream until it ends or is no longer wanted."""
         connection = pymesos.process.Connection(self._master, self)
         selector.register(connection, selectors.EVENT_WRITE)
-        heard = time.monotonic()
+        active_at = time.monotonic()
         try:
-            while self._current() and not self._stale:
+            while self._master_still_wanted() and not self._reconnect_requested:
                 limit_s = self.subscribe_limit_s if self.stream_id is None else self.silence_limit_s
-                left_s = None if limit_s is None else heard + limit_s - time.monotonic()
+                left_s = None if limit_s is None else active_at + limit_s - time.monotonic()
                 if self._wait(selector, left_s):
                     self._exchange(connection, selector)
-                    heard = time.monotonic()
+                    active_at = time.monotonic()
                 elif left_s is not None and left_s <= 0:
                     raise TimeoutError(f"silent for {limit_s:g} s")
         finally:

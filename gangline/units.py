@@ -20,9 +20,10 @@ def parse_bytes(text: str) -> int:
 
 
 def parse_seconds(text: str) -> float:
-    """`90m`, `1h30m`, `1:30:00` or Slurm's `2-12:00:00`.
+    """Parse a duration such as `90m`, `1h30m`, `1:30:00` or Slurm's `2-12:00:00`.
 
-    A bare number or `1:30` is refused: Slurm reads minutes where others read seconds or hours.
+    A bare number or `1:30` is refused as ambiguous: Slurm reads the first number as minutes, while
+    other tools read it as seconds or hours.
     """
     cleaned = text.strip().lower()[:100]
     if cleaned == "0":
@@ -47,7 +48,7 @@ def format_mib(size_mib: float) -> str:
 
 
 def format_seconds(seconds: float) -> str:
-    """The two largest units, like `3h20m`."""
+    """Format a duration with its two largest units, like `3h20m`."""
     parts: list[str] = []
     rest = round(seconds)
     for unit in "dhms":

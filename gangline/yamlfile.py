@@ -1,7 +1,7 @@
-"""Read a YAML mapping that a person wrote. Every scalar stays the text that was typed.
+"""Read a hand-written YAML mapping, keeping every scalar as the text that was typed.
 
-YAML's own typing would turn `010` into 8, `1.10` into 1.1, `no` into false and `1:30:00` into
-5400. The models that take these fields convert the ones that are numbers or flags.
+YAML's implicit typing would turn `010` into 8, `1.10` into 1.1, `no` into false and `1:30:00` into
+5400. Instead, the models that receive these fields convert the numbers and booleans.
 """
 
 import json
@@ -37,7 +37,10 @@ class YamlFile:
 
 
 def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
-    """Top-level keys may have `-` for `_`, as flags do. One with no value is left out."""
+    """Read the file. In top-level keys, `-` is treated as `_`, so keys can be spelt like flags.
+
+    A top-level key with no value is left out of `fields`.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
@@ -73,7 +76,10 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
 
 
 def _with_plain_spaces(text: str) -> str:
-    """Text pasted from a page has no-break spaces, which YAML takes for letters."""
+    """Replace no-break spaces in indentation and after keys with ordinary spaces.
+
+    Text pasted from a web page often has them, and YAML does not treat them as white space.
+    """
     indent_and_key = r"(?m)^[ \xa0]*(?:-[ \xa0]+)?(?:[\w-]+:\xa0)?"
     return re.sub(indent_and_key, lambda match: match[0].replace("\xa0", " "), text)
 
@@ -84,14 +90,20 @@ def _error(where: yaml.Node | yaml.Event, problem: str) -> yaml.MarkedYAMLError:
 
 
 def _check_size(text: str) -> None:
-    """Measure what the aliases would expand to, from the event stream and without expanding."""
+    """Refuse a document that would be too large or too deep once its aliases are expanded.
+
+    The size is computed from the parser's events, without expanding anything.
+    """
     values = size = deepest = 0
     anchors: dict[str | None, tuple[int, int, int]] = {}
     opened: list[tuple[str | None, int, int, int]] = []
     for event in yaml.parse(text, Loader=yaml.BaseLoader):
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in anchors:
-                raise _error(event, f"*{event.anchor} refers to nothing that is complete above it")
+                raise _error(
+                    event,
+                    f"*{event.anchor} refers to nothing; its anchor's value must end before it",
+                )
             more_values, more_size, depth = anchors[event.anchor]
             values, size = values + more_values, size + more_size
             deepest = max(deepest, len(opened) + depth)

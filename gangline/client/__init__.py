@@ -1,4 +1,4 @@
-"""Talking to a Gangline server. `Client`, `Job` and `JobOptions` are public."""
+"""The client for a Gangline server. `Client`, `Job` and `JobOptions` are public."""
 
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name):
-        """Load them on first use, because `gangline submit` imports this package without them."""
+        """Import the public names on first use, so that `gangline submit` need not load them."""
         if name in __all__:
             from gangline.client import handles
 

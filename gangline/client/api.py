@@ -22,14 +22,15 @@ from gangline.protocol.api_types import (
     Why,
 )
 
-_OUTAGE_S = 300  # How long a wait rides out a server that is restarting.
+# How long `watch` and `logs` keep retrying while the server is unreachable, as during a restart.
+_MAX_OUTAGE_S = 300
 
 
 class Api:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self.connection = Connection(url, token)
         self.on_outage: Callable[[ConnectionLostError], None] = lambda error: None
-        self._outage = Outage(lambda error: self.on_outage(error), _OUTAGE_S)
+        self._outage = Outage(lambda error: self.on_outage(error), _MAX_OUTAGE_S)
 
     def submit(self, fields: Mapping[str, Any], progress: Progress = iter) -> JobView:
         return codec.decode(submit(self.connection, fields, self.on_outage, progress), JobView)
@@ -81,7 +82,7 @@ class Api:
         return self.connection.request("POST", "/v1/uncordon", list[Cordon], body)
 
     def execute(self, job_id: int, rank: int, command: Sequence[str]) -> Iterator[ExecChunk]:
-        """The last chunk has the exit code."""
+        """Run a command alongside a rank and yield its output. The last chunk has the exit code."""
         body = {"rank": rank, "command": command}
         for chunk in self.connection.stream("POST", f"/v1/jobs/{job_id}/exec", ExecChunk, body):
             if chunk:
@@ -91,17 +92,19 @@ class Api:
         raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
 
     def watch(self, job_id: int, timeout_s: float = math.inf) -> Iterator[JobView]:
-        """The job's status, again and again until it has finished."""
+        """Poll the job and yield each status, until the job has finished."""
         outage, pause_s, deadline = self._outage, 0.02, time.monotonic() + timeout_s
         while True:
             try:
                 job = self.status(job_id)
             except ConnectionLostError as error:
-                outage.endure(error)
+                outage.pause_or_raise(error)
                 if time.monotonic() >= deadline:
-                    raise WaitTimeoutError(f"no word of job {job_id} in time: {error}") from error
+                    raise WaitTimeoutError(
+                        f"timed out while asking for the status of job {job_id}: {error}"
+                    ) from error
                 continue
-            outage.end()
+            outage.reset()
             yield job
             if job.state in FINAL_STATES:
                 return
@@ -120,7 +123,10 @@ class Api:
         attempt: int | None = None,
         tail: int | None = None,
     ) -> Iterator[LogChunk | None]:
-        """Each byte once, also across a restart of the server. None marks a lull."""
+        """Yield the job's output, with no byte repeated even if the server restarts meanwhile.
+
+        None means that there is no new output at the moment.
+        """
         outage = self._outage
         seen: dict[tuple[int, int], int] = {}
         path = f"/v1/jobs/{job_id}/logs"
@@ -129,11 +135,12 @@ class Api:
                 for chunk in self.connection.stream(
                     "GET", path, LogChunk, follow=follow, rank=rank, attempt=attempt, tail=tail
                 ):
-                    outage.end()
+                    outage.reset()
                     if chunk and chunk.end:
                         return
                     if chunk is None or chunk.data:
-                        tail = None  # If we must ask again, `seen` now says where to go on.
+                        # After a reconnect, resume from the offsets in `seen`, not from the tail.
+                        tail = None
                     if chunk and (chunk.data or chunk.skipped):
                         start = max(chunk.offset, seen.get((chunk.attempt, chunk.rank), 0))
                         chunk = replace(
@@ -143,4 +150,4 @@ class Api:
                     yield chunk
                 raise ConnectionLostError(f"the server at {self.connection.url} is stopping")
             except ConnectionLostError as error:
-                outage.endure(error)
+                outage.pause_or_raise(error)

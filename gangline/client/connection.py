@@ -1,4 +1,7 @@
-"""HTTP to a Gangline server. It uses http.client, since every command pays for its imports."""
+"""HTTP requests to a Gangline server.
+
+This uses http.client because it is quick to import, and import time delays every command.
+"""
 
 import contextlib
 import http.client
@@ -21,28 +24,30 @@ _TIMEOUT_S = 90
 
 
 class ConnectionLostError(errors.UnavailableError):
-    """No answer came, so the request may or may not have been carried out."""
+    """The server did not answer, so it may or may not have carried out the request."""
 
     sent = True
-    """False where it certainly was not."""
+    """False if no connection was made, so the server certainly did not carry out the request."""
 
 
 class Outage:
-    """Rides out the loss of a server that has answered before."""
+    """Lets a caller keep retrying, for up to `limit_s`, when a server stops answering."""
 
     def __init__(self, notify: Callable[[ConnectionLostError], None], limit_s: float) -> None:
         self._notify, self._limit_s = notify, limit_s
         self._answered_at: float | None = None
-        self.begun = False
+        self.in_progress = False
 
-    def end(self) -> None:
-        self._answered_at, self.begun = time.monotonic(), False
+    def reset(self) -> None:
+        """Record that the server was reachable just now. The time limit counts from here."""
+        self._answered_at, self.in_progress = time.monotonic(), False
 
-    def endure(self, error: ConnectionLostError) -> None:
+    def pause_or_raise(self, error: ConnectionLostError) -> None:
+        """Pause before a retry. Raise if the server was never reached or the limit has passed."""
         if self._answered_at is None or time.monotonic() - self._answered_at > self._limit_s:
             raise error
-        if not self.begun:
-            self.begun = True
+        if not self.in_progress:
+            self.in_progress = True
             self._notify(error)
         time.sleep(0.5)
 
@@ -51,7 +56,7 @@ class Connection:
     def __init__(
         self, url: str | None = None, token: str | None = None, ca_file: Path | None = None
     ) -> None:
-        """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""
+        """The defaults come from GANGLINE_URL and GANGLINE_TOKEN, or else from GANGLINE_HOME."""
         saved_url = read_line(home() / "url")
         url = url or os.environ.get("GANGLINE_URL") or saved_url
         if not url:
@@ -62,14 +67,17 @@ class Connection:
         self.url = _normalised(url)
         token = token or os.environ.get(reserved_env.TOKEN)
         if saved_url and _normalised(saved_url) == self.url:
-            token = token or read_line(home() / "token")  # It is never sent to another server.
+            # The saved token is sent only to the server for which it was saved.
+            token = token or read_line(home() / "token")
             ca_file = ca_file or next(home().glob("ca.pem"), None)
         self.ca_file = ca_file
         if not token:
             raise errors.AuthenticationError(f"no token for {self.url}; set GANGLINE_TOKEN")
         self.token = token.strip()
         if not (self.token.isascii() and self.token.isprintable()):
-            raise errors.AuthenticationError("the token has a character that no token has")
+            raise errors.AuthenticationError(
+                "the token is invalid: it has a character that is not printable ASCII"
+            )
 
     def request(
         self, method: str, path: str, kind: type[_T], body: object = None, **query: object
@@ -78,14 +86,14 @@ class Connection:
             return _decode(response.read(), kind)
 
     def send(self, method: str, path: str, body: object = None, **query: object) -> bytes:
-        """A body that is an iterator is sent as the bytes that it gives, and any other as JSON."""
+        """Return the raw response. An iterator `body` is streamed as bytes; any other is JSON."""
         with self._open(method, path, body, query) as response:
             return response.read()
 
     def stream(
         self, method: str, path: str, kind: type[_T], body: object = None, **query: object
     ) -> Iterator[_T | None]:
-        """A value for each line, and None for an empty one."""
+        """Decode and yield each line of the response. An empty line yields None."""
         with self._open(method, path, body, query) as response:
             for line in response:
                 if not line.endswith(b"\n"):
@@ -113,7 +121,7 @@ class Connection:
                 server.request(method, target, content, headers)
                 response = server.getresponse()
                 if response.status >= 300:
-                    raise self._refusal(response)
+                    raise self._error_from(response)
                 yield response
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
@@ -121,16 +129,19 @@ class Connection:
             lost.sent = connected
             raise lost from error
         except ValueError as error:
-            raise errors.UnavailableError(f"{self.url} does not answer as Gangline does") from error
+            raise errors.UnavailableError(
+                f"{self.url} sent a response that is not Gangline's; check the URL"
+            ) from error
 
     def _server(self, url: SplitResult) -> http.client.HTTPConnection:
         if url.scheme == "http":
             return http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT_S)
         context = ssl.create_default_context(cafile=self.ca_file)
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The file may be the server's own.
+        # The CA file may hold the server's own certificate rather than a root certificate.
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         return http.client.HTTPSConnection(url.netloc, timeout=_TIMEOUT_S, context=context)
 
-    def _refusal(self, response: http.client.HTTPResponse) -> errors.GanglineError:
+    def _error_from(self, response: http.client.HTTPResponse) -> errors.GanglineError:
         try:
             return _ERRORS[response.status](json.load(response)["error"])
         except (ValueError, KeyError, TypeError):

@@ -1,4 +1,4 @@
-"""Which files git would ignore, with no need of git or of a repository."""
+"""Decide which files git would ignore, without needing git or a repository."""
 
 import os
 import re
@@ -26,14 +26,17 @@ def rules_in(folder: Path, name: str = ".gitignore") -> list[Rule]:
 
 
 def rules_around(folder: Path) -> list[Rule]:
-    """Those of the repository that it lies in, the outermost first."""
+    """The rules that `folder` inherits from the repository that contains it, outermost first."""
     top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
     parents = (parent for parent in reversed(folder.parents) if parent.is_relative_to(top))
     return rules_in(top, ".git/info/exclude") + [r for parent in parents for r in rules_in(parent)]
 
 
 def is_ignored(path: Path, is_folder: bool, rules: list[Rule]) -> bool:
-    """For a path whose folder is not. The last rule that matches the path itself decides."""
+    """Whether `path` is ignored. The last matching rule decides.
+
+    This assumes that the path's parent folder is not ignored.
+    """
     for rule in reversed(rules):
         applies = is_folder or not rule.folders_only
         if applies and rule.matcher.match(path.relative_to(rule.base).as_posix()):
@@ -48,9 +51,9 @@ def _rule(base: Path, line: str) -> Rule | None:
         return None
     pattern = pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"
     if pattern.endswith("/**"):
-        pattern += "/*"  # What is inside, and not the folder itself.
+        pattern += "/*"  # Match the folder's contents, but not the folder itself.
     try:
         matcher = glob.compile(pattern, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.CASE)
     except re.error:
-        return None  # Git, too, matches nothing with a broken pattern.
+        return None  # As in git, an invalid pattern matches nothing.
     return Rule(base, matcher, not line.startswith("!"), line.endswith("/"))

@@ -1,4 +1,4 @@
-"""Gangline from Python."""
+"""The public Python API: submit jobs and follow them."""
 
 import math
 import os
@@ -45,7 +45,10 @@ class JobOptions(TypedDict, total=False):
 
 
 class Job:
-    """A handle, from `Client.submit` or `Client.job`. Each use of it asks the server."""
+    """A job, as returned by `Client.submit` or `Client.job`.
+
+    Nothing is cached: each property and method sends a request to the server.
+    """
 
     def __init__(self, api: Api, job_id: int) -> None:
         self._api = api
@@ -60,31 +63,37 @@ class Job:
 
     @property
     def exit_code(self) -> int | None:
-        """None unless it has succeeded or failed."""
+        """The job's exit code, or None unless the job has succeeded or failed."""
         return self._api.status(self.id).exit_code
 
     @property
     def members(self) -> "list[Job]":
-        """Of a sweep, with its last name varying fastest. Other jobs have none."""
+        """The jobs of a sweep, with the last swept variable varying fastest.
+
+        The list is empty if this job is not a sweep.
+        """
         return [Job(self._api, member) for member in self._api.status(self.id).members]
 
     def why(self) -> str:
-        """One sentence on what it waits for, or how it ended."""
+        """One sentence that says what the job is waiting for, or how it ended."""
         return self._api.status(self.id).reason
 
     def wait(self, timeout_s: float | None = None) -> State:
-        """Its final state, whichever that is. Raises WaitTimeoutError, and the job goes on."""
+        """Wait for the job to end and return its final state, even if it failed or was cancelled.
+
+        Raises WaitTimeoutError after `timeout_s`. A timeout does not cancel the job.
+        """
         return self._api.wait(self.id, math.inf if timeout_s is None else timeout_s).state
 
     def logs(self, *, rank: int | None = None, attempt: int | None = None) -> str:
-        """What has been printed so far and kept: by member, then attempt, then rank."""
+        """The output that is stored so far, ordered by sweep member, then attempt, then rank."""
         if members := self.members:
             return "".join(member.logs(rank=rank, attempt=attempt) for member in members)
         chunks = self._api.logs(self.id, rank=rank, attempt=attempt)
         return b"".join(chunk.data for chunk in chunks if chunk).decode(errors="replace")
 
     def cancel(self) -> None:
-        """Ask for the stop. `wait` tells when all is gone."""
+        """Request cancellation and return at once. Use `wait` to know when the job has stopped."""
         self._api.cancel(self.id)
 
     def retry(self) -> None:
@@ -93,16 +102,19 @@ class Job:
 
 
 class Client:
-    """Refusals, timeouts and lost connections raise subclasses of GanglineError."""
+    """A connection to a Gangline server.
+
+    Rejected requests, timeouts and lost connections raise subclasses of GanglineError.
+    """
 
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
-        """What is not given comes from GANGLINE_URL and GANGLINE_TOKEN, or from GANGLINE_HOME."""
+        """The defaults come from GANGLINE_URL and GANGLINE_TOKEN, or else from GANGLINE_HOME."""
         self._api = Api(url, token)
 
     def submit(
         self, command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOptions]
     ) -> Job:
-        """Queue a gang that starts in this process's directory and environment."""
+        """Queue a job. By default it starts in this process's directory and environment."""
         if isinstance(command, str) or not isinstance(command, Sequence):
             raise InvalidRequestError('the command must be a list, like ["python", "train.py"]')
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
@@ -118,8 +130,10 @@ class Client:
         try:
             return Job(self._api, self._api.submit(fields).id)
         except TypeError as error:
-            raise InvalidRequestError(f"a job holds only text and numbers: {error}") from None
+            raise InvalidRequestError(
+                f"a job's fields may contain only text and numbers: {error}"
+            ) from None
 
     def job(self, job_id: int) -> Job:
-        """Raises NotFoundError."""
+        """Look up a job by id. Raises NotFoundError if there is no such job."""
         return Job(self._api, self._api.status(int(job_id)).id)

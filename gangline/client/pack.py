@@ -1,4 +1,4 @@
-"""Pack a folder for `--upload`, leaving out what git would."""
+"""Pack a folder for `--upload`, leaving out the files that git would ignore."""
 
 import io
 import stat
@@ -13,7 +13,7 @@ from gangline.units import format_bytes, listed
 
 
 def pack(folder: Path) -> bytes:
-    """A gzipped tar. Links stay links, and devices, pipes and sockets are left out."""
+    """Return a gzipped tar. Symbolic links stay links; devices, pipes and sockets are left out."""
     try:
         folder = folder.resolve()
         paths = list(_walk(folder, gitignore.rules_around(folder)))
@@ -25,7 +25,8 @@ def pack(folder: Path) -> bytes:
         packed = io.BytesIO()
         with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6, dereference=False) as tar:
             for path in paths:
-                tar.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is a copy
+                # Forget the inodes seen so far, so that hard links are stored as ordinary files.
+                tar.inodes.clear()  # type: ignore[attr-defined]
                 tar.add(path, path.relative_to(folder).as_posix(), recursive=False)
                 if packed.tell() > archive.MAX_BYTES:
                     break

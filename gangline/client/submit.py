@@ -1,4 +1,4 @@
-"""Send a job. `gangline submit` imports little else."""
+"""Submit a job. To start quickly, `gangline submit` imports little besides this module."""
 
 import json
 import os
@@ -15,7 +15,7 @@ _RESUBMIT_S = 30
 _BLOCK_BYTES = 1 << 16
 
 Progress = Callable[[Sequence[bytes]], Iterable[bytes]]
-"""Passes on the blocks of an upload as they are sent."""
+"""Wraps the blocks of an upload, yielding each one to be sent, so that it can show progress."""
 
 
 def submit(
@@ -24,9 +24,10 @@ def submit(
     on_outage: Callable[[ConnectionLostError], None],
     progress: Progress = iter,
 ) -> bytes:
-    """Returns the job's status as JSON.
+    """Submit a job and return its status as JSON.
 
-    It starts in this process's directory and environment, unless `fields` has those of another job.
+    The job starts in this process's directory and environment, unless `fields` already has them, as
+    it does when it was copied from another job.
     """
     job = {
         "inherited_umask": resource_limits.own_umask(),
@@ -45,14 +46,17 @@ def submit(
         try:
             return connection.send("POST", "/v1/jobs", job, key=key)
         except ConnectionLostError as error:
-            if error.sent and not outage.begun:  # The key makes asking again safe.
-                outage.end()
-            outage.endure(error)
+            # The request may have arrived, so start the retry period. Sending it again is safe,
+            # because the server creates only one job for each `key`.
+            if error.sent and not outage.in_progress:
+                outage.reset()
+            outage.pause_or_raise(error)
 
 
 def _environment() -> dict[str, str]:
     env = {name: value for name, value in os.environ.items() if name != reserved_env.TOKEN}
-    # HOST is this machine's name under zsh and csh, but a compiler's target under conda.
+    # zsh and csh set HOST to this machine's name, which would be wrong on other hosts. conda sets
+    # it to the compiler's target, which the job should keep.
     if env.get("HOST") == socket.gethostname():
         del env["HOST"]
     return env
@@ -62,7 +66,9 @@ def _upload(connection: Connection, folder: Path, progress: Progress) -> str:
     from gangline.client.pack import pack
 
     packed = pack(folder)
-    connection.send("GET", "/v1/whoami")  # A refusal in mid-send would read as a lost connection.
+    # Check the token first. A rejection in the middle of the upload would look like a lost
+    # connection.
+    connection.send("GET", "/v1/whoami")
     blocks = [packed[at : at + _BLOCK_BYTES] for at in range(0, len(packed), _BLOCK_BYTES)]
     return str(
         json.loads(connection.send("POST", "/v1/uploads", iter(progress(blocks))))["upload_id"]
@@ -70,10 +76,13 @@ def _upload(connection: Connection, folder: Path, progress: Progress) -> str:
 
 
 def _working_directory() -> str:
-    """As the shell spells it: hosts often share a link, such as /home, but not its target."""
+    """The working directory as $PWD gives it, with symbolic links unresolved.
+
+    Hosts often have the same link, such as /home, pointing to different targets.
+    """
     try:
         real = os.getcwd()
     except FileNotFoundError:
         raise InvalidRequestError("the working directory no longer exists") from None
-    spelt = os.environ.get("PWD", "")
-    return spelt if os.path.isabs(spelt) and os.path.realpath(spelt) == real else real
+    logical = os.environ.get("PWD", "")
+    return logical if os.path.isabs(logical) and os.path.realpath(logical) == real else real

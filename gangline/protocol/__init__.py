@@ -1,1 +1,4 @@
-"""Formats that two processes share. They may be of different releases, so only add fields."""
+"""Data formats that processes exchange.
+
+The two sides may run different releases, so you may add fields but never rename or remove them.
+"""

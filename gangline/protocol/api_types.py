@@ -1,4 +1,4 @@
-"""What the HTTP API answers, which is also what `--json` prints. Times are Unix seconds."""
+"""The HTTP API's responses, which are also what `--json` prints. Times are Unix seconds."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -57,12 +57,15 @@ class JobView:
     timeline: tuple[Moment, ...]
     after: tuple[int, ...] = ()
     members: tuple[int, ...] = ()
-    """Of a sweep, which has no attempts of its own."""
+    """For a sweep, the ids of its member jobs. A sweep has no attempts of its own."""
     member_of: int | None = None
     notes: tuple[str, ...] = ()
-    """What executors noticed, in any attempt. Only the job's user and admins see them."""
+    """Notes from the executors of all attempts. Only the job's user and admins see them."""
     fields: dict[str, Any] | None = None
-    """As submitted, less the inherited ones. For the job's user and admins, when asked for."""
+    """The job's fields as submitted, except those inherited from the submitter's process.
+
+    They are included only on request, and only for the job's user and admins.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +79,7 @@ class Why:
     state: State
     reason: str
     refusals: dict[str, str] = field(default_factory=dict)
-    """Why each host was passed over."""
+    """Why the job could not use each host."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +94,7 @@ class Cordon:
 class HostView:
     name: str
     gpus: int
-    """As the agent advertises."""
+    """The number of GPUs that the agent advertises."""
     devices_found: int | None
     """None until a probe has reported."""
     setup: Literal["gpu_ids", "isolator", "count"]
@@ -107,9 +110,9 @@ class HostView:
 class ClusterView:
     hosts: tuple[HostView, ...]
     devices: tuple[dict[str, Any], ...]
-    """As `gangline devices --json` has them, plus `host`, `job`, `user` and `cordon`."""
+    """The records of `gangline devices --json`, plus `host`, `job`, `user` and `cordon`."""
     cordons: tuple[Cordon, ...]
-    """Also those of hosts that are away."""
+    """All cordons, including those on hosts that are not in the cluster at the moment."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +121,7 @@ class Usage:
     gpus: int
     gpu_limit: int | None
     recent_gpu_hours: float
-    """Each hour counts half as much for every day since."""
+    """GPU hours used, decayed with a half-life of one day."""
     share: float
 
 
@@ -146,16 +149,16 @@ class LogChunk:
     attempt: int = 0
     rank: int = 0
     offset: int = 0
-    """Where `data` lies in all that the rank printed. A gap is output that was cut."""
+    """The position of `data` in the rank's whole output. A gap means that output was discarded."""
     data: bytes = b""
     ranks: int = 0
-    """How many the attempt has."""
+    """The number of ranks in the attempt."""
     skipped: bool = False
     """The rank's output before `offset` is left out, as `tail` asked."""
     problem: str | None = None
     """Why some output could not be fetched."""
     end: bool = False
-    """Marks the last chunk. A stream that stops without it was broken off."""
+    """True in the last chunk. A stream that ends without such a chunk was interrupted."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,7 +168,7 @@ class ExecChunk:
     problem: str | None = None
     """Why the command could not run, or was cut short."""
     exit_code: int | None = None
-    """Marks the last chunk."""
+    """Set only in the last chunk."""
 
 
 @dataclass(frozen=True, kw_only=True)

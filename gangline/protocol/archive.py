@@ -1,4 +1,4 @@
-"""An uploaded folder: a gzipped tar that can unpack only inside the folder that it is given."""
+"""The upload format: a gzipped tar, checked so that it cannot write outside its target folder."""
 
 import os
 import shutil
@@ -9,21 +9,21 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-MAX_BYTES = 64 << 20  # It crosses the master once for each host.
+MAX_BYTES = 64 << 20  # An upload passes through the Mesos master once for each host of the gang.
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_ENTRIES = 100_000
 LIMITS = "64 MiB packed, 1 GiB unpacked and 100,000 files"
 
 
 def check(packed: IO[bytes]) -> None:
-    """Raises ValueError."""
+    """Raise ValueError if the archive is damaged, too large or unsafe to unpack."""
     with _opened(packed) as tar:
         for _ in _entries(tar):
             pass
 
 
 def unpack(packed: IO[bytes], folder: Path) -> list[Path]:
-    """Into an empty folder. Returns the files. Raises ValueError or OSError."""
+    """Unpack into an empty folder and return the regular files. Raises ValueError or OSError."""
     files = []
     with _opened(packed) as tar:
         for entry in _entries(tar):
@@ -52,17 +52,25 @@ def _opened(packed: IO[bytes]) -> Iterator[tarfile.TarFile]:
 
 
 def _entries(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    """A link may point anywhere, as to a data set, because nothing is written through one."""
-    leaves: set[PurePosixPath] = set()
+    """Yield the archive's entries, raising ValueError at the first one that is not allowed.
+
+    A symbolic link may point anywhere, for example to a data set. That is safe because no later
+    entry may be written through the link.
+    """
+    files_and_links: set[PurePosixPath] = set()
     size = 0
     for count, entry in enumerate(tar, 1):
         path, size = PurePosixPath(entry.name), size + max(0, entry.size)
         if count > MAX_ENTRIES or size > MAX_UNPACKED_BYTES:
             raise ValueError(f"it is over the limit of {LIMITS}")
-        if path.is_absolute() or ".." in path.parts or leaves.intersection((path, *path.parents)):
+        if (
+            path.is_absolute()
+            or ".." in path.parts
+            or files_and_links.intersection((path, *path.parents))
+        ):
             raise ValueError(f"{entry.name!r} lies outside the folder, or under a link or a file")
         if entry.isreg() or entry.issym():
-            leaves.add(path)
+            files_and_links.add(path)
         elif not entry.isdir():
             raise ValueError(f"{entry.name!r} is not a file, a folder or a symbolic link")
         yield entry

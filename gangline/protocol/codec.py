@@ -1,8 +1,10 @@
-"""Dataclasses to JSON and back.
+"""Convert dataclasses to JSON and back.
 
-The text goes through the standard library, which alone keeps the lone surrogates that stand for
-bytes that are not UTF-8 in an argument, a path or a variable. Unknown keys are ignored, so that
-an older reader takes a newer writer's records.
+The standard library's `json` reads and writes the text, because msgspec does not accept lone
+surrogates. Python uses those to represent bytes that are not UTF-8, which can occur in an argument,
+a path or an environment variable.
+
+Unknown keys are ignored, so that an older release can read a newer release's records.
 """
 
 import json
@@ -23,7 +25,7 @@ def decode(data: bytes | str, kind: type[_T]) -> _T:
 
 
 def convert(value: object, kind: type[_T]) -> _T:
-    """From JSON that is already parsed. Raises ValueError."""
+    """Like `decode`, but for JSON that is already parsed. Raises ValueError."""
     try:
         return msgspec.convert(value, kind, str_keys=True)
     except msgspec.ValidationError as error:

@@ -1,7 +1,8 @@
-"""What the scheduler and an executor tell each other.
+"""The messages between the scheduler and an executor.
 
-Executors outlive an upgrade of the scheduler. So a field is only ever added, with a default, and
-`version` rises only for a `Launch` that an older executor must refuse instead of misreading.
+Executors keep running while the scheduler is upgraded, so the two may be different releases. The
+only change allowed is therefore to add a field with a default. Raise `version` only for a `Launch`
+that an older executor would misread, so that it refuses the launch instead.
 """
 
 from dataclasses import dataclass, field
@@ -10,12 +11,15 @@ from typing import Any, Literal, get_args
 from gangline.protocol import codec
 
 VERSION = 2
-"""The newest `Launch` that this executor can run. Version 2 added `warning_signal` and `jax`."""
+"""The newest `Launch` version that this executor can run.
+
+Version 2 added `warning_signal` and `jax`.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rendezvous:
-    """On rank 0's host, with ports from its offer."""
+    """Where the ranks find each other: rank 0's host, and ports taken from that host's offer."""
 
     address: str
     torch_port: int
@@ -25,10 +29,10 @@ class Rendezvous:
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """One host's share of a gang. It travels as the task's data."""
+    """The part of a gang that runs on one host. It is sent in the Mesos task's `data` field."""
 
     version: int = 1
-    """The oldest that has everything this job cannot do without."""
+    """The oldest protocol version that has every feature that this job needs."""
     task_id: str
     job_id: int
     attempt: int
@@ -40,7 +44,7 @@ class Launch:
     inherited_env: dict[str, str] | None = None
     umask: int | None = None
     soft_limits: dict[str, int] = field(default_factory=dict)
-    """The submitter's, as `gangline.resource_limits` reads them."""
+    """The submitter's soft resource limits, as `gangline.resource_limits` reads them."""
     per_host: bool = False
     ranks_by_host: tuple[int, ...]
     hostnames: tuple[str, ...] = ()
@@ -49,13 +53,16 @@ class Launch:
     address: str
     gpus: int
     device_ids: tuple[str, ...] = ()
-    """The devices to take, if they are free."""
+    """The devices that the scheduler chose. The executor takes them if they are free."""
     eligible_ids: tuple[str, ...] | None = None
-    """Those that it may take otherwise. None where the scheduler does not know the host's."""
+    """The devices that the executor may take instead, if those in `device_ids` are not free.
+
+    None if the scheduler does not know this host's devices.
+    """
     visible: Literal["gang", "rank", "all"] = "gang"
     cpus: float
     cpus_per_rank: float | None = None
-    """Where the job stated it."""
+    """None unless the job specified it."""
     memory_mib: int = 0
     rendezvous: Rendezvous
     workers: tuple[str, ...] = ()
@@ -64,11 +71,11 @@ class Launch:
     grace_s: float
     time_limit_s: float | None = None
     warning_signal: str | None = None
-    """Such as SIGUSR1, to be sent `warning_lead_s` before the time limit."""
+    """A signal, such as SIGUSR1, to send `warning_lead_s` before the time limit."""
     warning_lead_s: float = 0
     output: str | None = None
     wait_for_go: bool = False
-    """Even if the gang has one host, and so no other to wait for."""
+    """Wait for `Go` even if the gang has only one host, which would otherwise start at once."""
 
     @property
     def ranks(self) -> range:
@@ -101,7 +108,7 @@ class Go:
 
 @dataclass(frozen=True, kw_only=True)
 class SetTimeLimit:
-    """The job's time limit has changed since its launch, so its warning signal moves."""
+    """The job's time limit has changed since launch, so reschedule its warning signal."""
 
     kind: Literal["time_limit"] = "time_limit"
     task_id: str
@@ -110,7 +117,10 @@ class SetTimeLimit:
 
 @dataclass(frozen=True, kw_only=True)
 class Exec:
-    """Run a command beside a rank. A repeat says that someone is still reading its output."""
+    """Run a command alongside a rank.
+
+    The scheduler repeats this message to say that a client is still reading the command's output.
+    """
 
     kind: Literal["exec"] = "exec"
     task_id: str
@@ -121,7 +131,7 @@ class Exec:
 
 @dataclass(frozen=True, kw_only=True)
 class Fetch:
-    """From an executor, for the `Piece` of its job's upload that starts here."""
+    """An executor's request for the `Piece` of its job's upload that starts at `offset`."""
 
     kind: Literal["fetch"] = "fetch"
     task_id: str
@@ -141,13 +151,13 @@ ToExecutor = Go | SetTimeLimit | Exec | Piece
 
 
 def decode_for_executor(data: bytes) -> ToExecutor | None:
-    """None for a kind that only a newer executor knows."""
+    """Returns None for a kind of message that only a newer executor knows."""
     kinds: dict[str, type[ToExecutor]] = {kind.kind: kind for kind in get_args(ToExecutor)}
-    name, fields = _opened(data)
+    name, fields = _kind_and_fields(data)
     return codec.convert(fields, kinds[name]) if name in kinds else None
 
 
-def _opened(data: bytes) -> tuple[str, dict[str, Any]]:
+def _kind_and_fields(data: bytes) -> tuple[str, dict[str, Any]]:
     fields = codec.decode(data, dict[str, Any])
     return codec.convert(fields.get("kind", ""), str), fields
 
@@ -183,9 +193,10 @@ FINAL_PHASES = ("finished", "failed", "killed")
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """A task's state, repeating all that came before.
+    """A task's complete state. Each report includes everything that earlier reports said.
 
-    It travels as a status update's data or, when only `use` has changed, as a framework message.
+    It is sent in a status update's `data` field or, if only `use` has changed, as a framework
+    message.
     """
 
     version: int = VERSION
@@ -195,12 +206,12 @@ class Report:
     failure: Failure | None = None
     use: tuple[DeviceUse, ...] = ()
     notes: tuple[str, ...] = ()
-    """What the job's user should know, though it is no failure."""
+    """Things that the job's user should know about, but that are not failures."""
     inventory: dict[str, Any] | None = None
     """A probe's result: `gangline.discovery.Inventory` as JSON."""
 
 
 def decode_for_scheduler(data: bytes) -> Report | Fetch:
     """Raises ValueError."""
-    name, fields = _opened(data)
+    name, fields = _kind_and_fields(data)
     return codec.convert(fields, Fetch) if name == "fetch" else codec.convert(fields, Report)

@@ -1,7 +1,8 @@
-"""How a rank's output lies on disk, in the sandbox and in the scheduler's copy alike.
+"""How a rank's output is stored on disk, both in the sandbox and in the scheduler's copy.
 
-Output is cut into segments of one size, so a byte's offset names its file. The first segment and
-the last two are kept, which bounds the disk and keeps both the head and the tail.
+Output is split into segment files of a fixed size, so a byte's offset determines which file holds
+it. Only the first segment and the last two are kept. That limits disk use and preserves both the
+start and the end of the output.
 """
 
 import re
@@ -9,7 +10,10 @@ import re
 SEGMENT_BYTES = 8 << 20
 TAIL_SEGMENTS = 2
 RESULT = "result.json"
-"""Beside the output: the task's final report, in case its executor dies before delivering it."""
+"""The file in the task's folder that holds its final report.
+
+It preserves the result if the executor dies before it can deliver the report.
+"""
 
 
 def task_folder(task_id: str) -> str:
@@ -22,7 +26,7 @@ def upload_folder(task_id: str) -> str:
 
 
 def exec_name(exec_id: str) -> str:
-    """Beside the output: a `api_types.ExecChunk` on each line."""
+    """The file in the task's folder with an exec's output, one `api_types.ExecChunk` per line."""
     return f"exec-{exec_id}.jsonl"
 
 

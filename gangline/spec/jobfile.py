@@ -1,4 +1,4 @@
-"""Job files."""
+"""Read a YAML job file and combine it with command-line flags."""
 
 import os
 import shlex
@@ -15,16 +15,26 @@ _SHELL_OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
 
 
 def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The file's fields, checked, with flags laid over them. Repeatable ones add up."""
+    """Return the file's fields, validated, with the flags in `overrides` applied.
+
+    A flag replaces the file's value, except that a repeatable flag is combined with it.
+    """
     file = read_yaml(path)
     fields = {**file.fields, **overrides}
     for key in names_of(Kind.MAPPING):
         if isinstance(file.fields.get(key), dict):
             fields[key] = {**file.fields[key], **overrides.get(key, {})}
     for key in overrides.keys() & file.fields.keys() & names_of(Kind.LIST, Kind.ID_LIST):
-        own = file.fields[key]
-        own = own.split(",") if key in names_of(Kind.ID_LIST) and isinstance(own, str) else own
-        fields[key] = [*overrides[key], *(own if isinstance(own, list) else [own])]
+        from_file = file.fields[key]
+        from_file = (
+            from_file.split(",")
+            if key in names_of(Kind.ID_LIST) and isinstance(from_file, str)
+            else from_file
+        )
+        fields[key] = [
+            *overrides[key],
+            *(from_file if isinstance(from_file, list) else [from_file]),
+        ]
     if isinstance(fields.get("command"), str):
         fields["command"] = _split(fields["command"], file.locate("command"))
     for key in names_of(Kind.PATH):
@@ -35,11 +45,15 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _split(command: str, where: str) -> list[str]:
-    """Split as a shell would. No shell runs it, so refuse what only a shell could mean."""
+    """Split a command into words as a shell would.
+
+    The command will not run in a shell, so refuse pipes, redirections and other shell operators.
+    """
     line = command.strip().replace("\\\n", "")
     try:
         words = shlex.split(line)
-        lexer = shlex.shlex(line, posix=False)  # keeps quotes, so a quoted `|` is no operator
+        # This lexer keeps the quotes, so that a quoted `|` is not mistaken for an operator.
+        lexer = shlex.shlex(line, posix=False)
         lexer.whitespace_split, lexer.commenters, lexer.whitespace = True, "", " \t"
         needs_shell = any(
             word in _SHELL_OPERATORS or ("\n" in word and not {"'", '"'} & set(word))

@@ -1,11 +1,16 @@
-"""The JSON Schema of job files, for editors. It is looser than the HTTP API's, as they are."""
+"""The JSON Schema of job files, for editors.
+
+It is looser than the HTTP API's schema, because job files accept more ways to write a value.
+"""
 
 from typing import Any
 
 from gangline.spec.fields import FILLED_BY_CLIENTS, Kind, names_of
 from gangline.spec.model import JobSpec
 
-_SCALAR = {"type": ["string", "number", "boolean"]}  # YAML's types; Gangline reads each as typed.
+# An editor sees `1` or `true` as a number or a boolean. Gangline reads every scalar as text, so all
+# three types are valid.
+_SCALAR = {"type": ["string", "number", "boolean"]}
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
 _DURATION = {"anyOf": [{"type": "string"}, {"const": 0}]}
 _LOOSER: dict[str, dict[str, Any]] = {
@@ -24,7 +29,7 @@ def job_file_schema() -> dict[str, Any]:
         if name not in FILLED_BY_CLIENTS:
             notes = {key: field.pop(key) for key in ("description", "default") if key in field}
             del field["title"]
-            entry = notes | {"anyOf": [_LOOSER.get(name) or _plain(field), {"type": "null"}]}
+            entry = notes | {"anyOf": [_LOOSER.get(name) or _without_null(field), {"type": "null"}]}
             properties[name] = properties[name.replace("_", "-")] = entry
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -35,6 +40,6 @@ def job_file_schema() -> dict[str, Any]:
     }
 
 
-def _plain(field: dict[str, Any]) -> dict[str, Any]:
+def _without_null(field: dict[str, Any]) -> dict[str, Any]:
     kinds = [kind for kind in field.get("anyOf", [field]) if kind != {"type": "null"}]
     return kinds[0] if len(kinds) == 1 else {"anyOf": kinds}

@@ -15,7 +15,7 @@ HOST = "host"
 
 
 def version(text: str) -> tuple[int, ...]:
-    """So that 12.10 comes after 12.4, and 8 equals 8.0."""
+    """Parse a version into a tuple, so that 12.10 sorts after 12.4, and 8 equals 8.0."""
     if not re.fullmatch(r"\d{1,9}(\.\d{1,9}){0,2}", text):
         raise ValueError(f"{text!r} is not a version, like 8.0")
     return (*map(int, text.split(".")), 0, 0)[:3]
@@ -34,7 +34,7 @@ def _type(text: str) -> str:
     return kind
 
 
-_ORDERED: dict[str, Callable[[str], Any]] = {
+_ORDERED_KEYS: dict[str, Callable[[str], Any]] = {
     "memory": parse_bytes,
     "local_memory": parse_bytes,
     "compute_units": _count,
@@ -42,7 +42,7 @@ _ORDERED: dict[str, Callable[[str], Any]] = {
     "cuda_version": version,
     "opencl_version": version,
 }
-_WORDS: dict[str, Callable[[str], Any]] = {
+_TEXT_KEYS: dict[str, Callable[[str], Any]] = {
     "model": str.lower,
     "vendor": str.lower,
     "extension": str.lower,
@@ -71,10 +71,14 @@ class Requirement:
     comparison: str
     negated: bool
     values: tuple[Any, ...]
-    """Alternatives, of which one must hold."""
+    """The alternatives, written with `|` between them. The comparison must hold for one of them."""
 
     def holds(self, facts: Sequence[Any]) -> bool:
-        """`facts` are a device's values for the key: none if unknown, several for extensions."""
+        """Whether a device meets this requirement.
+
+        `facts` holds the device's values for `key`. It is empty if the value is unknown, and has
+        several items for `extension`.
+        """
         if self.key.startswith(ATTRIBUTE):
             facts = [f for fact in facts if (f := _attribute(fact, self.comparison)) is not None]
         test = _TESTS[self.comparison]
@@ -99,18 +103,20 @@ def parse_requirement(text: str) -> Requirement:
     alternatives = [value.strip().strip("'\"") for value in values.split("|")]
     parsed = tuple(map(parse, alternatives))
     if None in parsed or "" in alternatives:
-        raise ValueError(f"{text!r} has an empty value, or orders one that is not a number")
+        raise ValueError(
+            f"{text!r} has an empty value, or uses < or > with a value that is not a number"
+        )
     return Requirement(key, comparison, symbol.startswith("!"), parsed)
 
 
 def _parser(key: str, symbol: str) -> Callable[[str], Any]:
-    if key in _ORDERED and "~" not in symbol:
-        return _ORDERED[key]
-    if key in _WORDS and symbol[0] not in "<>":
-        return _WORDS[key]
-    if key in _ORDERED or key in _WORDS:
+    if key in _ORDERED_KEYS and "~" not in symbol:
+        return _ORDERED_KEYS[key]
+    if key in _TEXT_KEYS and symbol[0] not in "<>":
+        return _TEXT_KEYS[key]
+    if key in _ORDERED_KEYS or key in _TEXT_KEYS:
         raise ValueError(f"{key} cannot be compared with {symbol}")
-    close = difflib.get_close_matches(key, [*_ORDERED, *_WORDS], n=1)
+    close = difflib.get_close_matches(key, [*_ORDERED_KEYS, *_TEXT_KEYS], n=1)
     raise ValueError(
         f"a device has no {key}; did you mean {close[0]}?"
         if close
@@ -119,7 +125,11 @@ def _parser(key: str, symbol: str) -> Callable[[str], Any]:
 
 
 def _attribute(text: str, comparison: str) -> float | str | None:
-    """Mesos does not say whether an attribute is meant as a number, so the comparison does."""
+    """Convert an attribute's value to a number or to text, as the comparison needs.
+
+    Mesos does not say whether an attribute is meant as a number. Returns None if the comparison
+    needs a number and the value is not one.
+    """
     if comparison != "~" and re.fullmatch(r"-?\d+(\.\d+)?", text):
         return float(text)
     return text.lower() if comparison in "=~" else None

@@ -39,7 +39,7 @@ def test_a_wait_can_time_out_and_a_job_be_cancelled(client):
     assert (job.wait(), job.why()) == ("cancelled", "cancelled")
 
 
-def test_errors_are_its_own(client, site, monkeypatch, tmp_path):
+def test_errors_are_raised_as_gangline_exceptions(client, site, monkeypatch, tmp_path):
     with pytest.raises(gangline.InvalidRequestError, match="must be a list"):
         client.submit("python train.py")
     with pytest.raises(gangline.InvalidRequestError, match="did you mean gpus"):

@@ -19,13 +19,13 @@ def make(folder, files):
         (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
-def shipped(folder):
+def packed_files(folder):
     with tarfile.open(fileobj=io.BytesIO(pack(folder))) as tar:
         return sorted(entry.name for entry in tar if not entry.isdir())
 
 
 @pytest.mark.parametrize("part", ["", "src"])
-def test_it_ships_what_git_would(tmp_path, part):
+def test_an_upload_leaves_out_what_git_ignores(tmp_path, part):
     subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
     names = """
         a.py a.log top src/top src/b.log src/keep.log src/data/x src/data/keep.log src/deep/c.tmp
@@ -40,7 +40,7 @@ def test_it_ships_what_git_would(tmp_path, part):
     make(tmp_path, rules)
     git = ["git", "ls-files", "-z", "--others", "--exclude-standard"]
     listed = subprocess.check_output(git, cwd=tmp_path / part, text=True)
-    assert shipped(tmp_path / part) == sorted(listed.split("\0")[:-1])
+    assert packed_files(tmp_path / part) == sorted(listed.split("\0")[:-1])
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +67,13 @@ def test_any_patterns_mean_what_they_do_to_git(repository, patterns):
     make(repository, {".gitignore": "\n".join([*patterns, "!.gitignore"])})
     git = ["git", "ls-files", "--others", "--exclude-standard"]
     listed = subprocess.check_output(git, cwd=repository, text=True).split()
-    assert shipped(repository) == sorted(listed), patterns
+    assert packed_files(repository) == sorted(listed), patterns
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_gitignore_as_windows_saves_it(tmp_path, encoding):
     make(tmp_path, {".gitignore": "clé\r\n.*\r\n".encode(encoding), "clé": "", "a": ""})
-    assert shipped(tmp_path) == ["a"]
+    assert packed_files(tmp_path) == ["a"]
 
 
 def test_modes_links_and_odd_names_survive(tmp_path):
