@@ -1,7 +1,7 @@
-"""EASY backfill that knows every exact duration: the baseline for waits.
+"""The baseline for wait times: EASY backfill that is given every job's exact duration.
 
-Each job goes on the fewest nodes that can hold it. At each instant jobs finish, then arrive, and
-then the queue is tried once.
+Each job is placed on the fewest nodes that can hold it. At each point in time, the simulation first
+ends the jobs that finish, then queues the jobs that arrive, and then goes through the queue once.
 """
 
 import heapq
@@ -28,10 +28,10 @@ def easy_waits(trace, nodes, size=8):
         while queue and start(queue[0], now, free):
             pass
         if queue:
-            shadow, spare = _reserve(queue[0], now, free, running, size)
+            reserved_at, spare = _reserve(queue[0], now, free, running, size)
             too_big = {False: queue[0].gpus, True: queue[0].gpus}
             for job in queue[1:]:
-                outlasts = now + job.duration_s > shadow
+                outlasts = now + job.duration_s > reserved_at
                 if job.gpus < too_big[outlasts]:
                     if not (taken := start(job, now, spare if outlasts else free)):
                         too_big[outlasts] = job.gpus
@@ -41,15 +41,15 @@ def easy_waits(trace, nodes, size=8):
 
 
 def _reserve(head, now, free, running, size):
-    """When the first blocked job can start, and what it will leave over then."""
-    spare, shadow = free.copy(), now
+    """When the job at the head of the queue can start, and the GPUs that will be spare then."""
+    spare, reserved_at = free.copy(), now
     for end, _, placement in sorted(running):
-        if end > shadow and _place(spare, size, head.gpus):
+        if end > reserved_at and _place(spare, size, head.gpus):
             break
-        shadow = end
+        reserved_at = end
         _add(spare, placement, 1)
     _add(spare, _place(spare, size, head.gpus) or [], -1)
-    return shadow, spare
+    return reserved_at, spare
 
 
 def _place(free, size, gpus):

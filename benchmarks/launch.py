@@ -1,6 +1,7 @@
-"""How fast gangs start, hand over and drain on real Mesos, with two agents of 4 devices.
+"""Measure launch latency, hand-over time and queue drain time on real Mesos.
 
-It measures as slurm_baseline.py does, and runs that too where Slurm is installed.
+The cluster has two agents with 4 devices each. The method is that of slurm_baseline.py, which this
+script also runs if Slurm is installed.
 """
 
 import argparse
@@ -67,7 +68,10 @@ def drain_s(api, submit_one):
 
 
 def submits_per_s(api, clients=8, each=250):
-    """Of jobs that stay queued, with a 2 KiB environment, over kept connections."""
+    """The rate of submits over keep-alive connections.
+
+    Each job has a 2 KiB environment and is too large to start, so it stays queued.
+    """
     env = {f"NAME_{n}": "x" * 40 for n in range(40)}
     body = json.dumps({"command": ["true"], "gpus": 64, "inherited_env": env})
 
@@ -98,7 +102,8 @@ def measure_gangline(folder, samples):
                 job = {"command": ["true"], "gpus": 2, "hosts": 2}
                 return {
                     "launch_ms": launch_ms(api, samples, IDLE_S),
-                    "cold_launch_ms": launch_ms(api, 1, 31),  # Idle executors have been retired.
+                    # After 31 s without work, the idle executors have been shut down.
+                    "cold_launch_ms": launch_ms(api, 1, 31),
                     "handover_ms": handover_ms(api, samples),
                     "drain_s": drain_s(api, lambda: submit(2, ["true"])),
                     "drain_by_api_s": drain_s(api, lambda: api.submit(job).id),
@@ -126,14 +131,8 @@ if __name__ == "__main__":
     parser.add_argument("--samples", type=int, default=5)
     parser.add_argument("--slurm-profiles", nargs="*", default=["tuned", "aggressive"])
     options = parser.parse_args()
-    for folder in (
-        "gangline",
-        "cli",
-        "discovery",
-        "executor",
-        "framework",
-        "localcluster",
-    ):  # as an installed wheel is
+    # Compile to bytecode first, as installing a wheel does, so that compiling is not measured.
+    for folder in ("gangline", "cli", "discovery", "executor", "framework", "localcluster"):
         compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         ours = measure_gangline(Path(scratch), options.samples)

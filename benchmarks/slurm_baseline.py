@@ -40,7 +40,8 @@ PROFILES = {
 # By default Slurm keeps 3 s between scheduling passes. Gangs outlast that, so
 # that one hand-over is not throttled by the one before.
 HOLD_S = 3.0
-# A finished gang triggers one more pass, so the cluster is idle only after two gaps.
+# A finished gang triggers one more scheduling pass, so wait out two of those 3 s intervals before
+# treating the cluster as idle.
 IDLE_S = 7.0
 # A rank prints when it started and, after argv[1] seconds, when it is about to exit.
 RANK = (
@@ -236,7 +237,8 @@ def launch_latency(cluster: Cluster, mode: str, samples: int) -> dict:
     """From the submit command's start until both ranks run, on an idle cluster."""
     seconds = []
     for sample in range(samples):
-        # The fraction spreads the samples over the controller's one-second tick.
+        # Adding a fraction of a second spreads the samples evenly over slurmctld's one-second
+        # cycle.
         time.sleep((IDLE_S if mode == "sbatch" else 0.2) + sample / samples)
         submitted = time.time()
         output = cluster.submit(mode, 2, rank_command(0))

@@ -1,7 +1,7 @@
-"""Waits on production traces, as ratios to EASY backfill's.
+"""Measure wait times on production traces, as ratios to the wait times under EASY backfill.
 
-Run 0 replays each trace as it is. Each further run adds up to 30 s to every duration, because one
-replay is sensitive to such small changes.
+Run 0 replays each trace unchanged. Each further run adds a random time of up to 30 s to every
+duration, because the result of a single replay is sensitive to such small changes.
 """
 
 import argparse
@@ -22,13 +22,19 @@ NODES = {"philly-ee9e8c": 64, "philly-7f04ca": 32, "itp-03": 24, "helios-vcvGl":
 
 
 def figures(by_job):
-    """At least a second each, so that there is a ratio also where nobody waits."""
+    """The mean wait, and the worst wait of a gang of 8 or more GPUs.
+
+    Each is at least one second, so that the ratio is defined even if no job waits.
+    """
     worst = max(wait for job, wait in by_job.items() if job.gpus >= 8)
     return max(1, fmean(by_job.values())), max(1, worst)
 
 
 def replay(path, nodes, run):
-    """(mean wait, worst gang wait, seconds to replay) for EASY, then ours in both modes."""
+    """Return (mean wait, worst gang wait, seconds to replay) for each of three schedulers.
+
+    They are EASY, Gangline with no job preemptible, and Gangline with every job preemptible.
+    """
     noise = random.Random(run)
     trace = [
         replace(job, duration_s=job.duration_s + (noise.randint(0, 30) if run else 0))

@@ -34,11 +34,11 @@ class Agent:
     flags: dict[str, str] = field(default_factory=dict)
     executor_env: dict[str, str] = field(default_factory=dict)
     wrapper: Sequence[str] = ()
-    """A command that ends by executing the agent's."""
+    """A command prefix. It receives the agent's command line and must finally exec it."""
 
 
 def cpu_agents(gpus: Sequence[int]) -> list[Agent]:
-    """Agents that share out this machine's CPU devices, each having its own through `gpu_ids`."""
+    """Agents that divide this machine's CPU devices. Each advertises its own in `gpu_ids`."""
     ids = (cpu_device_id(index) for index in range(sum(gpus)))
     return [
         Agent(
@@ -53,10 +53,10 @@ def cpu_agents(gpus: Sequence[int]) -> list[Agent]:
 
 
 class LocalCluster:
-    """Masters and agents on loopback, with every file in `folder`.
+    """Masters and agents that listen on loopback and keep all their files in `folder`.
 
-    Their HTTP APIs demand the credential in `credential_file`: whoever may register a framework
-    can run commands as the cluster's owner.
+    Their HTTP APIs require the credential in `credential_file`, because anyone who can register a
+    framework can run commands as the user who started the cluster.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class LocalCluster:
         master_flags: dict[str, str] | None = None,
         zookeeper: str | None = None,
     ) -> None:
-        """With `zookeeper`, a zk:// URL, there are three masters."""
+        """If `zookeeper` (a zk:// URL) is given, the cluster has three masters instead of one."""
         self.folder = folder.absolute()
         self.credential_file = self.folder / "credential"
         self._secret = secrets.token_urlsafe()
@@ -77,7 +77,7 @@ class LocalCluster:
         ports = [port or free_port(), *([free_port(), free_port()] if zookeeper else [])]
         self.masters = [self._master(n, each, flags) for n, each in enumerate(ports, 1)]
         self.master = self.masters[0]
-        """The leader, as of the last call."""
+        """The leading master, as found by the most recent `call`."""
         self.address = zookeeper or self.master.address
         self.agents = [self._agent(number, agent) for number, agent in enumerate(agents, 1)]
 
@@ -108,7 +108,7 @@ class LocalCluster:
         self.stop()
 
     def stop(self) -> None:
-        """End the daemons and their executors, which would outlive them."""
+        """Kill the daemons and also their executors, which would otherwise keep running."""
         for daemon in (*self.agents, *self.masters):
             daemon.kill()
         while survivors := self._sandboxed_processes():
@@ -122,7 +122,7 @@ class LocalCluster:
             daemon.check()
 
     def call(self, kind: str, **arguments: object) -> Any:
-        """Make a call of the leading master's operator API. Raises OSError."""
+        """Call the leading master's operator API. Raises OSError."""
         for other in self.masters:
             if other is not self.master:
                 with contextlib.suppress(OSError):
@@ -154,7 +154,7 @@ class LocalCluster:
         raise LocalClusterError(f"Mesos did not start within {_START_TIMEOUT_S} s")
 
     def _sandboxed_processes(self) -> list[psutil.Process]:
-        """What this cluster's agents started, found even after an agent has been killed."""
+        """The processes that this cluster's agents started, even if the agent has been killed."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):

@@ -22,7 +22,7 @@ class Daemon:
         self.address = f"127.0.0.1:{port}"
         self.process: subprocess.Popen[bytes] | None = None
         self.flags = {"port": str(port), "work_dir": str(folder), **flags}
-        """Read at each start."""
+        """Changes to these flags take effect at the next `start`."""
         self._command = command
 
     def start(self) -> None:
@@ -35,7 +35,8 @@ class Daemon:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # Ctrl-C must not end it before its executors.
+                # Keep Ctrl-C from reaching the daemon, which must outlast its executors.
+                start_new_session=True,
             )
 
     def kill(self) -> None:
@@ -45,7 +46,7 @@ class Daemon:
             self.process = None
 
     def check(self) -> None:
-        """Raise if the process has ended of its own accord."""
+        """Raise LocalClusterError if the process has exited without a call to `kill`."""
         if self.process and self.process.poll() is not None:
             last_line = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise LocalClusterError(f"Mesos's {self.folder.name} stopped: {last_line}")

@@ -1,6 +1,6 @@
 """Fetch one pinned file from the user's package index.
 
-setup.py runs this file before the package exists, so it imports nothing of Gangline.
+setup.py runs this file before the package exists, so it must not import from Gangline.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ Progress = Callable[[int, int | None], None]
 
 
 def download(project: str, target: Path, sha256: str, progress: Progress | None = None) -> None:
-    """Save the project's file that has `target`'s name. Raises OSError."""
+    """Download the project's file named `target.name` to `target`. Raises OSError."""
     with PyPISimple(os.environ.get("PIP_INDEX_URL") or PYPI_SIMPLE_ENDPOINT) as index:
         try:
             files = index.get_project_page(project, timeout=60).packages

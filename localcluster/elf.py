@@ -1,9 +1,9 @@
-"""Make Apache's build of libmesos load where Ubuntu 16.04's libraries are absent."""
+"""Patch Apache's build of libmesos so that it loads without Ubuntu 16.04's shared libraries."""
 
 import struct
 from typing import NamedTuple
 
-# Linked in for TLS, the fetcher and log diffs, none of which a local cluster reaches.
+# libmesos links these for TLS, the fetcher and log diffs, none of which a local cluster uses.
 _UNUSED_LIBRARIES = (b"libsvn", b"libapr", b"libssl", b"libcrypto", b"libcurl")
 
 _SHT_DYNAMIC, _SHT_DYNSYM, _SHT_GNU_VERNEED, _SHT_GNU_VERSYM = 6, 11, 0x6FFFFFFE, 0x6FFFFFFF

@@ -22,7 +22,7 @@ class LocalClusterError(Exception):
 
 
 def obstacle() -> str | None:
-    """Why this machine cannot run the local Mesos, if it cannot."""
+    """The reason why this machine cannot run the local Mesos, or None if it can."""
     if os.environ.get(_SYSROOT):
         return None
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
@@ -73,7 +73,11 @@ def write_commands(folder: Path, library: Path) -> None:
 
 
 def _interpreter() -> list[str]:
-    """This Python, or the x86-64 one that scripts/with-mesos.sh unpacks, under qemu-user."""
+    """The command that runs Python for the daemons.
+
+    Normally it is this interpreter. Under emulation it is qemu-user with the x86-64 Python that
+    scripts/with-mesos.sh unpacks.
+    """
     root = os.environ.get(_SYSROOT)
     if not root:
         return [os.path.realpath(sys.executable)]

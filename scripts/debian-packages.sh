@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: debian-packages.sh NEEDED... [--optional PACKAGE...]
-# As root, install those of these Debian packages that are missing. List any that are still missing,
-# and fail if one of them is needed.
+# When run as root, install whichever of these Debian packages are missing. Then, as any user, list
+# those that are still missing. Fail if a NEEDED package is among them.
 set -euo pipefail
 
 # Look for what the package provides, which may have come from another package or distribution.
@@ -29,14 +29,14 @@ missing() {
   echo "${absent[*]}"
 }
 
-# Print those that are missing after an attempt to install them.
+# Try to install the missing packages, then print those that are still missing.
 provide() {
   local absent
   read -ra absent <<<"$(missing "$@")"
   if ((${#absent[@]} && EUID == 0)) && command -v apt-get >/dev/null; then
     echo "Installing ${absent[*]}" >&2
     export DEBIAN_FRONTEND=noninteractive
-    # apt says why it failed, and the caller lists what is still missing.
+    # Ignore a failure: apt prints its cause, and the caller lists what is still missing.
     { apt-get update -qq && apt-get install -qq --no-install-recommends "${absent[@]}"; } >/dev/null ||
       true
   fi

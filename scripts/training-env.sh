@@ -1,6 +1,6 @@
 #!/bin/bash
 # Install the frameworks that the examples use into a virtualenv. Horovod (Gloo, CPU) needs g++ and
-# CMake 3, and minutes to compile, so its wheel is cached.
+# CMake 3. It takes minutes to compile, so its wheel is cached.
 set -euo pipefail
 venv=$(realpath "$1")
 "$venv/bin/pip" install --quiet torch==2.13.0 numpy 'setuptools<80' wheel packaging
@@ -9,7 +9,8 @@ build=$("$venv/bin/python" -c 'import sysconfig as s, torch; print(torch.__versi
 wheels=${XDG_CACHE_HOME:-$HOME/.cache}/gangline/horovod-for-torch-$build
 if ! compgen -G "$wheels/horovod-*.whl" >/dev/null; then
   mkdir -p "$wheels"
-  # Horovod forces C++14, which PyTorch's headers have outgrown. The last flag wins.
+  # Horovod compiles with -std=c++14, but PyTorch's headers need a newer standard. This wrapper
+  # appends another -std flag, which overrides Horovod's.
   cat >"$wheels/cxx" <<'WRAPPER'
 #!/bin/sh
 case "$*" in */horovod/torch/*.cc*) std=c++20 ;; *) std=c++17 ;; esac

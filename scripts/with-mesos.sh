@@ -1,6 +1,7 @@
 #!/bin/bash
-# Run a command where the local Mesos works. Mesos is an x86-64 build, so on another processor, or
-# with EMULATE=1, it gets an x86-64 Python under qemu-user. That needs Debian 12 and `qemu-user`.
+# Run a command in an environment in which the local Mesos works. Mesos is built for x86-64. On
+# another processor, or with EMULATE=1, this script unpacks an x86-64 Python, in which Mesos then
+# runs under qemu-user. That needs Debian 12 and the `qemu-user` package.
 set -euo pipefail
 
 if [[ $(uname -m) != x86_64 || -n ${EMULATE:-} ]]; then

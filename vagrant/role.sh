@@ -19,7 +19,8 @@ master)
     --authenticate_http_frameworks --http_framework_authenticators=basic
   ;;
 agent)
-  # Two PoCL devices stand in for GPUs. The cpus are overstated, so that each can have a rank.
+  # Two PoCL devices stand in for GPUs. The agent advertises more cpus than the VM has, so that
+  # there are enough for a rank on each device.
   exec "$state/bin/mesos-agent" --ip="$NODE_ADDRESS" --work_dir="$state/agent" \
     --master="$MASTER_ADDRESS:5050" --hostname="$NODE_NAME" --no-switch_user \
     --http_credentials="$state/credentials" "${authenticate[@]}" \

@@ -1,11 +1,12 @@
 """The `main` functions that Apache's `mesos.scheduler` 1.11.0 lacks.
 
 That release is a Python 2 extension with all of libmesos linked in: master, allocator, agent and
-containerizer. These modules construct its objects through ctypes, so Apache's code makes every
-decision. The object layouts belong to the one file whose digest `install` pins.
+containerizer. These modules only construct the library's C++ objects through ctypes, so Apache's
+code makes every decision. The memory layouts that they assume are valid only for the exact file
+whose digest is pinned in `install`.
 
-Under emulation this package runs in a bare x86-64 Python, so it uses relative imports and the
-standard library only.
+Under emulation this package runs in an x86-64 Python with no packages installed, so it uses only
+relative imports and the standard library.
 """
 
 import os

@@ -22,7 +22,8 @@ def run(mesos: Library, argv: list[str]) -> None:
         fetcher_cache_dir=f"{work_dir}/fetch",
     )
     settings = flags.parse(mesos, "5slave", argv)
-    if not os.path.isabs(work_dir):  # Executors start in their sandbox, and would not find it.
+    # Executors start in their sandbox, where a relative path would point somewhere else.
+    if not os.path.isabs(work_dir):
         sys.exit("--work_dir must be an absolute path")
     master = flag(argv, "master") or sys.exit("--master=HOST:PORT is required")
     os.makedirs(flag(argv, "runtime_dir") or "", exist_ok=True)
@@ -58,10 +59,12 @@ def launch_container(mesos: Library, argv: list[str]) -> None:
         sys.exit("only the launch subcommand is available")
     launch = f"{_SLAVE}24MesosContainerizerLaunch"
     command = mesos.memory()
-    # getFlags() points at the member's virtual base; a scratch instance tells how far in that is.
+    # getFlags() returns the address of the `flags` member's virtual base, not of the member itself.
+    # Build a scratch instance to measure the offset between the two.
     scratch = mesos.new(f"{launch}5FlagsC1Ev")
     settings = mesos.call(f"{launch}8getFlagsEv", command) - (virtual_base(scratch) - scratch)
     mesos.call(f"{launch}5FlagsC1Ev", settings)
     flags.load(mesos, settings, "MESOS_CONTAINERIZER_", argv[1:])
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec would keep that.
+    # Python ignores SIGPIPE, and the executor would inherit that across exec.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os._exit(mesos.call(f"{launch}7executeEv", command) & 0xFF)

@@ -6,7 +6,8 @@ import sys
 
 from .libmesos import OPTIONAL_STRING, Library, exit_on_error, text_at, virtual_base
 
-# Only Apache's own `main` functions act on these, so here they would be accepted and do nothing.
+# These flags are implemented in Apache's own `main` functions, which this package replaces. Refuse
+# them, because Mesos would otherwise accept them and silently ignore them.
 _UNSUPPORTED = """
     acls agent_removal_rate_limit allocator authorizer authorizers csi_plugin_config_dir
     framework_sorter hooks ip_discovery_command jwt_secret_key master_contender master_detector

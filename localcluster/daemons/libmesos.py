@@ -7,7 +7,7 @@ import sys
 
 STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 OPTIONAL_STRING = f"RK6OptionI{STRING}E"
-OBJECT_BYTES = 1 << 16  # more than any object built here
+OBJECT_BYTES = 1 << 16  # larger than any object that we construct
 
 
 class Library:
@@ -39,16 +39,16 @@ class Library:
 
     def create(self, symbol: str, *words: int) -> int:
         """Run a factory that returns Try<T*>."""
-        attempt = self.new(symbol, *words)
-        exit_on_error(attempt, value_bytes=8)
-        return word(attempt + 8)
+        result = self.new(symbol, *words)
+        exit_on_error(result, value_bytes=8)
+        return word(result + 8)
 
     def string(self, text: str) -> int:
         raw = os.fsencode(text)
         return self.memory(struct.pack("4Q", self.memory(raw, 0), len(raw), len(raw), 0), 0)
 
     def option(self, text: str | None = None) -> int:
-        """Option<std::string>; with no text, None of any Option<T>."""
+        """Build an Option<std::string>. Without `text`, build a None that suits any Option<T>."""
         if text is None:
             return self.memory(struct.pack("Q", 1), 256)
         return self.memory(bytes(8) + ctypes.string_at(self.string(text), 32), 0)
@@ -57,10 +57,10 @@ class Library:
         return self.memory(struct.pack("q", seconds * 10**9), 0)
 
 
-def exit_on_error(attempt: int, value_bytes: int) -> None:
+def exit_on_error(result: int, value_bytes: int) -> None:
     """Exit with the message of a Try<T> that holds an error."""
-    if word(attempt) & 0xFFFFFFFF:
-        sys.exit(text_at(attempt + 8 + value_bytes + 8))
+    if word(result) & 0xFFFFFFFF:
+        sys.exit(text_at(result + 8 + value_bytes + 8))
 
 
 def word(address: int) -> int:

@@ -10,14 +10,17 @@ from .libmesos import OPTIONAL_STRING, STRING, Library, virtual_base
 
 
 def listen(mesos: Library, argv: list[str], delegate: str, realm: str, default_port: int) -> None:
-    import socket  # The containerizer runs before every executor and has no use for it.
+    # Imported here because the containerizer, which starts before every executor, does not need it.
+    import socket
 
     ip = os.environ["LIBPROCESS_IP"] = flag(argv, "ip") or "127.0.0.1"
     port = os.environ["LIBPROCESS_PORT"] = flag(argv, "port") or str(default_port)
     for name in ("advertise_ip", "advertise_port"):
         if value := flag(argv, name):
             os.environ[f"LIBPROCESS_{name.upper()}"] = value
-    try:  # libprocess would abort, and bury the reason under a stack trace.
+    # Test the address first. If libprocess cannot bind, it aborts with a stack trace that hides
+    # why.
+    try:
         socket.create_server((ip, int(port))).close()
     except (OSError, OverflowError, ValueError) as error:
         sys.exit(f"Cannot listen on {ip}:{port}: {error}")
@@ -74,7 +77,7 @@ def _start_logging(mesos: Library, argv: list[str]) -> None:
 
 
 def _exit_when_stdin_closes() -> None:
-    """Follow a parent that holds the other end, even one that is killed outright."""
+    """Exit when the parent's end of stdin closes, which happens even if the parent is killed."""
     import threading
 
     def watch() -> None:

@@ -63,7 +63,11 @@ def _replicated_log(mesos: Library, folder: str, zk: str | None, quorum: int) ->
 
 
 def _appoint(mesos: Library, detector: int, master: int) -> None:
-    """Make a lone master the leader. Master::info() is inline, so find the member by its vtable."""
+    """Make the only master the leader.
+
+    This needs the master's MasterInfo. Master::info() is inline and has no symbol to call, so
+    search the Master object for the member's vtable pointer.
+    """
     vtable = mesos.address("_ZTVN5mesos10MasterInfoE") + 16
     info = next(a for a in range(master, master + OBJECT_BYTES, 8) if word(a) == vtable)
     some_info = mesos.memory()

@@ -24,10 +24,10 @@ def test_the_master_and_agents_demand_the_credential(tmp_path):
         assert not cluster.credential_file.stat().st_mode & 0o077
 
 
-def test_a_port_in_use_is_named(tmp_path):
-    with socket.socket() as squatter:
-        squatter.bind(("127.0.0.1", 0))
-        cluster = LocalCluster(tmp_path, [], port=squatter.getsockname()[1])
+def test_a_port_in_use_is_reported(tmp_path):
+    with socket.socket() as other_socket:
+        other_socket.bind(("127.0.0.1", 0))
+        cluster = LocalCluster(tmp_path, [], port=other_socket.getsockname()[1])
         with pytest.raises(LocalClusterError, match="Cannot listen on"), cluster:
             pass
 
