@@ -13,7 +13,7 @@ from gangline.spec import reserved_env
 
 _KEPT_FROM_AGENT = ("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS")
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
-_SESSION_PATHS = ("SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR")
+_SESSION_PATHS = ("SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR", "VSCODE_IPC_HOOK_CLI")
 
 
 def inherited_environment(launch: Launch) -> dict[str, str]:
@@ -65,6 +65,8 @@ def _names_absent_session(name: str, value: str) -> bool:
         host, _, display = value.partition(":")
         x_socket = f"/tmp/.X11-unix/X{display.partition('.')[0]}"
         return host == "localhost" or not (host or os.path.exists(x_socket))
+    if name == "KRB5CCNAME" and value.startswith(("FILE:", "/")):
+        return not os.path.exists(value.removeprefix("FILE:"))
     if name == "DBUS_SESSION_BUS_ADDRESS":
         return not os.path.exists(value.removeprefix("unix:path=").partition(",")[0])
     return name in _SESSION_PATHS and not os.access(value, os.R_OK, effective_ids=True)

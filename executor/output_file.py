@@ -78,16 +78,19 @@ class OutputFile:
                 fcntl.flock(self._descriptor, operation)
 
 
-def open_output_files(launch: Launch, cleanup: ExitStack) -> dict[int, OutputFile]:
+def open_output_files(launch: Launch, home: str, cleanup: ExitStack) -> dict[int, OutputFile]:
     """By rank. They are appended to, so that ranks and attempts may share one."""
     if not (pattern := launch.output):
         return {}
 
     def path_of(rank: int) -> Path:
         name = pattern.format(job=launch.job_id, attempt=launch.attempt, rank=rank)
+        if name.startswith("~/"):
+            return Path(home, name[2:])
         return Path(launch.directory or ".", name)
 
     shared = sum(launch.ranks_by_host) > 1 and path_of(0) == path_of(1)
+    shared |= launch.output_shared_with_other_jobs
     files = {}
     for rank in launch.ranks:
         path = path_of(rank)

@@ -7,9 +7,10 @@ look through the wrappers that we know, and signal the script ourselves.
 """
 
 import os
+import re
 import signal
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from gangline.launchers import SHELLS, launcher_named, program_of
 # Each waits for one command and ends with it. `timeout` would signal its whole process group, and
 # `uv` would signal a torchrun.
 _RUNNERS = ("uv", "uvx", "pixi", "timeout")
+_TRAP = re.compile(r"""\btrap\s+(?:'[^']*'|"(?:\\.|[^"\\])*"|\S+)((?:[ \t]+\w+)+)""")
 
 
 class ProcessTree:
@@ -54,39 +56,41 @@ class ProcessTree:
 
         return [root for root in self.roots if not is_helper(root)] or self.roots
 
-    def to_stop(self, process: Process) -> Iterator[Process]:
-        """Who gets SIGTERM to stop this process, parents first."""
+    def to_stop_first(self, process: Process) -> list[Process]:
+        """The children that get SIGTERM in a wrapper's place. Empty for any other process."""
         children = self._children[process.pid]
-        if self._is_shell(process):
-            yield process  # or it would go on to its next command
-            # A shell runs no trap until its foreground command has ended, so that gets the signal
-            # too. A background command is left to the trap, or to the shell's death.
-            deaf = signal.SIGTERM in _signals(process, "SigIgn")
-            for child in children:
-                waited_for = deaf or not self._put_in_background(process, child)
-                if waited_for and not self._reads_from_another(child):
-                    yield from self.to_stop(child)
-        elif children and self._is_launcher(process):
-            for child in children:
-                yield from self.to_stop(child)
-        else:
-            yield process
+        if not self.is_shell(process):
+            return children if self._is_launcher(process) else []
+        commands = [child for child in children if not self._reads_from_another(child)]
+        if foreground := [each for each in commands if not self._put_in_background(process, each)]:
+            return foreground
+        # The shell is in `wait`. Its trap may turn SIGTERM into a signal that the script handles.
+        handled = any(self.to_warn(each, signal.SIGTERM) for each in commands)
+        return [] if self._has_trap(process, signal.SIGTERM) and not handled else commands
 
     def to_warn(self, process: Process, number: signal.Signals) -> list[Process]:
         """The outermost processes that handle the signal. It would kill any other."""
-        handled = _signals(process, "SigCgt") | _signals(process, "SigBlk")
-        handles = number in handled and not self._is_launcher(process)
-        if handles and not self._is_shell(process):
+        children = self._children[process.pid]
+        if self.is_shell(process):
+            if self._has_trap(process, number):
+                # A trap waits for the foreground command, so that one must be told as well.
+                waited_for = (c for c in children if not self._put_in_background(process, c))
+                return [process, *(each for c in waited_for for each in self.to_warn(c, number))]
+        elif not self._is_launcher(process) and (
+            number in _signals(process, "SigCgt") | _signals(process, "SigBlk")
+        ):
             return [process]
+        return [each for child in children for each in self.to_warn(child, number)]
+
+    def _has_trap(self, shell: Process, number: signal.Signals) -> bool:
+        caught = _signals(shell, "SigCgt")
+        if number not in caught or (number != signal.SIGINT and signal.SIGVTALRM not in caught):
+            return number in caught
         # Shells catch SIGINT with no trap on it, and bash with an EXIT trap catches every signal.
-        has_trap = handles and number != signal.SIGINT and signal.SIGVTALRM not in handled
-        inner = [
-            each
-            for child in self._children[process.pid]
-            if not (has_trap and self._put_in_background(process, child))
-            for each in self.to_warn(child, number)
-        ]
-        return [process, *inner] if has_trap or (handles and not inner) else inner
+        # Then only the script's text can tell.
+        traps = _TRAP.findall(_script_text(shell))
+        names = {name.removeprefix("SIG") for each in traps for name in each.upper().split()}
+        return number.name.removeprefix("SIG") in names
 
     def _reads_from_another(self, process: Process) -> bool:
         """Whether it is later in a pipeline, like `tee`, and so ends when its input does."""
@@ -95,7 +99,7 @@ class ProcessTree:
             source == _open_file(other, 1) for other in self._programs if other != process
         )
 
-    def _is_shell(self, process: Process) -> bool:
+    def is_shell(self, process: Process) -> bool:
         return os.path.basename(self._programs[process]) in SHELLS
 
     def _is_launcher(self, process: Process) -> bool:
@@ -107,7 +111,7 @@ class ProcessTree:
 
         def marked(process: Process) -> bool:
             # Bash always ignores SIGQUIT, and training scripts often take SIGINT back.
-            mark = signal.SIGINT if self._is_shell(process) else signal.SIGQUIT
+            mark = signal.SIGINT if self.is_shell(process) else signal.SIGQUIT
             return mark in _signals(process, "SigIgn")
 
         return marked(child) and not marked(shell)
@@ -117,6 +121,24 @@ def is_alive(process: Process) -> bool:
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def send_signal(processes: Iterable[Process], number: signal.Signals) -> None:
+    # psutil checks a process's start time, so a reused pid is never signalled.
+    for process in processes:
+        with suppress(psutil.Error):  # It has just exited.
+            process.send_signal(number)
+
+
+def _script_text(shell: Process) -> str:
+    """Its arguments, for `-c`, and the start of the file that bash keeps open as descriptor 255."""
+    text = ""
+    with suppress(psutil.Error, OSError):  # It has exited, or runs no file.
+        text = " ".join(shell.cmdline())
+        if (script := Path(f"/proc/{shell.pid}/fd/255")).is_file():
+            with script.open(errors="replace") as file:
+                text += f"\n{file.read(1 << 20)}"
+    return text
 
 
 def _signals(process: Process, field: str) -> set[int]:

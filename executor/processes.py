@@ -14,7 +14,8 @@ import psutil
 
 from gangline.executor.identity import Identity
 from gangline.executor.inbox import AllGone, Inbox, RankExited
-from gangline.executor.process_tree import ProcessTree, is_alive
+from gangline.executor.process_tree import ProcessTree, send_signal
+from gangline.executor.stopping import OrderlyStop
 from gangline.protocol.executor_messages import Exec, Launch
 from gangline.resource_limits import limits_for_ranks
 
@@ -60,7 +61,7 @@ class Ranks:
         self._guard = threading.Lock()  # A child may exit before it is in `_running`.
         self._all_gone = False
         self._limits = limits_for_ranks(launch.soft_limits)
-        self._stopping: list[psutil.Process] = []
+        self._stop: OrderlyStop | None = None
 
     def start(self, rank: int, env: Mapping[str, str], output: int) -> None:
         def exited(code: int) -> None:
@@ -83,31 +84,25 @@ class Ranks:
     def warn(self, number: signal.Signals) -> bool:
         """Signal the ranks' scripts. Returns whether any has a handler, and so was signalled."""
         tree = ProcessTree()
-        scripts = [each for rank in self._ranks_in(tree) for each in tree.to_warn(rank, number)]
-        _signal(scripts, number)
+        pids = self._running_rank_pids()
+        ranks = (root for root in tree.roots if root.pid in pids)
+        scripts = [each for rank in ranks for each in tree.to_warn(rank, number)]
+        send_signal(scripts, number)
         return bool(scripts)
 
     def terminate_next(self) -> None:
-        """Send SIGTERM to the ranks, and on later calls to whatever they have left behind.
-
-        Nothing new is signalled while those of an earlier call live, as they may still need it.
-        """
-        if not _has_children() or any(map(is_alive, self._stopping)):
-            return
-        tree = ProcessTree()
-        roots = (not self._stopping and self._ranks_in(tree)) or tree.next_orphans()
-        scripts = [each for root in roots for each in tree.to_stop(root)]
-        self._stopping = [*roots, *scripts]
-        _signal(scripts, signal.SIGTERM)
+        """Send SIGTERM to whichever processes are due. Call it until `AllGone` comes."""
+        if _has_children():
+            self._stop = self._stop or OrderlyStop(self._running_rank_pids())
+            self._stop.advance()
 
     def kill_all(self) -> None:
         if _has_children():
-            _signal(psutil.Process().children(recursive=True), signal.SIGKILL)
+            send_signal(psutil.Process().children(recursive=True), signal.SIGKILL)
 
-    def _ranks_in(self, tree: ProcessTree) -> list[psutil.Process]:
+    def _running_rank_pids(self) -> set[int]:
         with self._guard:
-            pids = self._running.keys() & self._pids.values()
-        return [root for root in tree.roots if root.pid in pids]
+            return self._running.keys() & self._pids.values()
 
     def _prepare_child(self) -> None:
         """Runs between fork and exec."""
@@ -176,10 +171,3 @@ def _has_children() -> bool:
     except AttributeError:
         pass  # macOS has no waitid.
     return True
-
-
-def _signal(processes: Sequence[psutil.Process], number: signal.Signals) -> None:
-    # psutil checks a process's start time, so a reused pid is never signalled.
-    for process in processes:
-        with contextlib.suppress(psutil.Error):  # It has just exited.
-            process.send_signal(number)

@@ -51,7 +51,7 @@ from gangline.protocol.executor_messages import (
 
 log = logging.getLogger(__name__)
 
-_STOP_POLL_S = 0.05
+_STOP_POLL_S = 0.02
 _SEND_USE_EVERY_S = 3
 
 
@@ -125,9 +125,10 @@ class TaskRunner:
             raise TaskError("cluster", f"cannot write in the sandbox: {error}") from error
         with acting_as(self._identity), with_umask(launch.umask):
             environments = rank_environments(launch, self._claim.devices, self._claim.by_uuid)
-            path = environments[launch.ranks[0]].get("PATH", os.defpath)
+            first = environments[launch.ranks[0]]
+            path = first.get("PATH", os.defpath)
             self._launch = replace(launch, command=runnable_command(launch, path))
-            self._output_files = open_output_files(launch, cleanup)
+            self._output_files = open_output_files(launch, first.get("HOME", "/"), cleanup)
             # The sandbox is closed to any user but the executor's own.
             hostfile = write_hostfile(launch, None if self._identity else self._folder, cleanup)
         for env in environments.values():

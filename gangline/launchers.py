@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 
+_LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "horovodrun")
 _LAUNCHER_OF_MODULE = {
     "torch.distributed.run": "torchrun",
     "torch.distributed.launch": "torchrun",
@@ -18,7 +19,7 @@ _LAUNCHER_OF_MODULE = {
 def launcher_named(word: str) -> str | None:
     """The launcher that a program's path or a Python module's name stands for."""
     name = os.path.basename(word)
-    return name if name in _LAUNCHER_OF_MODULE.values() else _LAUNCHER_OF_MODULE.get(word)
+    return name if name in _LAUNCHERS else _LAUNCHER_OF_MODULE.get(word)
 
 
 def program_of(arguments: Sequence[str]) -> str:

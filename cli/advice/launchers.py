@@ -3,18 +3,14 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gangline.cli.advice.shell_scripts import simple_commands
-from gangline.launchers import doubled_launcher_advice, launcher_named
+from gangline.cli.advice.shell_scripts import program_and_arguments
+from gangline.launchers import doubled_launcher_advice, launcher_named, program_of
 
-# Words after which a command's real program is still to come.
-_PRELUDE = re.compile(
-    r"\w+=.*|python[\d.]*|if|then|else|do|exec|env|time|timeout|nohup|nice|numactl|srun"
-    r"|uv|conda|mamba|micromamba|pixi|poetry|pdm"
-)
-_MASK_ASSIGNMENT = re.compile(r"((?:CUDA|ROCR|HIP)_VISIBLE_DEVICES)=[^$]+")
+# Hiding every GPU, or building on the mask that Gangline set, is harmless.
+_MASK_ASSIGNMENT = re.compile(r"((?:CUDA|ROCR|HIP)_VISIBLE_DEVICES)=(?!-1$|.*\1|.*LOCAL_RANK).+")
 _MASK_FLAGS = {
     "deepspeed": "--num_gpus --num_accelerators --include -i --exclude -e --hostfile -H",
     "accelerate": "--gpu_ids --gpu-ids",
@@ -23,9 +19,10 @@ _HOST_FLAGS = {"--node_rank", "--machine_rank", "--machine-rank"}
 _OTHERS_GPUS = "so ranks may take GPUs that are another job's"
 
 
-def launcher_warnings(fields: Mapping[str, Any], script: str) -> Iterator[str]:
-    """For the command, and for each command of the shell script that it runs."""
-    for words in (fields["command"], *simple_commands(script)):
+def launcher_warnings(
+    fields: Mapping[str, Any], commands: Iterable[Sequence[str]]
+) -> Iterator[str]:
+    for words in commands:
         if fields.get("visible") != "all":
             yield from _mask_warnings(words)
         launcher, flags = _launcher_in(words)
@@ -34,7 +31,9 @@ def launcher_warnings(fields: Mapping[str, Any], script: str) -> Iterator[str]:
         elif launcher and _may_span_hosts(fields):
             if launcher == "torchrun" and "--standalone" in flags:
                 yield "torchrun --standalone makes each host train alone; leave that flag out"
-            elif launcher != "torchrun" and not flags & _HOST_FLAGS:
+            elif launcher == "torchrun" and flags.get("--nnodes") == "1":
+                yield "torchrun is told of one host, and the gang may have more; leave --nnodes out"
+            elif launcher != "torchrun" and not flags.keys() & _HOST_FLAGS:
                 yield (
                     f"{launcher} does not know the gang's other hosts, so each would train alone; "
                     f"leave out {launcher} and --per-host"
@@ -46,23 +45,23 @@ def _mask_warnings(words: Sequence[str]) -> Iterator[str]:
         if found := _MASK_ASSIGNMENT.fullmatch(word):
             yield f"the command sets {found[1]} itself, {_OTHERS_GPUS}; leave that to Gangline"
     launcher, flags = _launcher_in(words)
-    for flag in sorted(flags.intersection(_MASK_FLAGS.get(launcher or "", "").split())):
+    for flag in sorted(flags.keys() & _MASK_FLAGS.get(launcher or "", "").split()):
         yield f"{launcher} {flag} replaces CUDA_VISIBLE_DEVICES, {_OTHERS_GPUS}; leave it out"
 
 
-def _launcher_in(words: Sequence[str]) -> tuple[str | None, set[str]]:
-    """The launcher that a command runs, also behind `uv run` and its like, and its own flags."""
-    if words and not (launcher_named(words[0]) or _PRELUDE.fullmatch(os.path.basename(words[0]))):
-        return None, set()
-    head = list(itertools.takewhile(lambda word: not word.endswith(".py"), words))
-    for place, word in enumerate(head):
-        launcher, before, rest = launcher_named(word), head[:place], head[place + 1 :]
-        is_a_package = {"install", "add"}.intersection(before) or before[-1:] == ["--with"]
-        is_an_argument = "-m" in before[:-1]  # of another module
-        launches = os.path.basename(word) != "accelerate" or rest[:1] == ["launch"]
-        if launcher and launches and not (is_a_package or is_an_argument):
-            return launcher, {each.partition("=")[0] for each in rest if each.startswith("-")}
-    return None, set()
+def _launcher_in(command: Sequence[str]) -> tuple[str | None, dict[str, str]]:
+    """The launcher that a command runs, and its own flags, each with the word that follows it."""
+    words = program_and_arguments(command)
+    program = program_of(words)
+    if not (launcher := launcher_named(program)):
+        return None, {}
+    arguments = words[words.index(program) + 1 :]
+    if os.path.basename(program) == "accelerate" and "launch" not in arguments[:1]:
+        return None, {}
+    own = itertools.takewhile(lambda word: not word.endswith(".py"), arguments)
+    parts = [part for word in own for part in word.split("=", 1)]
+    pairs = itertools.pairwise([*parts, ""])
+    return launcher, {flag: value for flag, value in pairs if flag.startswith("-")}
 
 
 def _has_one_rank(fields: Mapping[str, Any]) -> bool:

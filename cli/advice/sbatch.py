@@ -13,6 +13,7 @@ from gangline.units import listed
 _SHORT_NAMES = {
     "-a": "array",
     "-c": "cpus-per-task",
+    "-C": "constraint",
     "-d": "dependency",
     "-D": "chdir",
     "-G": "gpus",
@@ -25,6 +26,8 @@ _SHORT_NAMES = {
     "-x": "exclude",
 }
 _OUTPUT_NAMES = {"j": "{job}", "J": "{job}", "A": "{job}", "a": "{n}", "t": "{rank}", "%": "%"}
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task")
+_SIGNAL = re.compile(r"(?:B:)?([A-Z]\w+)(@\d+)?")
 _LONGEST_ARRAY = 100  # A longer one would not be readable as a list of values.
 
 Flags = list[tuple[str, object]]
@@ -37,13 +40,13 @@ def sbatch_advice(script: str, command: Sequence[str], given: Mapping[str, Any])
         return None
     try:
         flags, translated = _shape(options)
-    except ValueError:  # such as a range of nodes
+    except (ValueError, ZeroDivisionError):  # a count that is no number, or 0
         flags, translated = [], []
     for name, value in options.items():
         with suppress(ValueError):  # The advice lists it as not translated.
             flags += _translate(name, value, options)
             translated.append(name)
-    if flags and all(given.get(flag.replace("-", "_")) is not None for flag, _ in flags):
+    if flags and _already_given(flags, given):
         return None
     words = ["gangline", "submit"]
     for flag, setting in flags:
@@ -60,13 +63,26 @@ def sbatch_advice(script: str, command: Sequence[str], given: Mapping[str, Any])
     return advice
 
 
+def _already_given(flags: Flags, given: Mapping[str, Any]) -> bool:
+    """Whether the job has each of these flags, and the same number of GPUs."""
+    have = {key.replace("_", "-"): value for key, value in given.items() if value is not None}
+    if "gpus-per-host" in have:
+        with suppress(ValueError):  # The server will say that one is no number.
+            total = int(have["gpus-per-host"]) * int(have.get("hosts", 1))
+            have = {"gpus": total, "hosts": None} | have
+    same_total = all(str(have.get(flag)) == str(value) for flag, value in flags if flag == "gpus")
+    return same_total and all(flag in have for flag, _ in flags)
+
+
 def _read_options(script: str) -> dict[str, str]:
     """By long name. Like sbatch, it stops at the script's first command."""
     options: dict[str, str] = {}
     for line in filter(None, map(str.strip, script.splitlines())):
         if not line.startswith("#"):
             break
-        words = next(simple_commands(line.removeprefix("#SBATCH")))
+        # A lone apostrophe, as in --comment=Bob's, would hide the rest of the line.
+        arguments = line.removeprefix("#SBATCH").replace("'", "" if line.count("'") % 2 else "'")
+        words = next(simple_commands(arguments), [])
         for word, following in zip(words, [*words[1:], ""], strict=False):
             if word.startswith("--"):
                 name, _, value = word[2:].partition("=")
@@ -82,26 +98,32 @@ def _shape(options: Mapping[str, str]) -> tuple[Flags, list[str]]:
     """The flags for hosts, ranks, GPUs and memory, and the options that they stand for."""
 
     def number(name: str) -> int:
-        """The count at the end of `4`, `a100:4` or `gpu:a100:4`, or 0 if it is not given."""
-        return int((options.get(name) or "0").rpartition(":")[2])
+        return int(options.get(name) or 0)
 
-    is_gpu = options.get("gres", "").startswith("gpu")
-    gres = (number("gres") if options["gres"][-1].isdecimal() else 1) if is_gpu else 0
-    hosts = number("nodes") or 1
+    requests = {name: options[name] for name in _GPU_OPTIONS if name in options}
+    for kind, _, request in (each.partition(":") for each in options.get("gres", "").split(",")):
+        if kind == "gpu":
+            requests["gres"] = request
+    counts, models = dict.fromkeys(("gres", *_GPU_OPTIONS), 0), []
+    for name, request in requests.items():  # like 4, a100:4 or a100
+        parts = list(filter(None, request.split(":")))
+        counts[name] = int(parts.pop()) if parts and parts[-1].isdecimal() else 1
+        models += parts
+    exact_hosts = options.get("nodes", "").isdecimal()  # and not a range
+    hosts = int(options.get("nodes", "1").partition("-")[0])
     ranks = number("ntasks") or hosts * (number("ntasks-per-node") or 1)
-    gpus_per_host = gres or number("gpus-per-node")
-    gpus = number("gpus") or gpus_per_host * hosts or number("gpus-per-task") * ranks
+    gpus_per_host = counts["gres"] or counts["gpus-per-node"]
+    gpus = counts["gpus"] or gpus_per_host * hosts or counts["gpus-per-task"] * ranks
     flags: Flags = [("gpus", gpus)]
-    if number("nodes") or gpus_per_host:
+    if exact_hosts or gpus_per_host:
         flags.append(("hosts", hosts))
     if gpus > ranks:
         flags.append(("per-host", True) if ranks == hosts else ("gpus-per-rank", gpus // ranks))
-    used = ["nodes", "gpus", "gpus-per-node", "gpus-per-task", *(["gres"] if is_gpu else [])]
+    used = ["nodes", *(name for name in requests if "," not in options[name])]
     if gpus >= ranks or ranks == hosts:  # Gangline has no ranks that share a GPU or have none.
         used += ["ntasks", "ntasks-per-node"]
-    for name in ("gres", "gpus", "gpus-per-node"):
-        if name in used and (model := re.search(r"(\w+):\d+$", options.get(name, ""))):
-            flags += [("require", f"model~{model[1]}")] if model[1] != "gpu" else []
+    # A site's name for a model, like a100-80gb, has the driver's words in another order.
+    flags += [("require", f"model~{word}") for each in models for word in re.split("[-_]", each)]
     to_one_rank = {
         "mem": hosts / ranks,
         "mem-per-cpu": number("cpus-per-task") or 1,
@@ -136,7 +158,9 @@ def _translate(name: str, value: str, options: Mapping[str, str]) -> Flags:
             return _sweep(value)
         case "dependency", _ if found := re.fullmatch(r"afterok:([\d:]+)", value):
             return [("after", found[1].replace(":", ","))]
-        case "signal", _ if found := re.fullmatch(r"(?:B:)?([A-Z]\w+)(@\d+)?", value):
+        case "constraint", _ if re.fullmatch(r"[a-zA-Z]+\d+\w*", value):  # like a100
+            return [("require", f"model~{value}")]
+        case "signal", _ if "time" in options and (found := _SIGNAL.fullmatch(value)):
             return [("signal", f"{found[1]}{found[2] or '@60'}s")]
         case "nodelist" | "exclude", _ if "[" not in value:
             comparison = "=" if name == "nodelist" else "!="
@@ -157,6 +181,8 @@ def _duration(text: str) -> str:
 
 def _output(pattern: str, options: Mapping[str, str]) -> str:
     names = _OUTPUT_NAMES | {"x": options.get("job-name", "job")}
+    if "%a" in re.sub(r"%\d+", "%", pattern):
+        _sweep(options.get("array", ""))  # It raises if there will be no {n} to fill.
     if set(re.findall(r"%\d*(.)", pattern)) - names.keys():
         raise ValueError(pattern)
     return re.sub(r"%\d*(.)", lambda found: names[found[1]], pattern)

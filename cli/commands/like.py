@@ -10,7 +10,19 @@ from gangline.spec import sweeps
 
 def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
     """With its directory, environment and upload. `env` and `sweep` add up; the rest replace."""
-    earlier = json.loads(Connection().send("GET", f"/v1/jobs/{job_id}/spec"))
+    connection = Connection()
+
+    def get(path: str) -> Any:
+        return json.loads(connection.send("GET", f"/v1/jobs/{path}"))
+
+    earlier = get(f"{job_id}/spec")
+    earlier["after"] = [other for other in earlier["after"] if not get(other)["ended_at"]]
+    # The total, the hosts and the GPUs on each must agree, so one of them has to give way.
+    if earlier["gpus_per_host"] or "gpus_per_host" in changes:
+        if "hosts" in changes:
+            earlier["gpus"] = None
+        elif "gpus" in changes or earlier["gpus"]:
+            earlier["hosts"] = None
     if changes.keys() & {"directory", "upload"}:
         earlier |= dict.fromkeys(("directory", "upload", "upload_id"))
     fields = {**earlier, **changes, "env": earlier["env"] | changes.get("env", {})}

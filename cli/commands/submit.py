@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gangline.cli.advice.launchers import launcher_warnings
-from gangline.cli.advice.shell_scripts import read_script, script_of
+from gangline.cli.advice.shell_scripts import commands_run_by, read_script, script_of
 from gangline.cli.examples import examples
 from gangline.cli.render.stderr import say, upload_progress
 from gangline.client.connection import Connection
@@ -131,7 +131,9 @@ def _job_fields(job_file: Path | None, like: int | None, given: dict[str, Any]) 
         try:
             return read_job(job_file, given)
         except InvalidRequestError:
-            if advice := _sbatch_advice(read_script(job_file), ["bash", str(job_file)], {}):
+            script = read_script(job_file)
+            interpreter = "python" if "python" in script.partition("\n")[0] else "bash"
+            if advice := _sbatch_advice(script, [interpreter, str(job_file)], {}):
                 raise InvalidRequestError(f"{job_file} is a Slurm script, whose {advice}") from None
             raise
     if "command" not in given:
@@ -140,10 +142,15 @@ def _job_fields(job_file: Path | None, like: int | None, given: dict[str, Any]) 
 
 
 def _warn_of_command(fields: Mapping[str, Any]) -> None:
-    script = script_of(fields["command"], fields.get("directory") or fields.get("upload") or ".")
-    advice = _sbatch_advice(script, fields["command"], fields)
-    for warning in [advice] if advice else dict.fromkeys(launcher_warnings(fields, script)):
-        say(f"warning: {warning}")
+    command, folder = fields["command"], fields.get("directory") or fields.get("upload") or "."
+    if advice := _sbatch_advice(script_of(command, folder), command, fields):
+        say(f"warning: {advice}")
+    else:
+        for warning in dict.fromkeys(launcher_warnings(fields, commands_run_by(command, folder))):
+            say(f"warning: {warning}")
+    for name in fields.get("sweep", {}).keys() & {"job", "rank", "attempt"}:
+        if f"{{{name}}}" in fields.get("output", ""):
+            say(f"warning: {{{name}}} in --output is not the sweep's {name}; rename that to use it")
 
 
 def _sbatch_advice(script: str, command: list[str], given: Mapping[str, Any]) -> str | None:

@@ -16,6 +16,9 @@ _LONGEST_HELD_BYTES = 16 << 20
 _LONGEST_REPEATED_BYTES = 1 << 16
 # Where a line begins, or a progress bar goes back to redraw itself.
 _LINE_START = re.compile(rb"\n(?=[^\r]|\r\n)|\r(?=[^\r\n])")
+# A nested progress bar goes down, draws, and goes up again. In a gang the lines above are those of
+# other ranks, so it is drawn in place.
+_NESTED_BAR = re.compile(rb"(?:\n{1,9}(\r[^\r\n\x1b]*))?(?:\x1b\[\d*A)+")
 
 
 def print_output(chunks: Iterable[LogChunk | None], raw: bool = False) -> None:
@@ -82,7 +85,7 @@ class _Printer:
         rank.offset = chunk.offset + len(chunk.data)
         if not rank.held or b"\n" in chunk.data:
             rank.held_since = time.monotonic()
-        rank.held += chunk.data
+        rank.held += chunk.data if self._alone else _NESTED_BAR.sub(rb"\1", chunk.data)
         at_once = self._alone or len(rank.held) > _LONGEST_HELD_BYTES
         self._show(chunk.rank, len(rank.held) if at_once else rank.held.rfind(b"\n") + 1)
 

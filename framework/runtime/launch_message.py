@@ -46,6 +46,7 @@ def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
         grace_s=job.demand.grace_s,
         user=job.user,
         output=spec.output,
+        output_shared_with_other_jobs=bool(job.member_of) and "{job}" not in (spec.output or ""),
         wait_for_go=job.no_requeue,  # so that it is known whether anything has run
     )
     return LaunchRequest(task.handle, launch, job.user, launch.grace_s)

@@ -74,6 +74,7 @@ class Launch:
     """A signal, such as SIGUSR1, to send `warning_lead_s` before the time limit."""
     warning_lead_s: float = 0
     output: str | None = None
+    output_shared_with_other_jobs: bool = False
     wait_for_go: bool = False
     """Wait for `Go` even if the gang has only one host, which would otherwise start at once."""
 

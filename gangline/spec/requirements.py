@@ -100,6 +100,8 @@ def parse_requirement(text: str) -> Requirement:
         key = key.lower().replace("-", "_")
         key = _ALIASES.get(key, key)
         parse = functools.partial(_parser(key, symbol))
+    if key == HOST:  # Lists of hosts are written with commas everywhere else.
+        values = values.replace(",", "|")
     alternatives = [value.strip().strip("'\"") for value in values.split("|")]
     parsed = tuple(map(parse, alternatives))
     if None in parsed or "" in alternatives:

@@ -32,6 +32,15 @@ def advice(site, arguments, script=""):
         ("--gpus 16 --per-host -- torchrun --standalone train.py", "each host train alone"),
         ("--gpus 1 --per-host -- deepspeed --num_gpus 1 train.py", "--num_gpus replaces CUDA_"),
         ("-- accelerate launch --gpu_ids=0 train.py", "--gpu_ids replaces CUDA_VISIBLE_DEVICES"),
+        ("--gpus 2 --hosts 2 --per-host -- torchrun --nnodes 1 a.py", "leave --nnodes out"),
+        ("--gpus 2 -- bash -euo pipefail -c 'torchrun train.py'", "leave torchrun out"),
+        ("--gpus 2 -- conda run -n train --live-stream torchrun a.py", "leave torchrun out"),
+        ("--gpus 2 -- horovodrun -np 2 python train.py", "leave horovodrun out"),
+        ("-- sh -c 'GPUS=0; CUDA_VISIBLE_DEVICES=$GPUS python a.py'", "sets CUDA_VISIBLE"),
+        (
+            "--sweep rank=4,8 --output r{rank} -- echo {rank}",
+            "{rank} in --output is not the sweep's",
+        ),
         ("-- env CUDA_VISIBLE_DEVICES=0 python train.py", "sets CUDA_VISIBLE_DEVICES itself"),
     ],
 )
@@ -45,6 +54,10 @@ def test_a_launcher_that_would_split_the_world_or_take_others_gpus(site, argumen
         "--gpus 16 --per-host -- torchrun train.py",
         "--gpus 4 --gpus-per-rank 4 -- deepspeed train.py --num_gpus 4",
         "--gpus 2 -- python train.py --strategy deepspeed",
+        "--gpus 2 -- conda run -n deepspeed python train.py",
+        "--gpus 2 -- uv run train --strategy deepspeed",
+        "--gpus 2 -- sh -c 'conda activate deepspeed; uv sync --extra deepspeed; D=/opt/deepspeed'",
+        "--gpus 2 -- sh -c 'if [ $A = deepspeed ]; then CUDA_VISIBLE_DEVICES=-1 python a.py; fi'",
         "--gpus 2 -- python -m train --strategy deepspeed",
         "--gpus 2 -- uv run --with deepspeed python train.py",
         "--gpus 2 -- sh -c 'pip install deepspeed; echo torchrun; python train.py'",
@@ -55,7 +68,16 @@ def test_a_sound_command_gets_no_warning(site, arguments):
     assert advice(site, arguments) == ""
 
 
-@pytest.mark.parametrize("command", ["bash job.sh", "./job.sh"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "bash job.sh",
+        "./job.sh",
+        "bash -eo pipefail job.sh",
+        "env A=1 uv run bash job.sh",
+        "bash -lc ./job.sh",
+    ],
+)
 def test_a_launcher_inside_a_wrapper_script(site, command):
     script = "#!/bin/bash\n# deepspeed was slower\nA=1 \\\n  torchrun train.py\n"
     (warning,) = advice(site, f"--gpus 2 -- {command}", script).splitlines()
@@ -80,6 +102,14 @@ def test_a_launcher_inside_a_wrapper_script(site, command):
             "--require 'host!=a|b'",
         ),
         (
+            ["", "--gres=lscratch:100,gpu:a100-80gb:2", "--ntasks=2", "--comment=Bob's"],
+            "--gpus 2 --hosts 1 --require 'model~a100' --require 'model~80gb'",
+        ),
+        (
+            ["--nodes=1-2", "--gpus=4", "-C h100", "--signal=USR1@60", "-a 0-199", "-o %a.log"],
+            "--gpus 4 --per-host --require 'model~h100'",
+        ),
+        (
             ["--array=1-5:2%2", "--gres=gpu", "--time=01:30:00", "--signal=B:USR1@120"],
             "--gpus 1 --hosts 1 --sweep n=1,3,5 --env 'ARRAY_TASK_ID={n}' --max-parallel 2 "
             "--time-limit 1h30m --signal USR1@120s",
@@ -99,3 +129,10 @@ def test_a_slurm_script_as_a_job_file_and_options_with_no_equivalent(site):
     error = site.run("submit", "job.sbatch", code=2).stderr
     assert "gangline submit --gpus 2 -- bash job.sbatch (not translated: partition)" in error
     assert "take srun out" in error
+
+
+def test_the_advice_on_a_python_script_lasts_until_its_shape_is_asked_for(site):
+    script = "#!/usr/bin/env python3\n#SBATCH -N 2 --gres=gpu:2\nimport torchrun\n"
+    assert "--gpus 4 --hosts 2 --per-host -- ./job.sh" in advice(site, "-- ./job.sh", script)
+    assert "#SBATCH" in advice(site, "--gpus 1 --hosts 1 --per-host -- ./job.sh", script)
+    assert advice(site, "--hosts 2 --gpus-per-host 2 --per-host -- ./job.sh", script) == ""

@@ -68,3 +68,9 @@ def test_a_lone_ranks_raw_output_is_exact(capsysbinary):
     data = b"\xff\r\n\r\0no line end"
     print_output([replace(chunk(0, 0, data), ranks=1)], raw=True)
     assert capsysbinary.readouterr().out == data
+
+
+def test_nested_progress_bars_of_a_gang_never_move_the_cursor_up(capsys):
+    inner = b"\n\rinner\x1b[A"
+    pieces = [(0, b"\router"), None, (1, b"result\n"), (0, inner), None, (0, b"\x1b[A"), None]
+    assert shown(capsys, *pieces) == "\r[0] outer\n[1] result\n\r[0] inner"

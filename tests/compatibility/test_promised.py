@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from compatibility.promised import LIST, as_text
 
 ROOT = Path(__file__).parents[2]

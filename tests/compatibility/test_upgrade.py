@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from compatibility.promised import LIST
 
+from compatibility.promised import LIST
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
 from support.faults import recorded, starts
 from support.installation import Site, shell, until_exists

@@ -13,6 +13,7 @@ from support.waiting import alive
 
 UV = str(Path(sys.executable).with_name("uv"))
 CALLER = "import subprocess, sys; subprocess.run(sys.argv[1:])"
+WARNED = {"time_limit_s": 3600, "warning_signal": "SIGUSR1", "warning_lead_s": 60}
 WRAPPERS = {
     "none": "exec SCRIPT",
     "sh": "SCRIPT; touch went-on",
@@ -21,6 +22,7 @@ WRAPPERS = {
     "a trap that waits for the script": "trap 'touch trapped' TERM USR1; SCRIPT",
     "a trap that passes it on": "trap 'kill -$NAME $!; wait; exit 0' TERM USR1; SCRIPT & wait",
     "a trap on exit": "exec bash -c 'trap : EXIT; SCRIPT'",
+    "a trap that passes it on and exits": "trap 'kill -$NAME $!' TERM; SCRIPT & wait",
     "tee": "SCRIPT | tee log",
     "tee of all output": "exec bash -c 'exec > >(tee log); SCRIPT; :'",
     "a pipe in": "yes | SCRIPT",
@@ -48,12 +50,44 @@ def test_a_stopped_script_saves_with_the_help_of_its_children(tmp_path, wrapper)
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_a_warning_reaches_the_script_and_spares_its_wrappers(tmp_path, wrapper):
-    limits = {"time_limit_s": 3600, "warning_signal": "SIGUSR1", "warning_lead_s": 60}
-    with Executor(tmp_path, wrapped(wrapper, "USR1"), **limits) as executor:
+    with Executor(tmp_path, wrapped(wrapper, "USR1"), **WARNED) as executor:
         executor.output()
         executor.tell(SetTimeLimit(task_id=LAUNCH.task_id, time_limit_s=60))
         assert executor.result().phase == "finished"
     assert (tmp_path / "saved-0").read_text() == "after 1 signal"
+
+
+@pytest.mark.parametrize(
+    "script", ["SCRIPT", "SCRIPT & wait", "printed=$(SCRIPT | tee /dev/stderr)"]
+)
+def test_a_wrappers_exit_trap_waits_until_the_script_has_saved(tmp_path, script):
+    script = script.replace("SCRIPT", shlex.join([*SAVER, "SIGTERM"]))
+    command = ["bash", "-c", f"trap 'cp saved-0 copied' EXIT; {script}; touch went-on"]
+    with Executor(tmp_path, command, grace_s=600) as executor:
+        executor.output()
+        executor.kill_task()
+        executor.result()
+    assert [(tmp_path / name).exists() for name in ("copied", "went-on")] == [True, False]
+
+
+def test_a_trap_may_turn_sigterm_into_the_signal_that_its_script_handles(tmp_path):
+    with Executor(tmp_path, wrapped("a trap that passes it on", "USR1"), grace_s=600) as executor:
+        executor.output()
+        executor.kill_task()
+        executor.result()
+    assert (tmp_path / "saved-0").read_text() == "after 1 signal"
+
+
+@pytest.mark.parametrize(("trap", "told"), [("", False), ("trap 'exit 0' USR1", True)])
+def test_bash_with_an_exit_trap_is_warned_only_if_it_traps_that_signal_too(tmp_path, trap, told):
+    (tmp_path / "job.sh").write_text(f"trap : EXIT\n{trap}\nsleep 999 &\necho started\nwait\n")
+    with Executor(tmp_path, ["bash", "job.sh"], **WARNED) as executor:
+        executor.output()
+        executor.tell(SetTimeLimit(task_id=LAUNCH.task_id, time_limit_s=60))
+        report = executor.report_where(lambda each: each.notes or each.phase != "running")
+    assert (report.phase, bool(report.notes)) == (
+        ("finished", False) if told else ("running", True)
+    )
 
 
 def test_what_a_stopped_script_leaves_gets_sigterm_in_turn(tmp_path):

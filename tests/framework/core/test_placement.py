@@ -157,6 +157,7 @@ def test_a_gang_waits_for_an_even_split(shape):
         ("host=gpu-2", {"gpu-2.example"}),
         ("host=GPU-3.example", {"gpu-3.example"}),
         ("host!=gpu-1", {"gpu-2.example", "gpu-3.example"}),
+        ("host!=gpu-1,gpu-2", {"gpu-3.example"}),
         ("host=gpu-1|gpu-3", {"gpu-1.example", "gpu-3.example"}),
     ],
 )

@@ -324,3 +324,11 @@ def test_like_runs_an_earlier_job_again_with_changes(site, tmp_path):
     (tmp_path / "sent").unlink()
     assert site.run("run", "--raw", "--like", uploaded).stdout == "as it was"
     assert "no job 99999" in site.run("submit", "--like", 99999, code=1).stderr
+
+
+def test_like_works_out_the_hosts_anew_and_waits_for_no_job_that_has_ended(site):
+    failed = site.submit(["false"])
+    first = site.submit(["true"], hosts=1, gpus_per_host=2, after=failed)
+    site.reach(first, "cancelled")
+    again = site.reach(submit(site, "--like", first, "--gpus", 4), "succeeded")
+    assert [share.gpus for share in again.attempts[0].hosts] == [2, 2]

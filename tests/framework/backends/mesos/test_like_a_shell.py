@@ -186,3 +186,13 @@ def test_following_a_tail_goes_on_across_a_restart(site, tmp_path):
         (tmp_path / "go").touch()
         site.serve()
         assert logs.stdout.read() == "[0] end\n[1] end\n"
+
+
+def test_a_sweeps_members_share_a_file_in_whole_lines(site, tmp_path):
+    script = "printf {n}; touch {n}; until [ -e a -a -e b -a -e go ]; do sleep 0.02; done; echo {n}"
+    fields = {"directory": str(tmp_path), "output": "~/log", "env": {"HOME": str(tmp_path)}}
+    sweep = site.submit(shell(script), sweep={"n": "a,b"}, **fields)
+    until(lambda: site.output(sweep + 1) and site.output(sweep + 2))
+    (tmp_path / "go").touch()
+    site.reach(sweep, "succeeded")
+    assert sorted((tmp_path / "log").read_text().split()) == ["aa", "bb"]

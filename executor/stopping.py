@@ -1,0 +1,48 @@
+"""Send SIGTERM to a task's processes in the order that lets its training scripts save."""
+
+import signal
+from collections.abc import Collection
+
+from psutil import Process
+
+from gangline.executor.process_tree import ProcessTree, is_alive, send_signal
+
+
+class OrderlyStop:
+    """The ranks' scripts get SIGTERM first, and everything else only when they have exited.
+
+    A shell around a script is paused meanwhile. If it ran on, it would start its next command once
+    the script had exited. If it died, its EXIT trap would clean up while the script was saving.
+    """
+
+    def __init__(self, rank_pids: Collection[int]) -> None:
+        self._rank_pids = rank_pids
+        self._awaited: list[Process] = []
+        self._paused: dict[Process, list[Process]] = {}
+        """Each shell, with the commands that must exit before it gets its own SIGTERM."""
+
+    def advance(self) -> None:
+        """Call it again and again, until no process is left."""
+        for shell, commands in list(self._paused.items()):
+            if not any(map(is_alive, commands)):
+                del self._paused[shell]
+                send_signal([shell], signal.SIGTERM)
+                send_signal([shell], signal.SIGCONT)
+        if any(map(is_alive, self._awaited)):
+            return
+        tree = ProcessTree()
+        ranks = [root for root in tree.roots if root.pid in self._rank_pids]
+        self._rank_pids, self._awaited = (), []
+        for process in ranks or tree.next_orphans():
+            self._stop(process, tree)
+
+    def _stop(self, process: Process, tree: ProcessTree) -> None:
+        self._awaited.append(process)
+        inner = tree.to_stop_first(process)
+        if not inner:
+            send_signal([process], signal.SIGTERM)
+        elif tree.is_shell(process):
+            send_signal([process], signal.SIGSTOP)
+            self._paused[process] = inner
+        for each in inner:  # A launcher gets no signal, and exits when these have.
+            self._stop(each, tree)
