@@ -9,7 +9,7 @@ from support.demo import check_demo
 from support.waiting import until
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("vagrant/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("vagrant/*.md"), *ROOT.glob("framework/*/*.md")]
 
 
 @pytest.mark.packaging
@@ -53,3 +53,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "framework/core/README.md"])
+def test_the_files_that_the_design_names_exist(page):
+    named = re.findall(r"`([\w/]+/(?:\w+\.py)?)`", (ROOT / page).read_text())
+    folders = [ROOT, ROOT / "framework", ROOT / "framework/core"]
+    assert named
+    assert [name for name in named if not any((f / name).exists() for f in folders)] == []
