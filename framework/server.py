@@ -53,7 +53,7 @@ class ServerSettings:
     listen: str = "127.0.0.1"
     port: int = 0
     url: str | None = None
-    """Where clients reach it, if that is not the address that it listens on."""
+    """The URL that clients use, if it differs from the address that the server listens on."""
     tls_cert: Path | None = None
     tls_key: Path | None = None
     limits: Path | None = None
@@ -72,7 +72,7 @@ class Server:
 
 @contextmanager
 def serving(settings: ServerSettings) -> Iterator[Server]:
-    """Serve from background threads. On Mesos, running jobs outlive the block."""
+    """Run the server on background threads. On Mesos, jobs keep running after the block exits."""
     with ExitStack() as stack:
         try:
             server = _start(settings, stack)
@@ -167,7 +167,8 @@ def _backend(settings: ServerSettings, store: Store) -> Backend:
         return MesosBackend(
             cluster, executor, store.get(_FRAMEWORK_ID), partial(store.put, _FRAMEWORK_ID)
         )
-    for job in store.unfinished_jobs():  # It would take them for lost, and run them a second time.
+    # The standalone backend would treat tasks on Mesos as lost, and run their jobs a second time.
+    for job in store.unfinished_jobs():
         if job.attempts and any(task.host_id != HOST_ID for task in job.attempt.live_tasks):
             raise InvalidRequestError(
                 f"job {job.id} in {settings.home} runs on Mesos; give --master, or to serve this "

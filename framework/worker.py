@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    """A thread that runs calls in order, and between them a chore at intervals."""
+    """A thread that runs submitted calls in order, and runs `chore` every `every_s` seconds."""
 
     def __init__(
         self, name: str, chore: Callable[[], object] = lambda: None, every_s: float = 3600
@@ -22,7 +22,7 @@ class Worker:
         self._calls.put(call)
 
     def stop(self) -> None:
-        """After the calls submitted so far, unless they hang."""
+        """Stop after the calls already submitted, waiting at most five seconds for them."""
         self._calls.put(None)
         self._thread.join(5)
 

@@ -37,7 +37,7 @@ def describe(context: Authenticated) -> Response:
 
 @_router.get("/metrics")
 def metrics(context: Authenticated) -> Response:
-    """For Prometheus."""
+    """The server's metrics, in Prometheus's text format."""
     text = context.services.cluster.metrics()
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 

@@ -1,8 +1,8 @@
-"""How `gangline ui` lets a browser in without handing it the token.
+"""How `gangline ui` signs a browser in without giving it the user's token.
 
-The link that it opens shows in process listings and in the browser's history. So the link carries
-a ticket that works once, for which the page gets a pass. Both stand for the token, die with it, and
-are forgotten at a restart.
+The link that the command opens is visible in process listings and in the browser's history, so it
+carries only a single-use ticket. The page exchanges the ticket for the secret of a browser session.
+Tickets and sessions stop working when the token is revoked or the server restarts.
 """
 
 import secrets
@@ -10,40 +10,40 @@ import time
 
 from gangline.errors import AuthenticationError
 
-_TICKET_S, _PASS_S = 300, 7 * 86400
-_MOST = 10_000
+_TICKET_S, _SESSION_S = 300, 7 * 86400
+_MAX_ENTRIES = 10_000
 
 
-class _Expiring:
+class _ExpiringSecrets:
     def __init__(self, lifetime_s: float) -> None:
         self._lifetime_s = lifetime_s
         self._entries: dict[str, tuple[str, float]] = {}
 
     def add(self, token: str) -> str:
-        if len(self._entries) >= _MOST:
+        if len(self._entries) >= _MAX_ENTRIES:
             del self._entries[next(iter(self._entries))]
         secret = secrets.token_urlsafe()
         self._entries[secret] = (token, time.monotonic() + self._lifetime_s)
         return secret
 
-    def find(self, secret: str, spend: bool = False) -> str | None:
-        entry = self._entries.pop(secret, None) if spend else self._entries.get(secret)
+    def find(self, secret: str, consume: bool = False) -> str | None:
+        entry = self._entries.pop(secret, None) if consume else self._entries.get(secret)
         return entry[0] if entry and time.monotonic() < entry[1] else None
 
 
 class BrowserSessions:
-    """For the API's own thread alone."""
+    """API thread only: there is no locking."""
 
     def __init__(self) -> None:
-        self._tickets, self._passes = _Expiring(_TICKET_S), _Expiring(_PASS_S)
+        self._tickets, self._sessions = _ExpiringSecrets(_TICKET_S), _ExpiringSecrets(_SESSION_S)
 
     def new_ticket(self, token: str) -> str:
         return self._tickets.add(token)
 
     def redeem(self, ticket: str) -> str:
-        if token := self._tickets.find(ticket, spend=True):
-            return self._passes.add(token)
+        if token := self._tickets.find(ticket, consume=True):
+            return self._sessions.add(token)
         raise AuthenticationError("this link has been used or has expired; run `gangline ui` again")
 
     def token_of(self, secret: str) -> str | None:
-        return self._passes.find(secret)
+        return self._sessions.find(secret)

@@ -31,14 +31,14 @@ class CordonRequest(BaseModel):
 
 @router.post("/cordon", response_model=api_types.Cordon, openapi_extra=body_of(CordonRequest))
 async def cordon(context: Authenticated) -> Response:
-    asked = CordonRequest.model_validate(await context.body())
+    body = CordonRequest.model_validate(await context.body())
     return json_response(
         await run_in_threadpool(
             context.services.cluster.cordon,
             context.caller,
-            asked.target,
-            asked.device,
-            asked.reason,
+            body.target,
+            body.device,
+            body.reason,
         )
     )
 
@@ -47,10 +47,10 @@ async def cordon(context: Authenticated) -> Response:
     "/uncordon", response_model=list[api_types.Cordon], openapi_extra=body_of(CordonRequest)
 )
 async def uncordon(context: Authenticated) -> Response:
-    asked = CordonRequest.model_validate(await context.body())
+    body = CordonRequest.model_validate(await context.body())
     return json_response(
         await run_in_threadpool(
-            context.services.cluster.uncordon, context.caller, asked.target, asked.device
+            context.services.cluster.uncordon, context.caller, body.target, body.device
         )
     )
 

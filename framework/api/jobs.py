@@ -18,7 +18,8 @@ from gangline.protocol import api_types, archive, codec
 from gangline.spec.model import Command, JobSpec, Priority, TimeLimit, parse_spec
 
 router = APIRouter()
-_FOLLOW_EVERY_S = (0.05, 0.5)  # while output flows, and when it has dried up
+# The polling interval while output is arriving, and the longest one when it is not.
+_FOLLOW_EVERY_S = (0.05, 0.5)
 _EXEC_EVERY_S, _RENEW_EVERY_S = 0.05, 1
 
 
@@ -28,10 +29,10 @@ _EXEC_EVERY_S, _RENEW_EVERY_S = 0.05, 1
 async def submit(
     context: Authenticated, key: Annotated[str | None, Query(max_length=100)] = None
 ) -> Response:
-    """Requests with the same `key` make one job."""
+    """Submit a job. Repeating a request with the same `key` returns the same job."""
     spec = parse_spec(await context.body())
-    ask = partial(context.services.jobs.submit, context.caller, spec, key)
-    queued = await run_in_threadpool(ask) if spec.after else ask()
+    submit_job = partial(context.services.jobs.submit, context.caller, spec, key)
+    queued = await run_in_threadpool(submit_job) if spec.after else submit_job()
     return json_response(await asyncio.wrap_future(queued), 201)
 
 
@@ -61,10 +62,10 @@ class JobChange(BaseModel, extra="forbid"):
 
 @router.patch("/jobs/{job_id}", response_model=api_types.JobView, openapi_extra=body_of(JobChange))
 async def update(context: Authenticated, job_id: int) -> Response:
-    asked = JobChange.model_validate(await context.body())
+    body = JobChange.model_validate(await context.body())
     return json_response(
         await run_in_threadpool(
-            context.services.jobs.update, context.caller, job_id, asked.priority, asked.time_limit
+            context.services.jobs.update, context.caller, job_id, body.priority, body.time_limit
         )
     )
 
@@ -73,7 +74,7 @@ async def update(context: Authenticated, job_id: int) -> Response:
 def cancel_matching(
     context: Authenticated, user: str | None = None, state: api_types.State | None = None
 ) -> Response:
-    """Cancel the unfinished jobs of a user, who is the caller unless named."""
+    """Cancel a user's unfinished jobs. By default the user is the caller."""
     return json_response(context.services.jobs.cancel_matching(context.caller, user, state))
 
 
@@ -112,9 +113,12 @@ def logs(
     attempt: int | None = None,
     tail: Annotated[int | None, Query(ge=0, description="Each rank's last lines only.")] = None,
 ) -> Response:
-    """One chunk to a line, with `data` in base64. An empty line keeps the connection alive."""
+    """Stream a job's output, as one JSON chunk per line with `data` in base64.
+
+    Empty lines are sent to keep the connection alive.
+    """
     cursor: dict[tuple[int, int], int] = {}
-    # Before the stream begins, so that a refusal has its status.
+    # Read once before streaming begins, while an error can still set the HTTP status.
     first = context.services.jobs.output(context.caller, job_id, cursor, attempt, tail)
 
     async def lines() -> AsyncIterator[bytes]:
@@ -135,7 +139,8 @@ def logs(
                     context.services.jobs.output, context.identify(), job_id, cursor, attempt
                 )
             except GanglineError:
-                return  # The client asks again, and is told why.
+                # The client will reconnect, and get the error as the response to that request.
+                return
 
     return StreamingResponse(lines(), media_type="application/x-ndjson")
 
@@ -149,14 +154,18 @@ class ExecRequest(BaseModel, extra="forbid"):
     "/jobs/{job_id}/exec", response_model=api_types.ExecChunk, openapi_extra=body_of(ExecRequest)
 )
 async def execute(context: Authenticated, job_id: int) -> Response:
-    """Chunks as for logs. The last has `exit_code`. Hanging up stops the command."""
-    asked = ExecRequest.model_validate(await context.body())
+    """Run a command in a rank's environment, and stream its output in the same way as logs.
+
+    The last chunk has `exit_code`. Closing the connection stops the command.
+    """
+    body = ExecRequest.model_validate(await context.body())
     session = await run_in_threadpool(
-        context.services.jobs.start_exec, context.caller, job_id, asked.rank, asked.command
+        context.services.jobs.start_exec, context.caller, job_id, body.rank, body.command
     )
 
     async def renew() -> None:
-        """Apart from `lines`, which a slow reader holds up."""
+        """Keep the command alive. This is separate from `lines`, which a slow client can block."""
+        # After an error the renewals stop, which stops the command. `lines` ends the response.
         with contextlib.suppress(GanglineError):
             while not await context.request.is_disconnected():
                 context.identify()
@@ -191,7 +200,7 @@ async def _cancel(task: asyncio.Task[None]) -> None:
     openapi_extra={"requestBody": {"content": {"application/octet-stream": {}}}},
 )
 async def upload(context: Authenticated) -> Response:
-    """Keep a gzipped tar, for a job's `upload_id`."""
+    """Store a gzipped tar archive, and return the id to give as a job's `upload_id`."""
     packed = await context.raw_body(archive.MAX_BYTES)
     upload_id = await run_in_threadpool(context.services.jobs.add_upload, context.caller, packed)
     return json_response(api_types.Upload(upload_id=upload_id), 201)

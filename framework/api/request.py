@@ -1,4 +1,4 @@
-"""What every route shares: who is asking, the request's body, and the answer's form."""
+"""What all routes use: authenticating the caller, reading the body and encoding the response."""
 
 import json
 import threading
@@ -28,7 +28,7 @@ class Services:
     tokens: Tokens
     sessions: BrowserSessions = field(default_factory=BrowserSessions)
     stopping: threading.Event = field(default_factory=threading.Event)
-    """Ends the streams that would hold up a shutdown."""
+    """Set at shutdown, to end the streaming responses that would otherwise delay it."""
 
 
 class RequestContext:
@@ -39,12 +39,12 @@ class RequestContext:
         self.services: Services = request.app.state.services
         self.token = self.services.sessions.token_of(secret) or secret
         self.caller = self.identify()
-        by_pass = self.token != secret
-        if by_pass and request.method != "GET" and not request.url.path.endswith("/cancel"):
-            raise ForbiddenError("the dashboard's pass can only read and cancel")
+        from_browser = self.token != secret
+        if from_browser and request.method != "GET" and not request.url.path.endswith("/cancel"):
+            raise ForbiddenError("a browser session can only read and cancel jobs")
 
     def identify(self) -> Caller:
-        """A stream calls this again and again, so that revoking a token ends it."""
+        """Check the token. Streams call this repeatedly, so that revoking the token ends them."""
         return self.services.tokens.authenticate(self.token)
 
     @property
@@ -52,7 +52,7 @@ class RequestContext:
         return self.services.stopping.is_set()
 
     async def raw_body(self, limit_bytes: int) -> bytes:
-        """Read by hand, so that it happens after authentication and within a limit."""
+        """Read the body. FastAPI would read it before authentication, and with no size limit."""
         body = bytearray()
         try:
             async for block in self.request.stream():
@@ -61,7 +61,7 @@ class RequestContext:
                     limit = format_bytes(limit_bytes)
                     raise InvalidRequestError(f"the request is larger than the limit of {limit}")
         except ClientDisconnect:
-            raise InvalidRequestError("the request was broken off") from None
+            raise InvalidRequestError("the client disconnected during the request") from None
         return bytes(body)
 
     async def body(self) -> Any:
@@ -91,7 +91,7 @@ Authenticated = Annotated[RequestContext, Depends(authenticate)]
 
 
 def body_of(model: type[BaseModel]) -> dict[str, Any]:
-    """Describes a body that a route reads for itself."""
+    """The OpenAPI description of a request body that the route parses without FastAPI."""
     return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
 
 

@@ -27,10 +27,10 @@ class TokenRequest(BaseModel):
     openapi_extra=body_of(TokenRequest),
 )
 async def create_token(context: Authenticated) -> Response:
-    asked = TokenRequest.model_validate(await context.body())
+    body = TokenRequest.model_validate(await context.body())
     return json_response(
         await run_in_threadpool(
-            context.services.tokens.create, context.caller, asked.user, asked.admin
+            context.services.tokens.create, context.caller, body.user, body.admin
         ),
         201,
     )

@@ -1,4 +1,4 @@
-"""What the service needs of a backend."""
+"""The interface between the scheduler loop and a backend."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -29,7 +29,7 @@ Call = (
 
 class Post(Protocol):
     def __call__(self, event: Event, committed: Callable[[], None] | None = None) -> None:
-        """Queue an event. `committed` runs once what follows from it is in the store."""
+        """Queue an event. `committed` is called once the changes that it causes have been saved."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class LaunchRequest:
 
 
 def update_from(report: Report, host_id: str) -> TaskUpdated:
-    """Raises ValueError."""
+    """Turn an executor's report into an event. Raises ValueError if its inventory is malformed."""
     inventory = None if report.inventory is None else codec.convert(report.inventory, Inventory)
     return TaskUpdated(
         report.task_id,
@@ -57,24 +57,24 @@ def update_from(report: Report, host_id: str) -> TaskUpdated:
 
 class Backend(Protocol):
     def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
-        """Raises GanglineError if it is plain that it cannot work."""
+        """Start posting events. Raises GanglineError if the backend clearly cannot work."""
 
     def stop(self) -> None: ...
 
     def launch(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
-        """Does not block. A launch that fails comes back as an event."""
+        """Launch tasks without blocking. A failure is reported later, as an event."""
 
     def call(self, call: Call) -> None:
-        """Does not block, and may be lost."""
+        """Make a call without blocking. The call may be lost."""
 
     def tell(self, task: TaskHandle, message: ToExecutor) -> None:
-        """Likewise."""
+        """Send a message to the task's executor without blocking. The message may be lost."""
 
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
         """Names and sizes in a folder of the task's sandbox, if it exists. Raises OSError."""
 
     def discard_files(self, task: TaskHandle, folder: str) -> None:
-        """They have been copied, and may go."""
+        """Allow the files in this folder to be deleted, now that the scheduler has copied them."""
 
     def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
-        """At most `length` bytes, and none from a file that is gone. Raises OSError."""
+        """Read up to `length` bytes. A missing file reads as empty; other errors raise OSError."""

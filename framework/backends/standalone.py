@@ -1,4 +1,4 @@
-"""This machine alone: it offers what is free, and starts the same executor with no Mesos."""
+"""A backend for one machine without Mesos. It makes its own offers and runs the usual executor."""
 
 import contextlib
 import itertools
@@ -36,25 +36,26 @@ from gangline.protocol.executor_messages import (
 )
 
 HOST_ID = "standalone"
-_PORTS = (31000, 32000)  # as a Mesos agent's
+_PORTS = (31000, 32000)  # the default range of a Mesos agent
 
 
 class StandaloneBackend:
-    """Its executors end with it: there is no agent for them to wait with."""
+    """Executors stop when the server stops, since no agent keeps them until it returns."""
 
-    def __init__(self, inventory: Inventory, sandbox: Path, executor_share: Resources) -> None:
+    def __init__(self, inventory: Inventory, sandbox: Path, executor_resources: Resources) -> None:
         gpus = len(inventory.devices)
-        # Nothing here enforces cpus, so a machine short of them still gives each device a rank.
+        # CPU limits are not enforced here, so offer enough cpus for one rank on every device even
+        # if the machine has fewer.
         executors = max(gpus, os.cpu_count() or 1)
         self._free = Resources(
             gpus=gpus,
-            millicpus=executors * (1000 + executor_share.millicpus),
+            millicpus=executors * (1000 + executor_resources.millicpus),
             memory_mib=psutil.virtual_memory().total >> 20,
             ports=(_PORTS,),
         )
         self._host = HostInfo(HOST_ID, socket.gethostname(), "127.0.0.1", 0, self._free)
         self._inventory = inventory
-        self._sandbox, self._executor_share = sandbox, executor_share
+        self._sandbox, self._executor_resources = sandbox, executor_resources
         self._lock = threading.Lock()
         self._stopped = False
         self._offers: dict[str, Resources] = {}
@@ -112,6 +113,7 @@ class StandaloneBackend:
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
         sizes = {}
         for path in (self._sandbox / folder).glob("*"):
+            # The file may have been deleted since it was listed.
             with contextlib.suppress(FileNotFoundError):
                 sizes[path.name] = path.stat().st_size
         return sizes
@@ -152,7 +154,7 @@ class StandaloneBackend:
         except OSError as error:
             self._report_loss(request.task, f"cannot start an executor: {error}")
             return
-        self._free -= request.task.resources + self._executor_share
+        self._free -= request.task.resources + self._executor_resources
         listener = threading.Thread(target=self._listen, args=(request.task, process), daemon=True)
         self._executors[request.task.id] = (process, listener)
         listener.start()
@@ -160,7 +162,8 @@ class StandaloneBackend:
 
     def _write(self, task_id: str, line: bytes) -> None:
         process, _ = self._executors.get(task_id, (None, None))
-        with contextlib.suppress(OSError, ValueError):  # It has just exited.
+        # The executor has exited; `_listen` reports that.
+        with contextlib.suppress(OSError, ValueError):
             if process and process.stdin:
                 process.stdin.write(line + b"\n")
                 process.stdin.flush()
@@ -168,6 +171,7 @@ class StandaloneBackend:
     def _listen(self, task: TaskHandle, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
         final = None
+        # Closing the stdin of an executor that has exited can raise BrokenPipeError.
         with contextlib.suppress(BrokenPipeError), process:
             for line in process.stdout:
                 message = decode_for_scheduler(line)
@@ -178,9 +182,10 @@ class StandaloneBackend:
                 else:
                     self._post(update_from(message, task.host_id))
             if final is None:
-                _kill_session(process.pid)  # before the wait, which frees its id for reuse
+                # Do this before waiting for the process, after which its pid could be reused.
+                _kill_session(process.pid)
         with self._lock:
-            self._free += task.resources + self._executor_share
+            self._free += task.resources + self._executor_resources
         if final:
             self._post(update_from(final, task.host_id))
         else:
@@ -194,6 +199,7 @@ class StandaloneBackend:
 
 def _kill_session(session: int) -> None:
     for process in psutil.process_iter():
+        # Skip processes that have already exited, or that we may not signal.
         with contextlib.suppress(OSError, psutil.Error):
             if process.pid != session and os.getsid(process.pid) == session:
                 for member in [*process.children(recursive=True), process]:

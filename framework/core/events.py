@@ -1,4 +1,4 @@
-"""What the core is told. Each is named for what happened."""
+"""The events that the core handles. Each is named for what happened."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,13 +24,13 @@ class JobSubmitted:
 
 @dataclass(frozen=True, slots=True)
 class RetryRequested:
-    """For a job that has ended, or for members of a sweep that have."""
+    """A user asked to rerun a job that has ended, or some ended members of a sweep."""
 
     job: Job
     members: Sequence[Job] = ()
     ended: Mapping[int, State] = field(default_factory=dict)
     drop_raised_priority: bool = False
-    """For a user who is no admin, and so could not submit a job with a priority above 0."""
+    """Set if the user is not an admin, and so could not submit a job with a priority above 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ class MaintenanceProposed:
 
 @dataclass(frozen=True, slots=True)
 class Disconnected:
-    """Every offer is void."""
+    """The connection to the master was lost, so no offer is valid any longer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,7 +132,7 @@ class UseSampled:
 
 @dataclass(frozen=True, slots=True)
 class UploadFetched:
-    """An executor has this much of its job's upload."""
+    """An executor has downloaded `size` bytes of its job's upload."""
 
     task_id: str
     size: int
@@ -140,7 +140,7 @@ class UploadFetched:
 
 @dataclass(frozen=True, slots=True)
 class InventoryKnown:
-    """From the store, or from a backend that needs no probe."""
+    """A host's devices are known, from the store or from a backend that needs no probe."""
 
     host_id: str
     inventory: Inventory
@@ -163,7 +163,7 @@ class ExecutorExited:
 
 @dataclass(frozen=True, slots=True)
 class TimePassed:
-    """Due at `Scheduler.wake_at`."""
+    """To be sent when the time reaches `Scheduler.wake_at`."""
 
 
 Event = (

@@ -1,4 +1,5 @@
-// Requests to the server. The token or pass is kept for this tab alone, and never in a cookie.
+// Requests to the server. The token, or the browser session's secret, is kept for this tab only,
+// and never in a cookie.
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -29,7 +30,7 @@ export async function ask(path, options) {
   return (await open(path, options)).json();
 }
 
-/** Yields the JSON lines of a streamed answer, in the batches in which they arrive. */
+/** Yields the JSON lines of a streamed response, in the batches in which they arrive. */
 export async function* stream(path, signal) {
   const reader = (await open(path, { signal })).body
     .pipeThrough(new TextDecoderStream())

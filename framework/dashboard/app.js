@@ -1,5 +1,5 @@
-// Signs in, picks the page that the address names, and keeps it fresh.
-// A page is a function that returns its node and a `refresh` that is called again and again.
+// Signs in, shows the page that the URL names, and refreshes it periodically.
+// A page is a function that returns its node and a `refresh` that is called every REFRESH_MS.
 
 import { Refusal, ask, pause, secret } from "./api.js";
 import { el, note, section } from "./dom.js";

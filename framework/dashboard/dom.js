@@ -14,7 +14,7 @@ export const el = (tag, attributes = {}, ...children) =>
 
 const drawn = new WeakMap();
 
-/** Draws only when the data has changed, which keeps a selection, the focus and a tooltip. */
+/** Draws only when the data has changed, so that the selection, focus and tooltips survive. */
 export function redraw(node, data, draw) {
   const signature = JSON.stringify(data);
   if (drawn.get(node) !== signature) {
@@ -55,7 +55,7 @@ export const note = (text) => el("p", { class: "quiet" }, text);
 export const badge = (state) => el("span", { class: `badge ${state}` }, state);
 export const jobLink = (id, text = id) => el("a", { href: `#job=${id}` }, text);
 export const hostLink = (name) => el("a", { href: `#host=${encodeURIComponent(name)}` }, name);
-export const clock = (seconds) => new Date(seconds * 1000).toLocaleString("sv"); // ISO's order
+export const clock = (seconds) => new Date(seconds * 1000).toLocaleString("sv"); // Swedish uses ISO order
 
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));

@@ -66,10 +66,10 @@ export function jobPage(id, signal) {
         ],
       );
     } else {
-      const shares = job.attempts.at(-1)?.hosts ?? [];
+      const parts = job.attempts.at(-1)?.hosts ?? [];
       redraw(
         hosts,
-        shares.map((share) => ({ ...share, use: null })),
+        parts.map((part) => ({ ...part, use: null })),
         drawHosts,
       );
       redraw(use, plots, drawUse);
@@ -98,12 +98,12 @@ const drawHead = (job, onclick) => [
   ...[...job.warnings, ...job.notes].map((warning) => el("p", { class: "warning" }, warning)),
 ];
 
-function drawHosts(shares) {
-  if (!shares.length) return note("It has not been launched.");
+function drawHosts(parts) {
+  if (!parts.length) return note("It has not been launched.");
   const span = (ranks) => [...new Set([ranks[0], ranks.at(-1)])].join("–");
   return table(
     ["Host", "Ranks", "GPUs", "Cpus", "Memory"],
-    shares.map((s) => [
+    parts.map((s) => [
       hostLink(s.host),
       span(s.ranks),
       s.gpus,

@@ -56,7 +56,7 @@ export function outputView(id, pageSignal) {
     if (atEnd) text.scrollTop = text.scrollHeight;
   }
 
-  /** Reads anew after a break in the stream, or when a job that had ended is retried. */
+  /** Restarts the stream if it broke, or if a job that had ended is retried. */
   function follow(job) {
     if (broken || (ended && !job.ended_at)) start();
     ended = Boolean(job.ended_at);

@@ -26,7 +26,7 @@ export function plot(title, series, format, most) {
       "polyline",
       {
         class: `line-${place % COLOURS}`,
-        // The first point twice, so that a lone reading shows as a dot.
+        // Repeat the first point, so that a single reading shows as a dot.
         points: [...points.slice(0, 1), ...points]
           .map(([at, value]) => `${x(at)},${y(value)}`)
           .join(" "),

@@ -1,4 +1,4 @@
-"""Jobs' GPU use over time, for the dashboard's plots. It lives in memory alone."""
+"""Jobs' GPU use over time, for the dashboard's plots. It is kept in memory and never saved."""
 
 import math
 from array import array
@@ -23,7 +23,7 @@ class Plot:
 
 @dataclass(slots=True)
 class _Series:
-    """When it is full every other point goes, so it always spans the whole attempt."""
+    """One device's readings. When full, it drops every second point, so it spans the attempt."""
 
     step_s: float = _FIRST_STEP_S
     columns: list["array[float]"] = field(default_factory=lambda: [array("d") for _ in range(3)])
@@ -42,7 +42,7 @@ class _Series:
 
 
 class GpuHistory:
-    """Of each job's latest attempt, for running jobs and the last few that have ended."""
+    """The GPU use of each job's latest attempt, for running jobs and recently ended ones."""
 
     def __init__(self) -> None:
         self._jobs: dict[int, tuple[int, dict[tuple[int, str], _Series]]] = {}

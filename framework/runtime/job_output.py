@@ -1,4 +1,4 @@
-"""The scheduler's copy of ranks' output, which outlives the sandboxes that it comes from."""
+"""The scheduler's copy of the ranks' output, kept after the agents delete their sandboxes."""
 
 import contextlib
 import logging
@@ -26,7 +26,7 @@ _COMPLETE = "complete"
 _EXPIRE_EVERY_S, _CATCH_UP_S = 3600, 2 * 3600
 
 Cursor = dict[tuple[int, int], int]
-"""How far a reader has got, by attempt and rank."""
+"""For each (attempt, rank), the byte offset up to which a client has read."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class JobOutput:
     def chunks(
         self, outputs: Sequence[TaskOutput], cursor: Cursor, tail: int | None
     ) -> Iterator[LogChunk]:
-        """The output beyond the cursor, which it moves."""
+        """Yield the output after `cursor`, and advance `cursor` past it."""
         if tail is not None:
             for output in outputs:
                 yield from self._refresh_or_explain(output)
@@ -132,7 +132,7 @@ class JobOutput:
     def _skip_to_tail(
         self, outputs: Sequence[TaskOutput], cursor: Cursor, tail: int
     ) -> Iterator[LogChunk]:
-        """A rank's last lines may reach back into an earlier attempt."""
+        """Move `cursor` to each rank's last `tail` lines, which may begin in an earlier attempt."""
         lines_left: dict[int, int] = {}
         for output in reversed(outputs):
             by_rank: dict[int, dict[int, Path]] = {}
@@ -144,7 +144,8 @@ class JobOutput:
                 yield LogChunk(attempt=output.attempt, rank=rank, offset=offset, skipped=True)
 
     def _expire(self) -> None:
-        """Drop what has expired, and catch up on copies that a crash or an absent agent cost."""
+        """Delete expired output, and retry copies missed because of a crash or an absent agent."""
+        # This runs every hour, so a failed run is simply tried again.
         with contextlib.suppress(UnavailableError, OSError):
             for folder in self._folder.iterdir():
                 if folder.name.isdecimal() and folder.stat().st_mtime < time.time() - self.keep_s:
@@ -177,7 +178,7 @@ def _segments(folder: Path) -> dict[tuple[int, int], Path]:
 
 
 def _tail_start(segments: dict[int, Path], lines: int) -> tuple[int, int]:
-    """The offset of the last `lines` lines of a rank's segments, and how many of them it lacks."""
+    """Return the offset at which a rank's last `lines` lines begin, and how many are missing."""
     is_last = True
     for segment, path in sorted(segments.items(), reverse=True):
         start = segment * sandbox_paths.SEGMENT_BYTES
@@ -185,7 +186,8 @@ def _tail_start(segments: dict[int, Path], lines: int) -> tuple[int, int]:
             if not lines:
                 return start + path.stat().st_size, 0
             data = path.read_bytes()
-            end = len(data) - is_last  # A line end in the very last byte begins no line.
+            # A newline at the very end of the output does not start another line.
+            end = len(data) - is_last
             is_last = is_last and not data
             while (end := data.rfind(b"\n", 0, end)) >= 0:
                 if not (lines := lines - 1):

@@ -47,7 +47,8 @@ def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
         user=job.user,
         output=spec.output,
         output_shared_with_other_jobs=bool(job.member_of) and "{job}" not in (spec.output or ""),
-        wait_for_go=job.no_requeue,  # so that it is known whether anything has run
+        # Waiting for Go lets the scheduler know whether the user's code may have run.
+        wait_for_go=job.no_requeue,
     )
     return LaunchRequest(task.handle, launch, job.user, launch.grace_s)
 

@@ -48,16 +48,16 @@ def read_limits(path: Path) -> Limits:
 
 
 class LimitsFile:
-    """No file means no limits. One that turns bad leaves the last good limits in force."""
+    """A missing file means no limits. After an invalid edit, the last valid limits still apply."""
 
     def __init__(self, path: Path, changed: Callable[[Limits], None]) -> None:
         self._path, self._changed = path, changed
-        self._stamp = self._look()
+        self._stamp = self._read_stamp()
         self._limits = read_limits(path) if self._stamp else Limits()
         changed(self._limits)
 
     def current(self) -> Limits:
-        if (stamp := self._look()) != self._stamp:
+        if (stamp := self._read_stamp()) != self._stamp:
             self._stamp = stamp
             try:
                 self._limits = read_limits(self._path) if stamp else Limits()
@@ -68,7 +68,7 @@ class LimitsFile:
                 self._changed(self._limits)
         return self._limits
 
-    def _look(self) -> tuple[int, int] | None:
+    def _read_stamp(self) -> tuple[int, int] | None:
         try:
             status = self._path.stat()
         except OSError:

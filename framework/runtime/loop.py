@@ -1,4 +1,4 @@
-"""The one thread that runs the core: events in, a commit, and then the actions."""
+"""The thread that runs the core: it handles events, saves the changes, then performs actions."""
 
 import logging
 import queue
@@ -29,13 +29,17 @@ log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _Present = Callable[[Job, Scheduler], _T]
-_BATCH_S = 0.02  # Events that are already waiting share one commit, for this long.
+_BATCH_S = 0.02  # For up to this long, queued events are handled together and saved in one commit.
 _RETRY_STORE_S = 1.0
 _RECALLED_JOBS = 10_000
 
 
 class SchedulerLoop:
-    """While the store fails, gangs run on and nothing that rests on a lost write is done."""
+    """Runs the core on its own thread, and connects it to the store and the backend.
+
+    While the store is failing, running jobs continue, and any action that depends on an unsaved
+    change waits until the change has been saved.
+    """
 
     def __init__(self, settings: Settings, store: Store, backend: Backend, logs: JobOutput) -> None:
         self._core = Scheduler(settings, SystemRandom())
@@ -43,7 +47,7 @@ class SchedulerLoop:
         self.metrics = Metrics(self._saved_at)
         self.gpu_history = GpuHistory()
         self.ended = threading.Event()
-        self.store_trouble: str | None = None
+        self.store_error: str | None = None
         self._store, self._backend, self._logs = store, backend, logs
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._unsaved: dict[int, Job] = {}
@@ -81,9 +85,9 @@ class SchedulerLoop:
 
         It must return none of the core's own jobs, tasks or hosts.
         """
-        answer: Future[_T] = Future()
-        self._inbox.put(lambda: self._queries.append((read, answer)))
-        return _awaited(answer)
+        future: Future[_T] = Future()
+        self._inbox.put(lambda: self._queries.append((read, future)))
+        return _wait_for(future)
 
     def command(self, choose: Callable[[Scheduler], events.Event]) -> None:
         """Run `choose` on the scheduler's thread and handle its event, with nothing in between.
@@ -102,30 +106,37 @@ class SchedulerLoop:
                 done.set_result(None)
 
         self._inbox.put(step)
-        _awaited(done)
+        _wait_for(done)
 
     def confirm_saved(self) -> None:
         """Wait until the events posted so far have been committed. Raises if they could not be."""
-        if trouble := self.query(lambda _: self.store_trouble):
-            raise UnavailableError(f"{trouble}; this takes effect once that is mended")
+        if error := self.query(lambda _: self.store_error):
+            raise UnavailableError(f"{error}; the change takes effect when the store works again")
 
     def submit(self, submission: Submission, present: _Present[_T]) -> Future[_T]:
-        """Submits that arrive together share one commit. `present` then runs as a query."""
-        answer: Future[_T] = Future()
-        answer.set_running_or_notify_cancel()  # A client that hangs up does not take its job back.
-        self._inbox.put(lambda: self._submissions.append((submission, present, answer)))
-        return answer
+        """Queue a job. Once it is stored, `present` runs as a query and gives the future's result.
 
-    def serve_piece(self, read: Callable[[str, Fetch], Piece], asked: Fetch) -> None:
-        """Answer an executor, with what `read` finds among the uploads of its job's user."""
+        Submissions that arrive together are saved in one commit.
+        """
+        future: Future[_T] = Future()
+        # Make the future uncancellable, so that the job stays if the client disconnects.
+        future.set_running_or_notify_cancel()
+        self._inbox.put(lambda: self._submissions.append((submission, present, future)))
+        return future
 
-        def answer() -> None:
-            if found := self._core.live_task(asked.task_id):
+    def serve_piece(self, read: Callable[[str, Fetch], Piece], fetch: Fetch) -> None:
+        """Send an executor the piece of an upload that it asked for.
+
+        `read` is given the job's user, so a task can fetch only that user's uploads.
+        """
+
+        def send_piece() -> None:
+            if found := self._core.live_task(fetch.task_id):
                 job, task = found
-                self._backend.tell(task.handle, read(job.user, asked))
-                self._handle(events.UploadFetched(task.id, asked.offset))
+                self._backend.tell(task.handle, read(job.user, fetch))
+                self._handle(events.UploadFetched(task.id, fetch.offset))
 
-        self._inbox.put(answer)
+        self._inbox.put(send_piece)
 
     def kill_stray(self, task_id: str) -> None:
         def kill() -> None:
@@ -135,7 +146,7 @@ class SchedulerLoop:
         self._inbox.put(kill)
 
     def job(self, job_id: int) -> Job | None:
-        """Scheduler thread only. It finds finished jobs too."""
+        """Find a job, whether unfinished or finished. Scheduler thread only."""
         unsaved = self._core.unfinished_job(job_id) or self._unsaved.get(job_id)
         return unsaved or self._store.job(job_id)
 
@@ -150,7 +161,7 @@ class SchedulerLoop:
                 self._admit()
                 self._commit()
                 self.metrics.tick(self._core, time.time())
-                self._answer()
+                self._run_queries()
         except Exception:
             log.exception("the scheduler failed; running jobs go on until it is started again")
         finally:
@@ -158,7 +169,7 @@ class SchedulerLoop:
 
     def _take_batch(self) -> None:
         wake_at = self._core.wake_at
-        wait_s = _RETRY_STORE_S if self.store_trouble else 3600
+        wait_s = _RETRY_STORE_S if self.store_error else 3600
         if wake_at is not None:
             wait_s = min(wait_s, max(0, wake_at - time.time()))
         try:
@@ -167,6 +178,7 @@ class SchedulerLoop:
             while time.monotonic() < until:
                 self._inbox.get_nowait()()
         except queue.Empty:
+            # No more events are waiting, so the batch is complete.
             pass
         if (wake_at := self._core.wake_at) is not None and wake_at <= time.time():
             self._handle(events.TimePassed())
@@ -174,20 +186,22 @@ class SchedulerLoop:
     def _admit(self) -> None:
         batch, self._submissions = self._submissions, []
         try:
-            earlier = [self._ended_before(each.job) for each, _, _ in batch]  # It reads the store.
+            # `_ended_before` reads the store, so it can raise UnavailableError too.
+            earlier = [self._ended_before(each.job) for each, _, _ in batch]
             added = self._store.add_jobs([each for each, _, _ in batch]) if batch else []
         except UnavailableError as error:
-            for _, _, answer in batch:
-                answer.set_exception(error)
+            for _, _, future in batch:
+                future.set_exception(error)
             return
-        for (job, new), ended, (_, present, answer) in zip(added, earlier, batch, strict=True):
+        for (job, new), ended, (_, present, future) in zip(added, earlier, batch, strict=True):
             if new:
                 _log_timeline(job, since=0)
-            ended |= _final_states(map(self._unsaved.get, job.after))  # any since that read
+            # Add the dependencies that have finished since `earlier` was read.
+            ended |= _final_states(map(self._unsaved.get, job.after))
             for each in new:
                 self._handle(events.JobSubmitted(each, ended=ended if each.after else {}))
             self._queries.append(
-                (partial(present, self._core.unfinished_job(job.id) or job), answer)
+                (partial(present, self._core.unfinished_job(job.id) or job), future)
             )
 
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
@@ -196,10 +210,9 @@ class SchedulerLoop:
         for action in self._core.handle(event, time.time()):
             if isinstance(action, actions.SaveJob):
                 self._unsaved[action.job.id] = action.job
-            elif (
-                isinstance(action, actions.DeclineOffers | actions.Suppress) and self.store_trouble
-            ):
-                self._perform(action)  # Our trouble must not starve other frameworks.
+            elif isinstance(action, actions.DeclineOffers | actions.Suppress) and self.store_error:
+                # Do not wait for the store: keeping offers would starve other frameworks.
+                self._perform(action)
             else:
                 self._after_commit.append(partial(self._perform, action))
         if committed:
@@ -217,13 +230,13 @@ class SchedulerLoop:
                 self._after_commit[0]()
                 self._after_commit.popleft()
         except UnavailableError as error:
-            if not self.store_trouble:
+            if not self.store_error:
                 log.error("%s; running jobs go on, and none starts until this is mended", error)
-            self.store_trouble = str(error)
+            self.store_error = str(error)
         else:
-            if self.store_trouble:
+            if self.store_error:
                 log.info("the store works again")
-            self.store_trouble = None
+            self.store_error = None
 
     def _follow_up(self, job: Job) -> None:
         self._logs.keep(job)
@@ -232,12 +245,12 @@ class SchedulerLoop:
         if job.finished:
             self.gpu_history.retire(job)
 
-    def _answer(self) -> None:
-        for read, answer in self._queries:
+    def _run_queries(self) -> None:
+        for read, future in self._queries:
             try:
-                answer.set_result(read(self._core))
+                future.set_result(read(self._core))
             except Exception as error:
-                answer.set_exception(error)
+                future.set_exception(error)
         self._queries.clear()
 
     def _perform(self, action: actions.Action) -> None:
@@ -288,8 +301,8 @@ def _log_timeline(job: Job, since: float) -> None:
             log.info("job %d: %s", job.id, moment.what, extra=fields)
 
 
-def _awaited(answer: Future[_T]) -> _T:
+def _wait_for(future: Future[_T]) -> _T:
     try:
-        return answer.result(timeout=60)
+        return future.result(timeout=60)
     except TimeoutError:
         raise UnavailableError("the scheduler is not answering") from None

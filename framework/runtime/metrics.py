@@ -1,4 +1,4 @@
-"""Figures for Prometheus. All but `render` is for the scheduler's thread."""
+"""Prometheus metrics. Everything except `render` must run on the scheduler's thread."""
 
 from collections import Counter as Tally
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,8 @@ from gangline.protocol.api_types import FINAL_STATES
 _WAITS_S = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 86400, 3 * 86400, 7 * 86400)
 _LATENCIES_S = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 _GPU_STATES = ("running", "held", "idle")
-_DEVICE_LABELS = ("host", "device", "job_id", "user")  # Prometheus keeps `job` for itself.
+# The label is `job_id` because Prometheus reserves `job`.
+_DEVICE_LABELS = ("host", "device", "job_id", "user")
 
 
 class Metrics:
@@ -42,7 +43,7 @@ class Metrics:
             self._ended.labels(state)
 
     def tick(self, core: Scheduler, now: float) -> None:
-        """Charge the time since the last call to the GPUs as they were, and look at them anew."""
+        """Add the GPU time since the last call, at the previous GPU counts, then recount."""
         for state, gpus in self._gpus.items():
             self._gpu_seconds[state].inc(gpus * max(0, now - self._at))
         total, running, held = core.gpu_counts()
@@ -50,7 +51,7 @@ class Metrics:
         self._at = now
 
     def observe(self, job: Job, since: float) -> None:
-        """Count what has happened to a job after that time."""
+        """Record the job's first launch and its start if they came after `since`, and its end."""
         if job.current_attempts and job.current_attempts[0].launched_at > since:
             self._waits.observe(job.current_attempts[0].launched_at - job.waiting_since)
         if job.current_attempts and (job.attempt.started_at or 0) > since:

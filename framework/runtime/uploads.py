@@ -14,11 +14,11 @@ from gangline.protocol import archive
 from gangline.protocol.executor_messages import Fetch, Piece
 
 _PIECE_BYTES = 512 << 10
-_UNUSED_S = 86400  # from an upload to the submit that names it
+_UNUSED_S = 86400  # How long an upload is kept if no job refers to it.
 
 
 class Uploads:
-    """Each is named by its SHA-256, and only the user who sent it can name it."""
+    """An upload's id is its SHA-256. Only the user who sent it can use that id."""
 
     def __init__(self, folder: Path, store: Store, keep_s: float) -> None:
         self._folder, self._store, self._keep_s = folder, store, keep_s
@@ -42,21 +42,23 @@ class Uploads:
         return upload_id
 
     def renew(self, user: str, upload_id: str) -> None:
-        """For a job that is about to be queued."""
+        """Check that the upload exists and postpone its expiry, before its job is queued."""
         try:
             os.utime(self._path(user, upload_id))
         except OSError:
             raise NotFoundError("the job's upload is not on the server; submit it anew") from None
 
-    def piece(self, user: str, asked: Fetch) -> Piece:
+    def piece(self, user: str, fetch: Fetch) -> Piece:
         try:
-            with self._path(user, asked.upload_id).open("rb") as file:
-                data = os.pread(file.fileno(), _PIECE_BYTES, asked.offset)
+            with self._path(user, fetch.upload_id).open("rb") as file:
+                data = os.pread(file.fileno(), _PIECE_BYTES, fetch.offset)
         except (OSError, OverflowError):
-            data = b""  # The executor's check of the digest tells the user.
-        return Piece(task_id=asked.task_id, offset=asked.offset, data=data)
+            # The executor's digest check will then fail, and report the problem to the user.
+            data = b""
+        return Piece(task_id=fetch.task_id, offset=fetch.offset, data=data)
 
     def expire(self) -> None:
+        # This runs every hour, so a failed run is simply tried again.
         with contextlib.suppress(UnavailableError, OSError):
             old = [p for p in self._folder.glob("*.tgz") if _age_s(p) > _UNUSED_S]
             used = self._store.uploads_since(time.time() - self._keep_s) if old else ()

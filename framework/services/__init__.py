@@ -1,1 +1,1 @@
-"""What users can ask for, and who may. This package knows no HTTP."""
+"""The operations that users can request, with their permission checks. Independent of HTTP."""

@@ -1,4 +1,4 @@
-"""What users and admins can ask about the cluster, whatever carries the request."""
+"""Operations on the cluster, for users and admins."""
 
 import time
 

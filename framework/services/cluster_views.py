@@ -1,4 +1,4 @@
-"""The cluster's hosts and devices as the API shows them, and as a cordon names them."""
+"""Build the API's view of hosts and devices, and find the one that a cordon request names."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:
 
 
 def locate(core: Scheduler, target: str, device: str | None) -> tuple[str, str | None]:
-    """A host's name and a device's id, from HOST, HOST DEVICE, or a DEVICE that one host has."""
+    """Resolve HOST, HOST DEVICE, or a DEVICE that only one host has, to (host name, device id)."""
     named = [host for host in core.hosts() if host.name == target]
     if device is None and (named or any(each.host == target for each in core.cordons())):
         return target, None

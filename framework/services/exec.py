@@ -16,7 +16,10 @@ _BLOCK_BYTES = 1 << 20
 
 
 class ExecSession:
-    """One command beside one rank. It runs from the first `renew` until soon after the last."""
+    """One command, run in a rank's environment.
+
+    The first call of `renew` starts the command. The executor stops it soon after the calls cease.
+    """
 
     def __init__(
         self, loop: SchedulerLoop, backend: Backend, job: Job, rank: int, command: Sequence[str]
@@ -31,8 +34,9 @@ class ExecSession:
         self._loop.query(self._tell)
 
     def read(self) -> list[ExecChunk]:
-        """What is new. The last chunk of all has an exit code."""
-        live = self._live  # before the read, which then has all that an ended task left
+        """Return the output since the last call. The command's final chunk has its exit code."""
+        # Check this first: if the task had already ended, the read below gets all its output.
+        live = self._live
         try:
             chunks = [codec.decode(line, ExecChunk) for line in self._whole_lines()]
         except (OSError, ValueError) as error:
@@ -42,7 +46,7 @@ class ExecSession:
         return chunks
 
     def _whole_lines(self) -> list[bytes]:
-        """An agent gives at most 64 KiB at a time, which may be less than a line."""
+        """Read until there is a whole line. An agent returns at most 64 KiB per read."""
         folder = sandbox_paths.task_folder(self._task.id)
         path = f"{folder}/{sandbox_paths.exec_name(self._message.exec_id)}"
         lines: list[bytes] = []

@@ -1,4 +1,4 @@
-"""What each GPU of the cluster is doing, small enough to ask for every two seconds."""
+"""The state of every GPU, in a form small enough for the dashboard to poll every two seconds."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -31,7 +31,7 @@ def draw(core: Scheduler) -> list[MappedHost]:
 
 
 def _cells(host: Host, held: Reservation | None) -> list[Cell]:
-    """Where it is not known which GPU a job has, as before a probe, it gets the first free one."""
+    """A job whose GPUs are not known, as before a probe, is shown on the first free ones."""
     ids = [device.id for device in host.agents_devices]
     ids += [f"unknown {place}" for place in range(len(ids), host.size.gpus)]
     cells: dict[str, Cell] = {}

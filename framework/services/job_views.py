@@ -9,11 +9,11 @@ from gangline.protocol.api_types import AttemptView, HostShare, JobView
 from gangline.units import counted, format_seconds
 
 _IDLE_S = 60
-_MOST_NOTES = 8  # Each host of a large gang may have its own.
+_MOST_NOTES = 8  # A limit is needed because each host of a large gang may add different notes.
 
 
 def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
-    """A finished job needs no `core`, and so can be presented on any thread."""
+    """Build a job's view. For a finished job `core` may be None, and any thread may call this."""
     last = job.attempts[-1] if job.attempts else None
     unknown_names = core.requirement_warnings(job) if core and not job.finished else ()
     return JobView(

@@ -1,4 +1,4 @@
-"""What users can ask about jobs, whatever carries the request."""
+"""Operations on jobs, for users and admins."""
 
 import itertools
 import math
@@ -49,7 +49,10 @@ class JobService:
         self._limits, self._max_queue = limits, max_queue
 
     def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> Future[JobView]:
-        """A second submit with one key gives the first's job. Blocks only to check `after`."""
+        """Queue a job. Repeating a `key` returns the job that was first submitted with it.
+
+        This blocks only if the job has `after`, to check that those jobs exist.
+        """
         if spec.after:
             self._loop.query(lambda _: [self._job(other).id for other in spec.after])
         if spec.upload or spec.upload_id:
@@ -61,7 +64,7 @@ class JobService:
             kept = {k: v for k, v in spec.inherited_env.items() if reserved_env.is_inherited(k)}
             spec = spec.model_copy(update={"inherited_env": None if spec.clean_env else kept})
         job = new_jobs.new_job(0, spec, caller.user, time.time())
-        self._check_room(1 + len(job.members))
+        self._check_queue_limit(1 + len(job.members))
         submission = Submission(job, spec, key and f"{caller.user} {key}")
         return self._loop.submit(submission, partial(_present, caller))
 
@@ -91,7 +94,7 @@ class JobService:
         name: str | None,
         since: float | None,
     ) -> JobList:
-        """The first `limit` unfinished jobs to arrive and the newest `limit` finished, by id."""
+        """The oldest `limit` unfinished jobs and the newest `limit` finished ones, sorted by id."""
         wanted = JobFilter(user=user, state=state, name_contains=name, submitted_since=since)
         if sweep is not None:
             end = self._loop.query(lambda _: self._job(sweep).members.stop)
@@ -122,7 +125,8 @@ class JobService:
                     require_admin(caller, "raise a priority")
                 launched = each.state != "pending" and not each.sweep
                 if launched and (limit_s or 0) > (each.demand.time_limit_s or math.inf):
-                    require_admin(caller, "extend a running job")  # Others were planned around it.
+                    # Other jobs were scheduled on the assumption that it ends by its limit.
+                    require_admin(caller, "extend a running job")
             return JobChanged(job_id, priority, limit_s)
 
         self._loop.command(change)
@@ -148,12 +152,12 @@ class JobService:
         limits = self._limits.current()
 
         def request(_: Scheduler) -> RetryRequested:
-            asked = retry_request(self._own_job(caller, job_id), self._job)
-            gangs = asked.members or [asked.job]
-            self._check_room(len(gangs))
-            if not caller.admin:  # It is admitted as a new job would be.
+            event = retry_request(self._own_job(caller, job_id), self._job)
+            gangs = event.members or [event.job]
+            self._check_queue_limit(len(gangs))
+            if not caller.admin:  # A retry must meet the same limits as a new job.
                 check_time_limit(max(j.demand.time_limit_s or math.inf for j in gangs), limits)
-            return replace(asked, drop_raised_priority=not caller.admin)
+            return replace(event, drop_raised_priority=not caller.admin)
 
         self._loop.command(request)
         return self._once_saved(caller, job_id)
@@ -166,10 +170,13 @@ class JobService:
             lambda core: [
                 job.id
                 for job in filter(wanted.admits, core.unfinished_jobs())
-                if not (state and job.sweep)  # Its members are judged by their own states.
+                # With a state filter, skip a sweep itself: each member is matched by its own state.
+                if not (state and job.sweep)
             ]
         )
-        for job_id in reversed(ids):  # from the back, so that none starts on the way
+        # Cancel the newest first, so that cancelling a job does not let a later one in the list
+        # start.
+        for job_id in reversed(ids):
             self._loop.post(CancelRequested(job_id))
         if ids:
             self._loop.confirm_saved()
@@ -183,9 +190,9 @@ class JobService:
         attempt: int | None = None,
         tail: int | None = None,
     ) -> tuple[bool, Iterator[LogChunk]]:
-        """Whether the job has finished, and its output beyond the cursor.
+        """Return whether the job has finished, and its output after `cursor`.
 
-        With `tail`, the cursor first moves to that many lines before the end of each rank's.
+        With `tail`, `cursor` first moves to that many lines before the end of each rank's output.
         """
 
         def locate(_: Scheduler) -> tuple[bool, list[TaskOutput]]:
@@ -211,16 +218,18 @@ class JobService:
     def start_exec(
         self, caller: Caller, job_id: int, rank: int, command: Sequence[str]
     ) -> ExecSession:
-        """Not even for admins, who could otherwise act as any user that has a job running."""
+        """Only the job's own user may exec. An admin could otherwise act as anyone with a job."""
 
         def begin(_: Scheduler) -> ExecSession:
             if (job := self._job(job_id)).user != caller.user:
-                raise ForbiddenError(f"job {job_id} belongs to {job.user}, who alone can enter it")
+                raise ForbiddenError(
+                    f"job {job_id} belongs to {job.user}, and only that user can exec in it"
+                )
             return ExecSession(self._loop, self._backend, job, rank, command)
 
         return self._loop.query(begin)
 
-    def _check_room(self, jobs: int) -> None:
+    def _check_queue_limit(self, jobs: int) -> None:
         if self._loop.unfinished_count + jobs > self._max_queue:
             raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
 
@@ -229,7 +238,7 @@ class JobService:
         return self.status(caller, job_id)
 
     def _check_access(self, caller: Caller, job_id: int) -> str:
-        """Raises unless the job is the caller's to manage. Returns its user."""
+        """Return the job's user. Raises unless the caller is that user or an admin."""
         return self._loop.query(lambda _: self._own_job(caller, job_id).user)
 
     def _own_job(self, caller: Caller, job_id: int) -> Job:

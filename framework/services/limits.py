@@ -7,7 +7,7 @@ from gangline.units import format_seconds, parse_seconds
 
 
 def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
-    """The job with the default time limit, unless it asks for what it could never have."""
+    """Return the spec with the default time limit filled in. Raises if it exceeds a limit."""
     if spec.gpu_range[0] > limits.gpus_for(user):
         raise InvalidRequestError(
             f"the job needs {spec.gpu_range[0]} GPUs, and {user} may use {limits.gpus_for(user)}"

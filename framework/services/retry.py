@@ -10,7 +10,9 @@ from gangline.framework.core.state.jobs import Job
 def retry_request(job: Job, find: Callable[[int], Job]) -> RetryRequested:
     """`find` gives any job by its id. Raises InvalidRequestError."""
     members = []
-    if job.sweep:  # A member that was cancelled by itself was not wanted.
+    # Cancelled members are retried only if the whole sweep was cancelled. Otherwise the user
+    # cancelled them individually, and does not want them.
+    if job.sweep:
         again = ("failed", "cancelled") if job.state == "cancelled" else ("failed",)
         members = [member for member in map(find, job.members) if member.state in again]
         if not members:

@@ -1,4 +1,7 @@
-"""Who may do what. Tokens are random, so the store keeps only their SHA-256."""
+"""Tokens and permission checks.
+
+The store keeps only a token's SHA-256. A plain hash is enough because tokens are random.
+"""
 
 import getpass
 import hashlib
@@ -18,7 +21,7 @@ Caller = TokenView
 
 
 class Tokens:
-    """Kept in memory too, so that a failing store does not lock everyone out."""
+    """All tokens, cached in memory so that users can still authenticate while the store fails."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -26,7 +29,7 @@ class Tokens:
         self._by_hash = store.tokens_by_hash()
 
     def owners_token(self, saved: str | None) -> str:
-        """The saved one while it is good, or else a new one."""
+        """An admin token for the server's owner: `saved` if still valid, or else a new one."""
         known = self._by_hash.get(_hash(saved or ""))
         if saved and known and known.admin and known.user == getpass.getuser():
             return saved
@@ -43,7 +46,8 @@ class Tokens:
             raise InvalidRequestError(f"{user!r} is not a Unix user's name")
         if _is_privileged(user) and not _is_privileged(caller.user):
             raise ForbiddenError(f"only the server's owner can create a token for {user}")
-        # Whoever runs commands as the owner can read the owner's token anyway.
+        # A token for root or the server's owner is always an admin token, because its jobs could
+        # read the owner's admin token anyway.
         return self._mint(user, admin or _is_privileged(user))
 
     def visible_to(self, caller: Caller) -> list[TokenView]:
@@ -82,7 +86,7 @@ def _hash(token: str) -> str:
 
 
 def _is_privileged(user: str) -> bool:
-    """The server's owner or root, under any name."""
+    """Whether the user is root or the server's owner, or another name for one of their uids."""
     try:
         return user in ("root", getpass.getuser()) or pwd.getpwnam(user).pw_uid in (0, os.getuid())
     except KeyError:

@@ -1,4 +1,4 @@
-"""What a simulation's runs add up to."""
+"""Summarise, export and plot the results of a simulation."""
 
 import csv
 import itertools
@@ -20,14 +20,14 @@ class Summary:
     p99_wait_s: float
     worst_wait_s: float
     worst_gang_wait_s: float
-    """Of gangs of at least a node's GPUs."""
+    """The longest wait among jobs that need at least a whole node's GPUs."""
     utilisation: float
-    """From the first submit to the last, or where those coincide, to the last finish."""
+    """Measured from the first submit to the last, or to the last finish if all came at once."""
     preemptions: int
 
 
 def waits(runs: Sequence[Run]) -> dict[TracedJob, float]:
-    """A job's finish, less its submit time and its duration."""
+    """Each job's wait: its finish time minus its submit time and its duration."""
     return {run.job: max(0, run.end_s - run.job.submit_s - run.job.duration_s) for run in runs}
 
 

@@ -1,4 +1,4 @@
-"""Replay a trace through the real core in virtual time. The core never sees a duration."""
+"""Replay a trace through the real core in virtual time. The core is not told jobs' durations."""
 
 import heapq
 import itertools
@@ -22,7 +22,7 @@ from gangline.protocol.executor_messages import Phase
 
 @dataclass(frozen=True)
 class Run:
-    """One attempt's stay on one node."""
+    """The period for which one attempt ran on one node."""
 
     job: TracedJob
     start_s: float
@@ -45,7 +45,7 @@ def simulate(trace: Sequence[TracedJob], scenario: Scenario) -> list[Run]:
         limit = (scenario.limits or Limits()).gpus_for(job.user)
         if job.gpus > (most := min(limit, scenario.nodes * scenario.gpus_per_node)):
             raise InvalidRequestError(
-                f"job {job.name} needs {job.gpus} GPUs, and could have {most}"
+                f"job {job.name} needs {job.gpus} GPUs, but can get at most {most}"
             )
     return _Simulation(sorted(trace, key=lambda job: job.submit_s), scenario).run()
 
@@ -117,7 +117,8 @@ class _Simulation:
                 for each in assignments:
                     assert isinstance(each, actions.Assignment)
                     self._start(each.job, each.task)
-                self._revived = True  # as Mesos offers what a launch leaves
+                # Mesos would offer again the resources that a launch leaves unused.
+                self._revived = True
             case actions.DeclineOffers(offer_ids):
                 self._take_back(offer_ids)
             case actions.KillTask(task_id):

@@ -38,7 +38,7 @@ def read_trace(path: Path) -> list[TracedJob]:
 
 
 def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
-    """Whatever stands above the header is passed over, and so is a row of totals."""
+    """Parse with this delimiter, skipping any lines above the header and any row of totals."""
     rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     header: list[str] = []
     jobs = []

@@ -1,4 +1,4 @@
-"""Jobs in SQLite. A method that returns has committed, through to the disk."""
+"""Jobs in SQLite. When a method returns, its changes are committed and synced to disk."""
 
 import contextlib
 import itertools
@@ -35,12 +35,12 @@ class Submission:
 
 
 class Store:
-    """Any thread may use it. Every method raises UnavailableError if the disk lets it down."""
+    """Thread-safe. Every method raises UnavailableError if the database cannot be used."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.RLock()
-        with self._explained():
+        with self._as_unavailable():
             self._db = open_database(path)
 
     def close(self) -> None:
@@ -58,7 +58,11 @@ class Store:
                 db.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", (key, value))
 
     def add_jobs(self, submissions: Sequence[Submission]) -> list[tuple[Job, list[Job]]]:
-        """In one commit. Each job comes with those that are new: it and its members, or none."""
+        """Add jobs in one commit. For each submission, return its job and the records created.
+
+        Those records are the job and its sweep members, or none if the submission's key was used
+        before.
+        """
         with self._transaction() as db:
             return [_add(db, submission) for submission in submissions]
 
@@ -94,13 +98,14 @@ class Store:
     def spec(self, job_id: int) -> JobSpec:
         query = "SELECT job, spec FROM specs WHERE job <= ? ORDER BY job DESC LIMIT 1"
         with self._transaction() as db:
-            owner, fields = db.execute(query, (job_id,)).fetchone()  # A member has its sweep's.
-            # Not validated again: a stricter release must still open what an older one took.
+            # A sweep member has no row, so this finds its sweep's, the nearest lower id.
+            owner, fields = db.execute(query, (job_id,)).fetchone()
+            # Skip validation: a stricter release must still read specs that an older one accepted.
             spec = JobSpec.model_construct(**json.loads(fields))
         return spec if owner == job_id else new_jobs.members_spec(spec, job_id - owner - 1)
 
     def uploads_since(self, at: float) -> list[tuple[str, str]]:
-        """The user and the upload of each job that has one, and had not ended by then."""
+        """(user, upload id) for each job with an upload that had not ended before `at`."""
         query = """
             SELECT DISTINCT user, json_extract(spec, '$.upload_id') AS upload
             FROM jobs JOIN specs ON job = id
@@ -155,17 +160,17 @@ class Store:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._explained(), self._db:
+        with self._lock, self._as_unavailable(), self._db:
             yield self._db
 
     def _jobs(self, where: str, *values: object) -> list[Job]:
         with self._transaction() as db:
             rows = db.execute(f"SELECT record FROM jobs WHERE {where}", values).fetchall()
-        with self._explained():
+        with self._as_unavailable():
             return [codec.decode(record, Job) for (record,) in rows]
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_unavailable(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError, ValueError) as error:

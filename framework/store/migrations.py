@@ -1,4 +1,4 @@
-"""The store's tables, and the way from each version of them to the next."""
+"""The store's tables, and the migrations from each schema version to the next."""
 
 import contextlib
 import sqlite3
@@ -51,14 +51,14 @@ MIGRATIONS = (
 
 
 def open_database(path: Path) -> sqlite3.Connection:
-    """Create, or check and migrate. A file that is damaged or too new is left as it is."""
+    """Create the database, or check and migrate it. A damaged or too new file is left untouched."""
     if not path.exists():
-        _write_beside(path, lambda new: _migrate(new, 0))
+        _create_atomically(path, lambda new: _migrate(new, 0))
     db = sqlite3.connect(path, check_same_thread=False)
     try:
         version = _check(db)
         if version < len(MIGRATIONS):
-            _write_beside(path.with_name(f"{path.name}.v{version}.backup"), db.backup)
+            _create_atomically(path.with_name(f"{path.name}.v{version}.backup"), db.backup)
             _migrate(db, version)
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
     except BaseException:
@@ -90,11 +90,12 @@ def _migrate(db: sqlite3.Connection, version: int) -> None:
         db.executescript(f"BEGIN; {script} PRAGMA user_version = {step}; COMMIT;")
 
 
-def _write_beside(path: Path, fill: Callable[[sqlite3.Connection], None]) -> None:
-    """Make a database appear whole or not at all."""
+def _create_atomically(path: Path, fill: Callable[[sqlite3.Connection], None]) -> None:
+    """Create a database atomically: fill a temporary file, then rename it to `path`."""
     scratch = path.with_name(f"{path.name}.new")
     scratch.unlink(missing_ok=True)
-    scratch.touch(0o600)  # It holds users' environments. SQLite's side files copy the mode.
+    # The database holds users' environment variables. SQLite gives its journal files the same mode.
+    scratch.touch(0o600)
     with contextlib.closing(sqlite3.connect(scratch)) as db:
         fill(db)
     scratch.replace(path)

@@ -30,7 +30,7 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
 
 
 def members(parent: Job, spec: JobSpec) -> list[Job]:
-    """Of a sweep that has been given its id. They share its spec."""
+    """Build the members of a sweep, which must already have its id. They share its stored spec."""
 
     def member(job_id: int) -> Job:
         values = sweeps.combination(spec.sweep, job_id - parent.members.start)
@@ -85,7 +85,7 @@ def _demand(spec: JobSpec) -> Demand:
 
 
 def _default_name(command: list[str]) -> str:
-    """The script's or the program's name. Other users see it, and arguments may be secrets."""
+    """The script's or program's name. Arguments may be secret, and other users see the name."""
     script = next((word for word in command[:2] if word.endswith((".py", ".sh"))), command[0])
     return _printable(os.path.basename(script))[:200]
 

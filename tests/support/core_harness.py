@@ -1,4 +1,4 @@
-"""The core with its hosts' books kept beside it, to be driven one event at a time."""
+"""Drive the core one event at a time, with an independent record of the hosts' resources."""
 
 import itertools
 from random import Random
@@ -28,9 +28,10 @@ HOST_FAILED = Failure(fault="cluster", message="the executor died")
 
 
 class CoreHarness:
-    """After every event it checks the core's invariants.
+    """Checks the core's invariants after every event.
 
-    By its own books it also checks that no offer is used twice and that a launch fits its offers.
+    It also checks, against its own records, that no offer is used twice and that each launch fits
+    its offers.
     """
 
     def __init__(self, hosts, surveyed=True, attributes=None, **settings):

@@ -68,7 +68,7 @@ class Executor(subprocess.Popen):
         return self.report_where(lambda report: report.phase in FINAL_PHASES)
 
     def output(self, rank=0):
-        """Once the rank has printed a line."""
+        """Wait until the rank has printed a whole line, and return its output."""
         path = self.logs / sandbox_paths.segment_name(rank, 0)
         return until(lambda: path.exists() and (text := path.read_text()).endswith("\n") and text)
 

@@ -1,4 +1,4 @@
-"""What the tests of faults share."""
+"""Helpers for the tests that inject faults."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Machines with GPUs, played by the stand-in drivers under the real pynvml and pyopencl."""
+"""Simulated GPU machines: the real pynvml and pyopencl, loading stand-in drivers."""
 
 import itertools
 import subprocess
@@ -57,7 +57,7 @@ def fpga(bus):
 
 
 def dgx1():
-    """Eight V100s in a cube mesh: two quads, each GPU also linked to its twin in the other."""
+    """Eight V100s in a cube mesh: two groups of four, with GPU n also linked to GPU n + 4."""
     quad = {0: [1, 2, 3, 3], 1: [0, 2, 2, 3], 2: [0, 1, 1, 3, 3], 3: [0, 0, 1, 2, 2]}
     gpus = []
     for number in range(8):
@@ -70,7 +70,7 @@ def dgx1():
 
 
 def mig_host():
-    """A whole GPU, then one cut in two with a gap between its slices."""
+    """One whole GPU, and one split into two MIG slices with an empty position between them."""
     slices = [nvidia(2, "NVIDIA A100 MIG 3g.20gb", 20096) for _ in range(2)]
     for each in slices:
         each["uuid"] = each["uuid"].replace("GPU-", "MIG-")

@@ -21,7 +21,7 @@ def shell(script):
 
 
 def until_exists(path):
-    """A rank that says it is there and then runs until the test creates `path`."""
+    """A command that prints `started PID`, then runs until the test creates `path`."""
     return shell(f"echo started $$; until [ -e {path} ]; do sleep 0.02; done")
 
 
@@ -66,7 +66,7 @@ class Site:
         return json.loads(self.run(*arguments, "--json").stdout)
 
     def serve(self, *flags):
-        """With no flags after a first start, start again as before."""
+        """Start the server. With no flags, reuse those of the previous start."""
         self._flags = flags or getattr(self, "_flags", ())
         with self.server_log.open("a") as log:
             before = log.tell()
@@ -110,7 +110,7 @@ class Site:
         return until(lambda: words in (reason := self.api.why(job).reason) and reason)
 
     def output(self, job):
-        """By rank, over all attempts."""
+        """The job's output by rank, with all attempts joined."""
         text = {}
         for chunk in self.api.logs(job):
             if chunk and chunk.data:
@@ -127,7 +127,7 @@ class Site:
         return [json.loads(text) for text in self.finish(PRINT_ENV, **fields)]
 
     def pids(self, job, ranks, attempts=1):
-        """Of ranks that run `until_exists`, once they all have started."""
+        """Wait until all the ranks running `until_exists` have started, and return their pids."""
 
         def started():
             words = [text.split() for text in self.output(job).values()]
@@ -138,6 +138,7 @@ class Site:
 
     def clear(self):
         """End whatever a test has left, for the next one that shares this site."""
+        # There is no `api`, and nothing to clear, if the server was never started.
         with contextlib.suppress(AttributeError):
             jobs = [job.id for job in self.api.jobs().jobs if not job.ended_at]
             for job in jobs:

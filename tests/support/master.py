@@ -1,4 +1,4 @@
-"""What the real master says of Gangline."""
+"""Query the real Mesos master for its view of Gangline."""
 
 
 def framework(cluster):

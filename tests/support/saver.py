@@ -29,7 +29,7 @@ ask_helpers()
 print("started", os.getpid(), flush=True)
 while not signals:
     time.sleep(0.01)
-for _ in range(20):  # A save takes several looks of the executor at its processes.
+for _ in range(20):  # Take long enough for the executor to check its processes several times.
     ask_helpers()
     time.sleep(0.01)
 print("saving", flush=True)

@@ -4,7 +4,7 @@ import psutil
 
 
 def until(condition, timeout_s=60):
-    """The condition's first true value."""
+    """Poll `condition` until it returns a true value, and return that value."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout_s} s: {condition}"

@@ -6,7 +6,7 @@ from gangline.localcluster.daemon import free_port
 
 @contextlib.contextmanager
 def zookeeper(folder):
-    """Debian's, on loopback, with short sessions so that a dead leader is soon replaced."""
+    """Run Debian's ZooKeeper on loopback. Short sessions get a dead leader replaced quickly."""
     folder.mkdir()
     port = free_port()
     (folder / "zoo.cfg").write_text(

@@ -37,30 +37,31 @@ log = logging.getLogger(__name__)
 
 _FIRST_CONTACT_S = 5
 _SURVEY_EVERY_S = 30
-# The master answers in order, so its answer for this task, which never exists, comes after those
-# for all that do.
+# The id of a task that never exists. We reconcile it last, and the master replies in order, so the
+# update for this id marks the end of the updates for the real tasks.
 _END_OF_TASKS = "end-of-reconciliation"
-_ASK_AGAIN_S = 60
+_INVERSE_OFFER_REFUSE_S = 60
 _EXECUTOR_GONE = ("REASON_EXECUTOR_TERMINATED", "REASON_EXECUTOR_REREGISTRATION_TIMEOUT")
 
 
 class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
-    """pymesos's callbacks only enqueue.
+    """Translates between the core and a Mesos master, using two worker threads.
 
-    One thread turns them into events, in order, and may stop to survey the agents. Another makes
-    our calls, in order. A call that fails has one remedy: subscribe again, which voids every offer
-    and has the core reconcile.
+    pymesos's callbacks only queue work. The inbound thread turns that work into events, in order,
+    and may pause to survey the agents (list them through the operator API). The outbound thread
+    makes our calls, in order. Whenever a call fails we subscribe again, which invalidates every
+    offer and makes the core reconcile its tasks.
     """
 
     def __init__(
         self,
         settings: MesosSettings,
-        executor_share: Resources,
+        executor_resources: Resources,
         framework_id: str | None,
         save_framework_id: Callable[[str], None],
     ) -> None:
-        """`framework_id` is the one last saved. Saving one may raise UnavailableError."""
-        self._settings, self._executor_share = settings, executor_share
+        """`framework_id` is the id last saved. `save_framework_id` may raise UnavailableError."""
+        self._settings, self._executor_resources = settings, executor_resources
         self._save_framework_id = save_framework_id
         info = translate.framework_info(settings, framework_id)
         self._driver = SchedulerDriver(self, info, settings)
@@ -70,7 +71,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._surveyed: set[str] = set()
         self._survey_failed = False
         self._subscribed = threading.Event()
-        self._trouble: str | None = None
+        self._first_error: str | None = None
 
     def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
         self._post, self._fetch = post, fetch
@@ -80,9 +81,11 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._driver.start()
         if self._subscribed.wait(_FIRST_CONTACT_S):
             return
-        reason = self._trouble or "no leading master answered"
+        reason = self._first_error or "no leading master answered"
         problem = f"cannot register with the Mesos master at {self._settings.master}: {reason}"
-        if not known:  # Once it has worked, a failure is likelier an outage than a mistake.
+        # A failure on the very first registration is probably a wrong setting, so give up. Later it
+        # is more likely an outage, so keep trying.
+        if not known:
             self.stop()
             raise UnavailableError(problem)
         log.warning("%s; still trying", problem)
@@ -104,14 +107,14 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._send(partial(self._tell, task, message))
 
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
-        files = self._ask_sandbox(task.agent, task.executor_id, "LIST_FILES", folder).file_infos
+        files = self._call_sandbox(task.agent, task.executor_id, "LIST_FILES", folder).file_infos
         return {file.path.rpartition("/")[2]: int(file.size) for file in files}
 
     def discard_files(self, task: TaskHandle, folder: str) -> None:
-        """The agent collects sandboxes itself."""
+        """Do nothing, because the agent garbage-collects its sandboxes."""
 
     def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
-        reply = self._ask_sandbox(
+        reply = self._call_sandbox(
             task.agent, task.executor_id, "READ_FILE", path, offset=offset, length=length
         )
         return base64.b64decode(reply.data or "")
@@ -130,10 +133,10 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def connectionFailed(self, driver: SchedulerDriver, reason: str) -> None:
         if "HTTP 401" in reason:
             reason = "it wants another credential; give one with --credential"
-        self._note_trouble(reason)
+        self._note_error(reason)
 
     def error(self, driver: SchedulerDriver, message: str) -> None:
-        self._note_trouble(message)
+        self._note_error(message)
         if "has been removed" in message:
             log.warning("the master has removed our framework and its tasks; registering afresh")
             driver.forget_framework()
@@ -164,9 +167,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def slaveLost(self, driver: SchedulerDriver, agent: Dict) -> None:
         self._inbound.submit(partial(self._on_agent_lost, agent.value))
 
-    def _note_trouble(self, reason: str) -> None:
-        if self._trouble is None:  # The first says the most.
-            self._trouble = reason
+    def _note_error(self, reason: str) -> None:
+        if self._first_error is None:  # Keep the first error, which is the most informative.
+            self._first_error = reason
             if self._subscribed.is_set():
                 log.warning("lost the master (%s); running jobs go on", reason)
 
@@ -175,12 +178,13 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def _on_subscribed(self, framework_id: str, master: str) -> None:
         try:
             self._save_framework_id(framework_id)
-        except UnavailableError as error:  # Tasks launched under an id that we forget are lost.
-            self._note_trouble(str(error))
+        except UnavailableError as error:
+            # Do not go on with an unsaved id: after a restart we could not find its tasks.
+            self._note_error(str(error))
             self._driver.reconnect()
             return
         log.info("registered with the master at %s as %s", master, framework_id)
-        self._trouble = None
+        self._first_error = None
         self._survey()
         self._post(events.Connected())
         self._subscribed.set()
@@ -215,16 +219,21 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def _undelivered_result(
         self, event: events.TaskUpdated, executor_id: str
     ) -> events.TaskUpdated | None:
-        """A task that had ended before its executor died must not run again."""
+        """Read the result that a dead executor left in its sandbox, if there is one.
+
+        This prevents rerunning a task that had ended before its executor died.
+        """
         path = f"{sandbox_paths.task_folder(event.task_id)}/{sandbox_paths.RESULT}"
+        # Without a readable result, the caller uses Mesos's own update.
         with contextlib.suppress(KeyError, OSError, ValueError):
             agent = self._agents[event.host_id]
-            reply = self._ask_sandbox(agent, executor_id, "READ_FILE", path, offset=0)
+            reply = self._call_sandbox(agent, executor_id, "READ_FILE", path, offset=0)
             report = codec.decode(base64.b64decode(reply.data or ""), Report)
             return update_from(replace(report, task_id=event.task_id), event.host_id)
         return None
 
     def _on_message(self, data: str) -> None:
+        # Drop a malformed message. Executors already allow for their messages being lost.
         with contextlib.suppress(ValueError):
             message = decode_for_scheduler(base64.b64decode(data))
             if isinstance(message, Fetch):
@@ -243,7 +252,9 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             agents = operator_call(master, self._settings.credential, "GET_AGENTS").agents
         except OSError as error:
             if not self._survey_failed:
-                log.warning("cannot read the agents' totals, so judging by offers: %s", error)
+                log.warning(
+                    "cannot read the agents' totals; estimating them from offers: %s", error
+                )
             self._survey_failed = True
             return
         role = self._settings.role
@@ -284,7 +295,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         """Mesos refuses a task for a live executor unless its ExecutorInfo is repeated verbatim."""
         key = request.task.executor_id
         if key not in self._executors:
-            resources = pool.take(self._executor_share)
+            resources = pool.take(self._executor_resources)
             self._executors[key] = translate.executor_info(request, resources, self._settings)
         return self._executors[key]
 
@@ -310,7 +321,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                 driver.declineOffer(list(map(_id, offer_ids)), {"refuse_seconds": refuse_s})
             case actions.AnswerInverseOffer(offer_id, accept):
                 answer = driver.acceptInverseOffers if accept else driver.declineInverseOffer
-                answer([_id(offer_id)], {"refuse_seconds": _ASK_AGAIN_S})
+                answer([_id(offer_id)], {"refuse_seconds": _INVERSE_OFFER_REFUSE_S})
             case actions.Revive():
                 driver.reviveOffers()
             case actions.Suppress():
@@ -324,7 +335,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             case _:
                 assert_never(call)
 
-    def _ask_sandbox(
+    def _call_sandbox(
         self, agent: str, executor_id: str, kind: str, path: str, **arguments: int
     ) -> Dict:
         framework = self._driver.framework_id

@@ -1,4 +1,4 @@
-"""pymesos's scheduler driver, mended so that nothing it does can end a running job."""
+"""pymesos's scheduler driver, with fixes so that nothing it does can end a running job."""
 
 import contextlib
 import socket
@@ -25,7 +25,7 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
             info,
             settings.master,
             use_addict=True,
-            implicit_acknowledgements=False,  # An update is acknowledged after its commit.
+            implicit_acknowledgements=False,  # We acknowledge an update only after saving it.
             failover=True,
             timeout=10,  # for each call; pymesos would wait a day
         )
@@ -34,7 +34,10 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
 
     @property
     def framework(self) -> dict[str, Any]:
-        """As given. pymesos would drop GPU_RESOURCES unless it could read the master's version."""
+        """The FrameworkInfo, unchanged.
+
+        pymesos would drop GPU_RESOURCES from it unless it could read the master's version.
+        """
         return dict(self._framework)
 
     def _get_version(self, master: str | None) -> None:
@@ -60,7 +63,8 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
             return
         self._new_master = master
         with contextlib.suppress(AttributeError, OSError):
-            # A call to a silent leader would hold the driver's lock until it timed out.
+            # Interrupt any call to the old leader, which would hold the driver's lock until it
+            # timed out. An error here only means that no connection is open.
             self._conn.sock.shutdown(socket.SHUT_RDWR)
         self._notify()
 
@@ -69,14 +73,16 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
         super().on_subscribed(info)
 
     def on_failure(self, failure: dict[str, Any]) -> None:
-        super().on_failure({"status": None, **failure})  # optional, though pymesos needs it
+        # `status` is optional in Mesos's message, but pymesos requires it.
+        super().on_failure({"status": None, **failure})
 
     def connection_failed(self, reason: str) -> None:
         if self._master != self._new_master:
-            return  # a redirect
+            return  # The connection was closed to follow a redirect.
         self.sched.connectionFailed(self, reason)
         if not self.master_uri.startswith("zk://"):
-            self._new_master = self.master_uri  # The leader that it sent us to may be gone.
+            # Go back to the configured master: the leader that it redirected us to may be gone.
+            self._new_master = self.master_uri
 
     def send(self, kind: str, **arguments: object) -> None:
         """Make a call that pymesos lacks, or makes with fields missing."""
@@ -87,7 +93,8 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
         try:
             return super()._send(body, headers={})
         except Exception as error:
-            reason = str(error).partition("\n")[0]  # The request follows the first line.
+            # Keep only the first line, because the rest quotes the request.
+            reason = str(error).partition("\n")[0]
             raise CallError(f"{body['type']} failed: {reason}") from None
 
     def _leader_found(self, info: bytes | None) -> None:

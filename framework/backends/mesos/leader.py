@@ -13,14 +13,17 @@ from kazoo.exceptions import NoNodeError
 
 from gangline.mesos_compat import RETRY_S
 
-_LOOK_ANYWAY_S = 10
+_POLL_EVERY_S = 10
 
 
 class LeaderWatch:
     def __init__(
         self, url: str, found: Callable[[bytes | None], None], failed: Callable[[str], None]
     ) -> None:
-        """`found` is given the leader's MasterInfo as JSON. Both run on a thread of this watch."""
+        """`found` gets the leader's MasterInfo as JSON, or None if there is no leader.
+
+        `found` and `failed` are both called on this object's own thread.
+        """
         logging.getLogger("kazoo").setLevel(logging.CRITICAL)
         self._servers, _, path = url.removeprefix("zk://").partition("/")
         self._path, self._found, self._failed = f"/{path}", found, failed
@@ -40,7 +43,8 @@ class LeaderWatch:
                 self._follow(client)
             except NoNodeError:
                 self._failed(f"ZooKeeper has no master under {self._path}")
-            except Exception as error:  # The leader that we know stays until there is news.
+            except Exception as error:
+                # Keep using the last known leader until ZooKeeper names another.
                 self._failed(f"ZooKeeper: {error or type(error).__name__}")
             finally:
                 client.stop()
@@ -53,7 +57,7 @@ class LeaderWatch:
             children = client.get_children(self._path, watch=self._wake)
             leader = min((name for name in children if name.startswith("json.info_")), default=None)
             self._found(client.get(f"{self._path}/{leader}")[0] if leader else None)
-            self._changed.wait(_LOOK_ANYWAY_S)
+            self._changed.wait(_POLL_EVERY_S)
 
     def _wake(self, _: object) -> None:
         self._changed.set()

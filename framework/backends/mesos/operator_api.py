@@ -1,4 +1,4 @@
-"""The operator API of a master or an agent, for what the scheduler API does not tell."""
+"""Call the operator API of a master or an agent, for data that the scheduler API lacks."""
 
 import contextlib
 import http.client

@@ -1,4 +1,4 @@
-"""Mesos's resource objects, to amounts and back."""
+"""Convert between Mesos's Resource messages and our `Resources`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ from gangline.framework.core.state.resources import NOTHING, Resources
 
 
 def usable(resources: Iterable[Dict], role: str) -> list[Dict]:
-    """Those that `role` may take and keep, with reserved ones first, to be spent first."""
+    """The non-revocable resources that `role` may use. Reserved ones come first, to be used up."""
 
     def is_ours(resource: Dict) -> bool:
         owner = resource.reservations[-1].role if resource.reservations else None
@@ -24,7 +24,10 @@ def amounts(resources: Iterable[Dict]) -> Resources:
 
 
 class Pool:
-    """The resources of one ACCEPT. A piece keeps the allocation and reservations of its source."""
+    """The resources of the offers in one ACCEPT call, to be divided among tasks and executors.
+
+    Each piece taken keeps the allocation info and reservations of the resource that it came from.
+    """
 
     def __init__(self, resources: Iterable[Dict]) -> None:
         self._left = [(resource, _amount(resource)) for resource in resources]
@@ -32,7 +35,7 @@ class Pool:
     def take(self, wanted: Resources) -> list[dict[str, Any]]:
         pieces = []
         for index, (resource, left) in enumerate(self._left):
-            piece = left - (left - wanted)  # what the two have in common
+            piece = left - (left - wanted)  # the overlap of `left` and `wanted`
             if piece != NOTHING:
                 pieces.append({**resource.to_dict(), **_value(piece)})
                 self._left[index] = (resource, left - piece)

@@ -1,4 +1,4 @@
-"""How to reach a Mesos cluster and what to be there."""
+"""How to reach a Mesos cluster, and the settings with which to register there."""
 
 import base64
 import json
@@ -31,7 +31,7 @@ class MesosSettings:
 
 
 def parse_master(text: str) -> str:
-    """`HOST:PORT` or a zk:// URL, from the ways in which people write them."""
+    """Normalise a master's address, as a user wrote it, to `HOST:PORT` or a zk:// URL."""
     master = text.strip().rstrip("/")
     return master if re.fullmatch(r"zk://[\w.,:-]+/\S+", master) else parse_address(master, 5050)
 

@@ -1,4 +1,8 @@
-"""Between Mesos's messages and ours. No addict gets past here, since it invents missing keys."""
+"""Convert between Mesos's messages and our types.
+
+No `addict.Dict` may reach the core, because it returns an empty value for a missing key instead of
+raising.
+"""
 
 import base64
 import contextlib
@@ -81,10 +85,11 @@ def _attributes(owner: Dict) -> dict[str, str]:
 
 
 def parse_update(update: Dict) -> TaskUpdated | None:
-    """None for an update that should wait for a better one."""
+    """Convert a status update. Returns None if a more informative update will follow."""
     status = _STATUSES.get(update.state, "failed")
     task_id, host_id = update.task_id.value, update.agent_id.value or ""
     if "data" in update and update.source == "SOURCE_EXECUTOR":
+        # If the executor's report is malformed, use Mesos's own fields, below.
         with contextlib.suppress(ValueError):
             report = codec.decode(base64.b64decode(update.data), Report)
             return update_from(replace(report, task_id=task_id), host_id)
@@ -103,14 +108,15 @@ def dropped(task_id: str, host_id: str, why: str) -> TaskUpdated:
 
 
 def _failure(update: Dict) -> Failure:
-    """The reason tells a job's fault from the cluster's. The state is TASK_FAILED for both."""
+    """Decide from `reason` whether the job or the cluster is at fault. TASK_FAILED covers both."""
     detail = str(update.message or update.reason or update.state).strip().partition("\n")[0]
     if update.reason == "REASON_CONTAINER_LIMITATION_MEMORY":
         message = f"ran out of memory; raise --memory-per-rank ({detail})"
         return Failure(fault="job", message=message, exit_code=137)
     if str(update.reason).startswith("REASON_CONTAINER_LIMITATION"):
         return Failure(fault="job", message=detail, exit_code=137)
-    if match := re.search(r"No such user '([^']*)'", detail):  # or hosts would be avoided for it
+    # Blame the job for an unknown user. Blaming the cluster would make us avoid healthy hosts.
+    if match := re.search(r"No such user '([^']*)'", detail):
         return Failure(fault="job", message=f"there is no user {match[1]}")
     if update.reason == "REASON_EXECUTOR_TERMINATED":
         detail = f"the executor died ({detail}); its sandbox's stderr may say why"
@@ -118,7 +124,7 @@ def _failure(update: Dict) -> Failure:
 
 
 def task_info(request: LaunchRequest, pool: Pool, executor: dict[str, Any]) -> dict[str, Any]:
-    """The job's command and environment travel only in `data`, which the master never shows."""
+    """Build a TaskInfo. The command and environment go only in `data`, which the master hides."""
     task = request.task
     return {
         "name": f"gangline {task.id.rpartition('.')[0]}",

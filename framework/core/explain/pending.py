@@ -52,7 +52,7 @@ class Explainer:
         return sentence
 
     def refusals(self, job: Job) -> dict[str, str]:
-        """By host name, why the gang could not start its share there now."""
+        """By host name, why the gang could not start its ranks there now."""
         if job.gated or job.sweep:
             return {}
         demand = smallest(job.demand)

@@ -40,7 +40,7 @@ class Dependencies:
                 self._dependency_ended(job, other, state)
 
     def retry(self, request: RetryRequested) -> None:
-        """Start again a job that has ended, or some members of a sweep."""
+        """Rerun a job that has ended, or some members of a sweep."""
         job = request.job
         for each in request.members or [job]:
             if request.drop_raised_priority:

@@ -1,4 +1,4 @@
-"""Carry out the planner's decisions about offers: each host's get one ACCEPT or one DECLINE."""
+"""Carry out the planner's decisions. The offers of each host get one ACCEPT or one DECLINE."""
 
 from collections import defaultdict
 from collections.abc import Container, Sequence

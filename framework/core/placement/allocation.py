@@ -15,7 +15,7 @@ def divide(demand: Demand, rooms: Sequence[tuple[Host, int]]) -> Allocation:
 
 
 def _spread(rooms: Sequence[tuple[Host, int]], slots: int) -> Allocation:
-    """As evenly as the hosts allow, with the largest share first."""
+    """As evenly as the hosts allow, with the largest part first."""
     allocation = []
     for left, (host, room) in zip(range(len(rooms), 0, -1), _by_room(rooms), strict=True):
         allocation.append((host, min(room, slots // left)))

@@ -20,7 +20,7 @@ from gangline.framework.core.state.resources import NOTHING, PortRanges, without
 
 
 class Refusal(Enum):
-    """Why a host cannot take its share of a gang now."""
+    """Why a host cannot take its part of a gang now."""
 
     UNFIT = auto()
     BEING_PROBED = auto()
@@ -87,7 +87,7 @@ class Placer:
     def _grant(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Grant:
         """Unless the job states its cpus and memory, it gets them in proportion to its GPUs."""
         free, devices = capacity.as_offered(host, demand, self._reserved_against(host, job))
-        share = least = demand.least(slots)
+        granted = least = demand.least(slots)
         if (gpus := least.gpus) and not (demand.millicpus_per_rank and demand.memory_per_rank_mib):
             executor = self._context.settings.executor
             # Left over, so that a host with no free GPU can still run a probe or a CPU job.
@@ -101,10 +101,10 @@ class Placer:
             )
             if not demand.millicpus_per_rank:
                 millicpus = max(least.millicpus, millicpus - executor.millicpus)
-                share = replace(share, millicpus=millicpus)
+                granted = replace(granted, millicpus=millicpus)
             if not demand.memory_per_rank_mib:
                 memory_mib = max(least.memory_mib, memory_mib - executor.memory_mib)
-                share = replace(share, memory_mib=memory_mib)
+                granted = replace(granted, memory_mib=memory_mib)
         if devices is None:
             ids = names = tuple(sorted(free.gpu_ids)[:gpus])
         else:
@@ -112,8 +112,10 @@ class Placer:
             names = tuple(host.gpu_id_of[key] for key in ids if host.size.gpu_ids)
         suitable = host.match(demand).devices
         eligible = ids if names else tuple(device.id for device in suitable or ())
-        share = replace(share, gpu_ids=frozenset(names), ports=self._pick_ports(free.ports, ports))
-        return Grant(host, demand.ranks(slots), share, ids, eligible or None)
+        granted = replace(
+            granted, gpu_ids=frozenset(names), ports=self._pick_ports(free.ports, ports)
+        )
+        return Grant(host, demand.ranks(slots), granted, ids, eligible or None)
 
     def _reserved_against(self, host: Host, job: Job) -> Reservation | None:
         """The host's reservation, if it binds this job."""

@@ -139,7 +139,7 @@ class Holds:
         lend_until = hold.starts_by if hold.starts_by < math.inf else 0
         hold.allocation, hold.reservations = allocation, {}
         for host, slots in allocation:
-            # Its whole share of cpus and memory, but only those GPUs that are free already.
+            # Reserve all the cpus and memory that it needs, but only the GPUs that are free now.
             needed = hold.demand.least(slots) + self._context.settings.executor
             free, devices = capacity.as_offered(host, hold.demand)
             gpus = min(needed.gpus, free.gpus)

@@ -65,12 +65,14 @@ class Preemption:
                     rooms[host] = room
                     if len(rooms) >= 2 * size.hosts + _SPARE_CHOICES:
                         break
-        share = -(-demand.slots // size.hosts)
+        slots_per_host = -(-demand.slots // size.hosts)
 
         def price(host: Host) -> tuple[int, int]:
-            """Prefer a host that can take a full share, and then the fewest victims' GPUs."""
-            victims = self._fewest_victims(host, demand, min(share, rooms[host]), by_host[host])
-            return -min(share, rooms[host]), sum(victim.attempt.gpus for victim in victims)
+            """Prefer a host that fits all `slots_per_host`, then the fewest preempted GPUs."""
+            victims = self._fewest_victims(
+                host, demand, min(slots_per_host, rooms[host]), by_host[host]
+            )
+            return -min(slots_per_host, rooms[host]), sum(victim.attempt.gpus for victim in victims)
 
         roomiest = sorted(rooms, key=lambda host: -rooms[host])[: size.hosts]
         if len(roomiest) < size.hosts or sum(rooms[host] for host in roomiest) < demand.slots:

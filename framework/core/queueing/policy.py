@@ -25,7 +25,7 @@ _WAIT_PER_VICTIM_GPU_S = 60
 
 
 class SortKey(NamedTuple):
-    """The job with the lowest goes first."""
+    """The job with the lowest key goes first."""
 
     negated_priority: int
     can_wait: bool

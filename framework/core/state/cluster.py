@@ -97,7 +97,7 @@ class Cluster:
     def survey(self, infos: tuple[HostInfo, ...]) -> None:
         self.surveyed = True
         for host_id in self.hosts.keys() - {info.id for info in infos}:
-            if not self.hosts[host_id].offers:  # An offer is newer news than a survey.
+            if not self.hosts[host_id].offers:  # An offer is more up to date than a survey.
                 self.lose(host_id)
         for info in infos:
             host = self._find_or_add(info)

@@ -28,7 +28,7 @@ class Offer:
     host: HostInfo
     resources: Resources
     maintenance: tuple[float, float] | None = None
-    """The start and the end of a window."""
+    """The start and end times of the agent's scheduled maintenance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class Host:
 
     @property
     def agents_devices(self) -> list[Device]:
-        """Where gpu_ids name some of the machine's devices, those."""
+        """The devices that the agent's gpu_ids name, or all the machine's if it has no gpu_ids."""
         return [d for d in self.devices if not self.size.gpu_ids or d.id in self.gpu_id_of]
 
     @property
@@ -142,7 +142,7 @@ class Host:
         return self._matches[key]
 
     def unmet_requirements(self, demand: Demand) -> list[str]:
-        """Of those about the agent, as opposed to its devices."""
+        """The unmet requirements on the agent itself. Those on devices are not checked."""
         return device_matching.unmet_by_agent(demand, self.name, self.info.attributes)
 
     def new_task(self, task_id: str, ranks: int, resources: Resources) -> Task:

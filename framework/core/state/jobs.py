@@ -31,7 +31,7 @@ class TaskHandle:
 
 @dataclass(slots=True, kw_only=True)
 class Task:
-    """One host's share of an attempt."""
+    """The part of an attempt that runs on one host."""
 
     id: str
     executor_id: str

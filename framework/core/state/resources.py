@@ -25,7 +25,7 @@ class Resources:
         )
 
     def __sub__(self, other: "Resources") -> "Resources":
-        """What is left, and never less than nothing."""
+        """Subtract each kind of resource, stopping at zero."""
         return Resources(
             max(0, self.gpus - other.gpus),
             max(0, self.millicpus - other.millicpus),

@@ -1,4 +1,4 @@
-"""pymesos's sharp edges, each mended in our subclass of its scheduler driver."""
+"""Faults of pymesos that our subclass of its scheduler driver fixes."""
 
 import contextlib
 import os
