@@ -1,4 +1,4 @@
-"""Every command but `submit` and `run`. Each imports what is heavy only when it runs."""
+"""Every command except `submit` and `run`. Each defers its slow imports until it runs."""
 
 from collections.abc import Callable
 from inspect import Parameter, Signature
@@ -11,8 +11,11 @@ from gangline.cli.commands import auth, cluster, devices, jobs, serve, simulate,
 from gangline.cli.examples import examples
 
 
-def _likeness(command: str) -> Callable[..., None]:
-    """Never called. It has a command's flags, so that --help lists it and shells complete it."""
+def _stub_command(command: str) -> Callable[..., None]:
+    """A stub that has the command's flags, so that Typer lists it in --help and completes it.
+
+    The stub is never called, because `main` sends `submit` and `run` to argparse.
+    """
 
     def function() -> None: ...
 
@@ -32,7 +35,7 @@ def _likeness(command: str) -> Callable[..., None]:
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name, summary in submit.COMMANDS.items():
-    app.command(name, help=summary)(_likeness(name))
+    app.command(name, help=summary)(_stub_command(name))
 for commands in (jobs.app, simulate.app, devices.app, cluster.app, serve.app, auth.app):
     for each in commands.registered_commands:
         if text := examples(each.name or getattr(each.callback, "__name__", "")):

@@ -25,7 +25,7 @@ def main() -> None:
 
 def _dispatch(arguments: list[str]) -> None:
     if arguments and arguments[0] in submit.COMMANDS:
-        # What follows `--` is the job's own, and no parser of ours may look at it.
+        # The arguments after `--` are the job's command, so our parsers must not see them.
         cut = arguments.index("--") if "--" in arguments else len(arguments)
         sys.exit(submit.submit_or_run(arguments[0], arguments[1:cut], arguments[cut + 1 :]))
     from gangline.cli.app import app

@@ -1,1 +1,1 @@
-"""One gang's share of one host: claim, pin, start, watch and stop the ranks."""
+"""Runs a gang's ranks on one host: locks their devices, then starts, watches and stops them."""

@@ -21,6 +21,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: inbox.put(Shutdown("the executor was told to stop")))
     link = _connect(inbox)
+    # `queue.Empty` means that no further task arrived, which is a normal reason to exit.
     with contextlib.suppress(queue.Empty):
         _serve(inbox, link)
     link.close()
@@ -28,7 +29,7 @@ def main() -> None:
 
 
 def _serve(inbox: Inbox, link: Link) -> None:
-    """One task at a time. Raises queue.Empty when no other has come for a while."""
+    """Run tasks one at a time. Raises queue.Empty if none arrives within `link.idle_s`."""
     idle_timeout_s = None
     while not isinstance(message := inbox.get(timeout=idle_timeout_s), Shutdown):
         if isinstance(message, Probe):

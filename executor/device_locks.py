@@ -1,4 +1,4 @@
-"""Take devices for a task, against every other executor on the host."""
+"""Lock a task's devices, so that no other executor on the host can use them."""
 
 import fcntl
 import os
@@ -29,8 +29,8 @@ class Claim:
 def claim(launch: Launch, cleanup: ExitStack) -> Claim:
     """Lock devices until `cleanup` closes.
 
-    Of those that we are not denied and that suit the job, take the ones that the scheduler named,
-    or else the best-connected free ones.
+    The candidates are the devices that the executor may access and that suit the job. Take the ones
+    that the scheduler named if they are free, and otherwise the best-connected free ones.
     """
     inventory = take_inventory("use")
     if len(_usable(launch, inventory)) < launch.gpus:
@@ -40,12 +40,13 @@ def claim(launch: Launch, cleanup: ExitStack) -> Claim:
         raise _shortage(launch, inventory)
     try:
         folder = runtime_folder()
-        with ExitStack() as turn:
-            # One at a time, or two executors could each lock half of what both need.
-            fcntl.flock(_open(folder / "claiming.lock", turn), fcntl.LOCK_EX)
+        with ExitStack() as while_claiming:
+            # Executors claim one at a time. Otherwise two could each lock half of the devices that
+            # both need.
+            fcntl.flock(_open(folder / "claiming.lock", while_claiming), fcntl.LOCK_EX)
             locks = {}
             for device in usable:
-                lock = _open(folder / f"{quote(device.id, safe='')}.lock", turn)
+                lock = _open(folder / f"{quote(device.id, safe='')}.lock", while_claiming)
                 if _try_lock(lock):
                     locks[device] = lock
             if len(locks) < launch.gpus:
@@ -84,7 +85,8 @@ def _open(path: Path, cleanup: ExitStack) -> int:
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
-        os.fchmod(descriptor, 0o644)  # whatever the umask, since the next job is another user's
+        # Override the umask: the next job may belong to another user, who must open this file.
+        os.fchmod(descriptor, 0o644)
     except FileExistsError:
         descriptor = os.open(path, flags)
     cleanup.callback(os.close, descriptor)

@@ -1,4 +1,4 @@
-"""What each rank is told about its place in the gang, in the words of each framework."""
+"""The environment variables that tell a rank its place in the gang, for each framework."""
 
 import json
 import os
@@ -22,11 +22,15 @@ def devices_by_rank(launch: Launch, devices: Sequence[Device]) -> dict[int, Sequ
 def rank_environments(
     launch: Launch, devices: Sequence[Device], by_uuid: bool = False
 ) -> dict[int, dict[str, str]]:
-    """By rank. A job's own `env` beats what it inherits, and that beats our defaults."""
+    """Return each rank's environment, keyed by rank.
+
+    The job's `env` overrides inherited variables, which override Gangline's defaults.
+    """
     inherited = inherited_environment(launch)
     environments = {}
     for rank, own in devices_by_rank(launch, devices).items():
-        # A rank with several GPUs sees only its own, since no one index could name them.
+        # A rank with several GPUs sees only its own, because a single LOCAL_RANK could not tell it
+        # which of the gang's GPUs to use.
         alone = launch.visible == "rank" or (launch.visible == "gang" and len(own) > 1)
         visible = None if launch.visible == "all" else own if alone else devices
         place = _torchrun(launch) if launch.per_host else _training(launch, rank, alone)
@@ -42,7 +46,7 @@ def rank_environments(
             | inherited
             | {"PYTHONUNBUFFERED": "1", reserved_env.DEFAULTS: json.dumps(defaults)}
             | _identity(launch, rank)
-            | _grant(launch)
+            | _resource_variables(launch)
             | place
             | pin(own, visible, by_uuid)
             | launch.env
@@ -53,9 +57,10 @@ def rank_environments(
 def _defaults(launch: Launch) -> dict[str, str]:
     env = {
         "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
-        "HOROVOD_GLOO_TIMEOUT_SECONDS": "1800",  # as PyTorch; 30 s is less than a slow import
+        # The same as PyTorch's timeout. Horovod's default of 30 s is shorter than a slow import.
+        "HOROVOD_GLOO_TIMEOUT_SECONDS": "1800",
     }
-    if not launch.per_host:  # There the user's launcher divides the cpus.
+    if not launch.per_host:  # With --per-host, the user's launcher divides the cpus.
         cpus = min(launch.cpus / len(launch.ranks), os.cpu_count() or 1)
         env["OMP_NUM_THREADS"] = str(max(1, round(cpus)))
     if interface := interface_of(launch.address):
@@ -67,13 +72,13 @@ def _defaults(launch: Launch) -> dict[str, str]:
 def _trainer_defaults(
     launch: Launch, own: Sequence[Device], place: dict[str, str]
 ) -> dict[str, str]:
-    """Left to their own defaults, Lightning and Hugging Face make each rank a world of one."""
+    """Defaults without which Lightning and Hugging Face would train each rank on its own."""
     if sum(launch.ranks_by_host) == 1 and not (launch.per_host and launch.gpus > 1):
         return {}
     env = {}
     if all(device.type == "cpu" for device in own):
         env["ACCELERATE_USE_CPU"] = "true"
-    # These are the defaults of Trainer's arguments, so a script's own still win.
+    # Lightning uses these as defaults for Trainer's arguments, so a script can override them.
     if launch.per_host:
         env["PL_TRAINER_DEVICES"] = place["NPROC_PER_NODE"]
         env["PL_TRAINER_NUM_NODES"] = place["PET_NNODES"]
@@ -83,8 +88,8 @@ def _trainer_defaults(
     return env
 
 
-def _grant(launch: Launch) -> dict[str, str]:
-    """What the gang and this rank have been given."""
+def _resource_variables(launch: Launch) -> dict[str, str]:
+    """The variables that list the gang's hosts and this rank's cpus and memory."""
     ranks = len(launch.ranks)
     env = _as_text(
         GANGLINE_CPUS=max(1, int(launch.cpus / ranks)),
@@ -98,9 +103,10 @@ def _grant(launch: Launch) -> dict[str, str]:
 def _jax(
     launch: Launch, rank: int, own: Sequence[Device], visible: Sequence[Device] | None
 ) -> dict[str, str]:
-    """JAX takes its rank only from a cluster that it recognises, so we pose as Slurm.
+    """Set Slurm's variables, because JAX reads its rank only from a cluster that it recognises.
 
-    It looks for Slurm before any cluster whose detection asks a cloud's metadata service.
+    JAX checks for Slurm before it tries the clusters that it detects by querying a cloud's metadata
+    service.
     """
     rendezvous = launch.rendezvous
     indices = (device.index if visible is None else visible.index(device) for device in own)
@@ -128,7 +134,7 @@ def _identity(launch: Launch, rank: int) -> dict[str, str]:
 
 
 def _torchrun(launch: Launch) -> dict[str, str]:
-    """torchrun reads each of its flags from PET_*, so it needs none."""
+    """Set the PET_* variables, which torchrun reads in place of its command-line flags."""
     return _as_text(
         NPROC_PER_NODE=max(1, launch.gpus),
         PET_NPROC_PER_NODE=max(1, launch.gpus),
@@ -167,7 +173,8 @@ def _training(launch: Launch, rank: int, alone: bool) -> dict[str, str]:
         HOROVOD_HOSTNAME=f"host-{group}",  # must differ between two agents on one machine too
         HOROVOD_CONTROLLER="gloo",
         HOROVOD_CPU_OPERATIONS="gloo",
-        # Horovod joins http://ADDR:PORT/… as text, which lets a secret path in.
+        # Horovod builds http://ADDR:PORT/… by joining strings, so we can insert the store's secret
+        # path through ADDR.
         HOROVOD_GLOO_RENDEZVOUS_ADDR=(
             f"{rendezvous.address}:{rendezvous.horovod_port}/{rendezvous.secret}/p"
         ),

@@ -4,7 +4,10 @@ from gangline.protocol.executor_messages import Failure
 
 
 class TaskError(Exception):
-    """The ranks cannot start. A job's fault ends it; the cluster's sends it back to the queue."""
+    """The ranks cannot start.
+
+    The fault "job" fails the job. The fault "cluster" sends it back to the queue.
+    """
 
     def __init__(
         self, fault: Literal["job", "cluster"], message: str, exit_code: int | None = None

@@ -26,7 +26,10 @@ class ExecSessions:
         self._sessions: dict[str, _ExecSession] = {}
 
     def take(self, message: Exec) -> None:
-        """The scheduler repeats the message for as long as someone is reading."""
+        """Start the command, or renew its lease if it has already started.
+
+        The scheduler repeats the message for as long as a client is reading the output.
+        """
         if message.exec_id not in self._sessions:
             session = _ExecSession(self._folder / sandbox_paths.exec_name(message.exec_id))
             self._sessions[message.exec_id] = session
@@ -39,7 +42,7 @@ class ExecSessions:
 
 
 class _ExecSession:
-    """It counts among the ranks' descendants, and so ends with the task at the latest."""
+    """One `exec` command. If it is still running, the stop sequence kills it with the ranks."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -81,7 +84,8 @@ class _ExecSession:
             for source in streams:
                 selector.register(source, selectors.EVENT_READ)
             while not problem:
-                exited = self._code is not None  # before the look at what it has left in the pipes
+                # Check for the exit before polling the pipes, so that the last output is not lost.
+                exited = self._code is not None
                 ready = selector.select(0 if exited else _POLL_S)
                 if exited and not ready:
                     break
@@ -95,13 +99,15 @@ class _ExecSession:
                     problem = "stopped at the limit of 16 MiB of output"
                 elif time.monotonic() > self._expires_at:
                     problem = "stopped, as nobody was reading its output"
+        # An error means that no process is left that we can signal.
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)  # It may have left something in the background.
+            os.killpg(pid, signal.SIGKILL)  # The command may have left background processes.
         for source in streams:
             os.close(source)
         code = 128 + signal.SIGKILL if problem else self._code
         self._write(ExecChunk(exit_code=code, problem=problem))
 
     def _write(self, chunk: ExecChunk) -> None:
+        # A failed write, as on a full disk, loses this output but must not stop the job.
         with contextlib.suppress(OSError), self._path.open("ab") as file:
             file.write(codec.encode(chunk) + b"\n")

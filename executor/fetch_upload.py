@@ -1,7 +1,7 @@
 """Fetch a job's uploaded folder from the scheduler.
 
-It comes in framework messages, the one path to the scheduler that every agent has. They can be
-lost, so the executor asks for each piece until it has it.
+The upload travels in Mesos framework messages, the only channel to the scheduler that every agent
+has. These messages can be lost, so the executor repeats each request until the piece arrives.
 """
 
 import errno
@@ -23,8 +23,8 @@ from gangline.protocol.executor_messages import Fetch, Piece
 from gangline.units import listed
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 2, 30
-_MOST_NAMED = 3
-_HOSTS_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+_MAX_FILES_NAMED = 3
+_HOST_FAULT_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class Download:
@@ -35,12 +35,11 @@ class Download:
         self._folder = Path(sandbox_paths.upload_folder(task_id)).absolute()
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._task_id, self._upload_id, self._inbox, self._link = task_id, upload_id, inbox, link
-        self._retry_interval_s = (
-            _FIRST_RETRY_S  # It grows, or many hosts would swamp the scheduler.
-        )
+        # The interval doubles with each retry, so that many hosts cannot overload the scheduler.
+        self._retry_interval_s = _FIRST_RETRY_S
 
     def unpack(self, is_stop: Callable[[Message], bool]) -> Path | None:
-        """Its folder in the sandbox, or None if the task was stopped first."""
+        """Fetch and unpack the upload. Return its folder, or None if the task was stopped first."""
         folder = self._folder
         try:
             folder.mkdir(parents=True)
@@ -53,18 +52,18 @@ class Download:
                 with acting_as(self._identity):
                     self._stamps = {path: _stamp(path) for path in archive.unpack(packed, folder)}
         except (OSError, ValueError) as error:
-            hosts_fault = isinstance(error, OSError) and error.errno in _HOSTS_FAULTS
+            hosts_fault = isinstance(error, OSError) and error.errno in _HOST_FAULT_ERRNOS
             message = f"cannot unpack the upload in the sandbox: {error}"
             raise TaskError("cluster" if hosts_fault else "job", message) from error
         return folder
 
     def note_on_written_files(self) -> str | None:
         with acting_as(self._identity):
-            paths = list(itertools.islice(self._written_files(), _MOST_NAMED + 1))
+            paths = list(itertools.islice(self._written_files(), _MAX_FILES_NAMED + 1))
         if not paths:
             return None
         names = [str(path.relative_to(self._folder))[:200] for path in paths]
-        names[_MOST_NAMED:] = ["more"] * (len(names) > _MOST_NAMED)
+        names[_MAX_FILES_NAMED:] = ["more"] * (len(names) > _MAX_FILES_NAMED)
         return (
             f"the job wrote {listed(names)} in its copy of the upload, which is discarded when an "
             "attempt ends; write what must last to an absolute path"
@@ -72,17 +71,18 @@ class Download:
 
     def _written_files(self) -> Iterator[Path]:
         for folder, subfolders, names in os.walk(self._folder):
-            # Nobody misses these.
+            # These folders are generated, so losing them does not deserve a warning.
             subfolders[:] = sorted(set(subfolders) - {"__pycache__", ".venv"})
             for path in (Path(folder, name) for name in sorted(names)):
-                with suppress(OSError):  # a file that the job's user cannot see either
+                with suppress(OSError):  # Skip a file that the job's user cannot access.
                     if not path.is_symlink() and _stamp(path) != self._stamps.get(path):
                         yield path
 
     def discard(self) -> None:
-        """Copies would fill the agent's disk. What the ranks wrote or changed stays."""
+        """Delete the unpacked files to free the disk, except those that the ranks changed."""
         with acting_as(self._identity):
             for path, stamp in self._stamps.items():
+                # The ranks may have removed the file. If not, it goes when the sandbox is deleted.
                 with suppress(OSError):
                     if _stamp(path) == stamp:
                         path.unlink()

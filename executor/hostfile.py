@@ -9,7 +9,7 @@ from gangline.protocol.executor_messages import Launch
 
 
 def write_hostfile(launch: Launch, folder: Path | None, cleanup: ExitStack) -> str:
-    """Returns its path, in `folder` or else among the host's temporary files."""
+    """Write the file in `folder`, or else in the host's temporary folder. Return its path."""
     hosts = zip(launch.hostnames, launch.gpus_by_host, strict=True)
     try:
         descriptor, path = tempfile.mkstemp(prefix="gangline-hosts-", dir=folder)

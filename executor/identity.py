@@ -1,7 +1,8 @@
-"""Run a job as its own user, or not at all.
+"""Run a job as the user who owns it, and fail the job if that is impossible.
 
-An agent normally starts the executor as that user. One with --no-switch_user does not, nor does
-the standalone backend. An executor that is root then starts the ranks as the user itself.
+A Mesos agent normally starts the executor as that user. An agent with --no-switch_user does not,
+and neither does the standalone backend. In those cases an executor that runs as root switches to
+the user when it starts the ranks.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ class Identity:
 
 
 def identity_to_assume(user: str | None) -> Identity | None:
-    """None if we are that user already."""
+    """The identity to switch to, or None if no user is named or we already run as that user."""
     if user is None:
         return None
     try:
@@ -37,7 +38,7 @@ def identity_to_assume(user: str | None) -> Identity | None:
 
 @contextlib.contextmanager
 def acting_as(identity: Identity | None) -> Iterator[None]:
-    """Touch the job's own paths with no more than the job's rights."""
+    """Temporarily take the job user's permissions, for access to paths that the job names."""
     with contextlib.ExitStack() as undo:
         if identity:
             undo.callback(os.setgroups, os.getgroups())

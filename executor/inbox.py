@@ -1,4 +1,7 @@
-"""What wakes the executor's main thread. Other threads and signal handlers only post these."""
+"""The messages that the executor's main thread handles.
+
+Other threads and signal handlers post these to the inbox and leave the work to the main thread.
+"""
 
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -21,12 +24,12 @@ class Shutdown:
 class RankExited:
     rank: int
     code: int
-    """Negative for a signal."""
+    """The exit code, or minus the signal's number if a signal killed the rank."""
 
 
 @dataclass(frozen=True)
 class AllGone:
-    """No rank is left, and nothing that a rank started."""
+    """Every rank has exited, and so has every process that the ranks started."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ Inbox = SimpleQueue[Message]
 
 
 class Link(Protocol):
-    """The way to the scheduler. It posts what the scheduler says to the inbox."""
+    """The connection to the scheduler. It posts the scheduler's messages to the inbox."""
 
     idle_s: float
     """How long to wait for another task."""
@@ -48,7 +51,7 @@ class Link(Protocol):
         """Deliver in order and at least once, without blocking."""
 
     def send_unreliable(self, message: Report | Fetch) -> None:
-        """Send without blocking, at the risk of its being lost."""
+        """Send without blocking. The message may be lost."""
 
     def close(self) -> None:
-        """Return once every report has been taken over, or never can be."""
+        """Block until every report has been acknowledged, or delivery has become impossible."""

@@ -1,4 +1,4 @@
-"""The submitter's environment, corrected where it would be false on the rank's host."""
+"""The submitter's environment, corrected where a value would be wrong on the rank's host."""
 
 import json
 import os
@@ -17,7 +17,7 @@ _SESSION_PATHS = ("SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR", "VSCODE_IPC_
 
 
 def inherited_environment(launch: Launch) -> dict[str, str]:
-    """Call it with the job's own rights, since it asks which paths the job can use."""
+    """Call this with the job user's permissions: it checks which paths the job can access."""
     account = _account(launch.user)
     submitted = launch.inherited_env
     if submitted is None:
@@ -32,7 +32,7 @@ def inherited_environment(launch: Launch) -> dict[str, str]:
         and value != outer_defaults.get(name)
         and not _names_absent_session(name, value)
     }
-    # A token's user need not be the one who is logged in where the job was submitted.
+    # The job runs as its token's user, who may differ from the login that submitted it.
     if account and env.get("USER", env.get("LOGNAME", account["USER"])) != account["USER"]:
         env |= account
     elif account and "HOME" in env and not os.path.isdir(env["HOME"]):
@@ -54,8 +54,8 @@ def _account(name: str | None) -> dict[str, str]:
 
 
 def _outer_defaults(submitted: Mapping[str, str]) -> dict[str, object]:
-    """For a job that another job submitted: what Gangline chose for that one."""
-    with suppress(ValueError, TypeError):  # Then it is not of our making.
+    """If a rank of another job submitted this one, the defaults that Gangline gave that rank."""
+    with suppress(ValueError, TypeError):  # A malformed value did not come from Gangline.
         return dict(json.loads(submitted.get(reserved_env.DEFAULTS, "{}")))
     return {}
 

@@ -26,13 +26,14 @@ _STATES = {
 
 
 class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc]
-    """pymesos's executor driver, mended so that a task outlives a restart of its agent.
+    """pymesos's executor driver, changed so that a task survives a restart of its agent.
 
-    It keeps each update until the agent acknowledges it, waits MESOS_RECOVERY_TIMEOUT for an
-    absent agent, and on SHUTDOWN leaves the stopping of ranks to the task.
+    It keeps each status update until the agent acknowledges it, and waits up to
+    MESOS_RECOVERY_TIMEOUT for a lost agent to return. On SHUTDOWN it lets `TaskRunner` stop the
+    ranks.
     """
 
-    idle_s = 90.0  # The scheduler retires us much sooner, unless it is away.
+    idle_s = 90.0  # A reachable scheduler shuts an idle executor down much sooner.
 
     def __init__(self, inbox: Inbox) -> None:
         super().__init__(_Callbacks(inbox))
@@ -58,11 +59,12 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
             "data": pymesos.encode_data(codec.encode(report)),
         }
         with self._delivery:
-            self.updates[key] = {"status": status}  # pymesos repeats these when it subscribes.
+            self.updates[key] = {"status": status}  # pymesos resends these on subscribing.
             self._sender.submit(self._deliver, key)
 
     def send_unreliable(self, message: Report | Fetch) -> None:
-        if self.connected:  # A failure stays in the future, which nobody reads.
+        # The message is allowed to be lost, so an exception from sending it is ignored.
+        if self.connected:
             self._sender.submit(
                 self.sendFrameworkMessage, pymesos.encode_data(codec.encode(message))
             )
@@ -89,7 +91,7 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
     def on_subscribed(self, info: dict[str, Any]) -> None:
         self._lost_at = None
         with self._delivery:
-            for key in self.updates:  # any made since the request was written
+            for key in self.updates:  # Some may be newer than our SUBSCRIBE request.
                 self._sender.submit(self._deliver, key)
 
     def on_acknowledged(self, event: dict[str, Any]) -> None:
@@ -119,7 +121,7 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
 
 
 class _Callbacks(pymesos.Executor):  # type: ignore[misc]
-    """Runs on the driver's thread, so it only posts."""
+    """These callbacks run on the driver's thread, so they leave all work to the main thread."""
 
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox

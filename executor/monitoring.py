@@ -18,11 +18,14 @@ from gangline.protocol import codec
 from gangline.protocol.executor_messages import DeviceUse
 
 _LAST_READING_S = 3
-_HOST_PID_NAMESPACE = "pid:[4026531836]"  # The kernel gives the first one a fixed number.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"  # The initial namespace has a fixed number.
 
 
 class Monitor:
-    """Only NVIDIA's devices are watched. The child ends with the ranks, as one of their kind."""
+    """Samples the task's NVIDIA devices. Other vendors' devices are not monitored.
+
+    The stop sequence kills the monitor's child process along with the ranks.
+    """
 
     def __init__(self, inbox: Inbox, ranks: Mapping[Device, int]) -> None:
         self._inbox = inbox
@@ -33,7 +36,7 @@ class Monitor:
         }
         self.faults: dict[str, str] = {}
         self._busy_at = dict.fromkeys(self.use, time.monotonic())
-        self._suspects: set[int] = set()
+        self._foreign_last_sample: set[int] = set()
         self._child: subprocess.Popen[bytes] | None = None
         self._reader = threading.Thread(target=self._read, daemon=True)
 
@@ -60,9 +63,10 @@ class Monitor:
 
     def _take(self, readings: Sequence[Reading]) -> None:
         now = time.monotonic()
-        # A stranger must be seen twice, or one of ours that has just exited would count.
-        suspects = _strangers({pid for reading in readings for pid in reading.pids})
-        strangers, self._suspects = suspects & self._suspects, suspects
+        # A pid counts as foreign only if it appears in two samples in a row. Otherwise one of our
+        # own processes that has just exited would be reported.
+        foreign_now = _foreign_pids({pid for reading in readings for pid in reading.pids})
+        foreign, self._foreign_last_sample = foreign_now & self._foreign_last_sample, foreign_now
         use = {}
         for reading in readings:
             key, before = reading.device_id, self.use[reading.device_id]
@@ -75,7 +79,7 @@ class Monitor:
                 peak_busy_percent=_peak(before.peak_busy_percent, reading.busy_percent),
                 peak_memory_mib=_peak(before.peak_memory_mib, reading.memory_mib),
                 idle_s=round(now - self._busy_at[key]),
-                foreign_pids=tuple(pid for pid in reading.pids if pid in strangers),
+                foreign_pids=tuple(pid for pid in reading.pids if pid in foreign),
                 xids=tuple(sorted({*before.xids, *reading.xids})),
             )
         self.use = use
@@ -87,8 +91,13 @@ def _peak(*values: int | None) -> int | None:
     return max((value for value in values if value is not None), default=None)
 
 
-def _strangers(pids: set[int]) -> set[int]:
-    """NVML gives the host's pids, which tell nothing inside another pid namespace."""
+def _foreign_pids(pids: set[int]) -> set[int]:
+    """The pids that are not the executor's descendants.
+
+    NVML reports pids of the host's namespace. Inside another pid namespace, those that do not exist
+    here are dropped, because we cannot tell whose they are.
+    """
+    # Without /proc, assume that this is the host's namespace.
     with contextlib.suppress(OSError):
         if pids and os.readlink("/proc/self/ns/pid") != _HOST_PID_NAMESPACE:
             pids = set(filter(psutil.pid_exists, pids))

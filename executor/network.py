@@ -1,4 +1,7 @@
-"""Which interface ranks talk over. Left to guess, Gloo and NCCL may pick docker0 or a NAT one."""
+"""Choose the network interface for the ranks' traffic.
+
+If they are not told, Gloo and NCCL may pick docker0 or an interface behind NAT.
+"""
 
 import ipaddress
 import socket

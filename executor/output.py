@@ -1,4 +1,4 @@
-"""Copy a rank's output to disk, at a bounded cost however much it prints."""
+"""Copy a rank's output to disk, using bounded space however much the rank prints."""
 
 import contextlib
 import os
@@ -42,13 +42,15 @@ class Output:
                     self._users_file.flush()
                 return
             self._tail = (self._tail + block)[-_TAIL_BYTES:]
-            with contextlib.suppress(OSError):  # A full disk costs the log, never the rank.
+            with contextlib.suppress(
+                OSError
+            ):  # A full disk loses output but must not stop the rank.
                 self._append(segment, block)
             if self._users_file:
                 self._users_file.write(block)
 
     def _await_output(self) -> None:
-        """Flush the user's file if its time comes before more output does."""
+        """Flush the `--output` file if its flush time arrives before more output does."""
         if self._users_file and (flush_at := self._users_file.flush_at):
             source = select.poll()
             source.register(self._source, select.POLLIN)

@@ -10,16 +10,17 @@ from pathlib import Path
 from gangline.executor.errors import TaskError
 from gangline.protocol.executor_messages import Launch
 
-_HOLD_S = 0.2  # Python writes a line and its end separately, so a line gets this long to finish.
+# Python writes a line's text and its newline separately, so wait this long for the newline.
+_HOLD_S = 0.2
 _LONGEST_LINE_BYTES = 1 << 20
 _PROGRESS_BREAKS = re.compile(rb"\r+(?=[^\r\n])")
 
 
 class OutputFile:
-    """Appends one rank's output.
+    """Appends one rank's output to the file.
 
-    A file of the rank's own gets exactly what it printed. One that ranks share gets whole lines
-    only, and each update of a progress bar is a line there.
+    If the rank has the file to itself, the file gets exactly what the rank printed. A shared file
+    gets only whole lines, and each update of a progress bar becomes a separate line.
     """
 
     def __init__(self, descriptor: int, shared: bool) -> None:
@@ -27,7 +28,7 @@ class OutputFile:
         self._unfinished = b""
         self._is_progress = False
         self._shown = False
-        """The last update of a progress bar has been written, with a line end of ours."""
+        """Whether `flush` has written a progress bar's last update and added a newline to it."""
         self.flush_at: float | None = None
         """When to call `flush`, on the monotonic clock."""
 
@@ -67,7 +68,7 @@ class OutputFile:
     def _append(self, data: bytes) -> None:
         if data:
             self._lock(fcntl.LOCK_EX)
-            with suppress(OSError):  # A full disk costs the log, never the rank.
+            with suppress(OSError):  # A full disk loses output but must not stop the rank.
                 os.write(self._descriptor, data)
             self._lock(fcntl.LOCK_UN)
 
@@ -79,7 +80,7 @@ class OutputFile:
 
 
 def open_output_files(launch: Launch, home: str, cleanup: ExitStack) -> dict[int, OutputFile]:
-    """By rank. They are appended to, so that ranks and attempts may share one."""
+    """Open each rank's file for appending, so that ranks and attempts can share one file."""
     if not (pattern := launch.output):
         return {}
 

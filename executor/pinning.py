@@ -12,7 +12,11 @@ _NONE_VISIBLE = {"NVIDIA": "", "AMD": "", "Intel": "9999"}
 
 
 def pin(own: Sequence[Device], visible: Sequence[Device] | None, by_uuid: bool) -> dict[str, str]:
-    """`visible` includes `own`, in the order of their indices. None means no masking."""
+    """Return the variables that pin a rank to its own devices.
+
+    `visible` lists the devices that the rank may see, including `own`, in index order. If it is
+    None, no device is hidden.
+    """
     env = {
         "GANGLINE_DEVICE_IDS": ",".join(device.id for device in own),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -20,7 +24,7 @@ def pin(own: Sequence[Device], visible: Sequence[Device] | None, by_uuid: bool) 
     if visible is not None:
         env |= _masks(visible, by_uuid)
     if own and (opencl := own[0].opencl):
-        places = [str(_opencl_place(d, visible)) for d in own if _same_platform(d, own[0])]
+        places = [str(_opencl_index(d, visible)) for d in own if _same_platform(d, own[0])]
         env["PYOPENCL_CTX"] = f"{opencl.platform_selector}:{','.join(places)}"
         if own[0].type == "cpu":
             env |= pocl_environment()
@@ -28,7 +32,7 @@ def pin(own: Sequence[Device], visible: Sequence[Device] | None, by_uuid: bool) 
 
 
 def near_cpus(own: Sequence[Device], least: float) -> set[int] | None:
-    """None where the host does not say, or where fewer are near than the rank asked for."""
+    """The usable cpus near these devices. None if they are unknown or fewer than `least`."""
     if not own or not all(device.near_cpus for device in own):
         return None
     near = {cpu for device in own for cpu in device.near_cpus} & os.sched_getaffinity(0)
@@ -36,7 +40,10 @@ def near_cpus(own: Sequence[Device], least: float) -> set[int] | None:
 
 
 def _masks(visible: Sequence[Device], by_uuid: bool) -> dict[str, str]:
-    """Integers where they will do, because vLLM and DeepSpeed call int() on the entries."""
+    """Each vendor's variable for visible devices.
+
+    Entries are integers where possible, because vLLM and DeepSpeed call int() on them.
+    """
 
     def entry(device: Device) -> str:
         if device.vendor == "NVIDIA" and device.uuid and (by_uuid or device.is_slice):
@@ -49,7 +56,8 @@ def _masks(visible: Sequence[Device], by_uuid: bool) -> dict[str, str]:
     }
     env = {VENDOR_MASKS[v]: ",".join(each) or _NONE_VISIBLE[v] for v, each in entries.items()}
     if amd := entries["AMD"]:
-        # HIP filters what ROCR leaves by its own variable, or failing that by CUDA's.
+        # HIP applies a second filter after ROCR_VISIBLE_DEVICES: HIP_VISIBLE_DEVICES if that is
+        # set, and otherwise CUDA_VISIBLE_DEVICES.
         if entries["NVIDIA"] or os.path.exists("/dev/nvidiactl"):
             env["HIP_VISIBLE_DEVICES"] = ",".join(map(str, range(len(amd))))
         else:
@@ -57,8 +65,8 @@ def _masks(visible: Sequence[Device], by_uuid: bool) -> dict[str, str]:
     return env
 
 
-def _opencl_place(device: Device, visible: Sequence[Device] | None) -> int:
-    """A vendor's mask renumbers its OpenCL devices too."""
+def _opencl_index(device: Device, visible: Sequence[Device] | None) -> int:
+    """The device's index in its OpenCL platform, after the vendor's mask has renumbered it."""
     assert device.opencl
     if visible is None or device.type != "gpu" or device.vendor not in VENDOR_MASKS:
         return device.opencl.device_index

@@ -19,6 +19,7 @@ class PipeLink:
         threading.Thread(target=self._listen, daemon=True).start()
 
     def report(self, report: Report | Fetch) -> None:
+        # A broken pipe means that the server has exited. `_listen` then posts Shutdown.
         with contextlib.suppress(BrokenPipeError):
             self._reports.write(codec.encode(report) + b"\n")
             self._reports.flush()

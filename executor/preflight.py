@@ -10,7 +10,10 @@ _FIRST_LINE_BYTES = 256  # as much as Linux reads of a script's #! line
 
 
 def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
-    """The job's command, behind `sh` if it is a script with no #! line. Raises TaskError."""
+    """The job's command, run through `sh` if it is a script with no #! line.
+
+    Raises TaskError if the command cannot run.
+    """
     directory, name = launch.directory or ".", launch.command[0]
     if not os.path.isdir(directory) or not os.access(directory, os.X_OK, effective_ids=True):
         raise TaskError(

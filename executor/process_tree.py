@@ -1,9 +1,9 @@
-"""Find, among a rank's processes, the ones that a signal is meant for.
+"""Choose which of a rank's processes should get a signal.
 
-A signal is meant for the training script, and not for what the script started: without its
-DataLoader workers it cannot save. But the script often runs behind wrappers that pass signals on
-badly. A shell does not pass them on at all, and torchrun sends them to whole process groups. So we
-look through the wrappers that we know, and signal the script ourselves.
+The training script should get it, but not the script's children: it cannot save a checkpoint
+without its DataLoader workers. The script often runs inside wrappers that forward signals badly. A
+shell does not forward them at all, and torchrun sends them to whole process groups. So we skip the
+wrappers that we recognise and signal the script directly.
 """
 
 import os
@@ -19,8 +19,8 @@ from psutil import Process
 
 from gangline.launchers import SHELLS, launcher_named, program_of
 
-# Each waits for one command and ends with it. `timeout` would signal its whole process group, and
-# `uv` would signal a torchrun.
+# Programs that run one command and exit with it. We do not signal them: `timeout` would pass the
+# signal to its whole process group, and `uv` would pass it to a torchrun that it runs.
 _RUNNERS = ("uv", "uvx", "pixi", "timeout")
 _TRAP = re.compile(r"""\btrap\s+(?:'[^']*'|"(?:\\.|[^"\\])*"|\S+)((?:[ \t]+\w+)+)""")
 
@@ -46,7 +46,11 @@ class ProcessTree:
         return {name for program in self._programs.values() if (name := launcher_named(program))}
 
     def next_orphans(self) -> list[Process]:
-        """The roots to stop next: scripts whose wrapper has died, before the helpers they need."""
+        """The roots to stop next.
+
+        Scripts whose wrapper has died come first. Helpers that they may still need, such as daemons
+        and `tee`, come once no such script is left.
+        """
 
         def is_helper(process: Process) -> bool:
             with suppress(OSError):  # It has just exited.
@@ -57,7 +61,7 @@ class ProcessTree:
         return [root for root in self.roots if not is_helper(root)] or self.roots
 
     def to_stop_first(self, process: Process) -> list[Process]:
-        """The children that get SIGTERM in a wrapper's place. Empty for any other process."""
+        """If the process is a wrapper, the children that get SIGTERM instead of it. Else empty."""
         children = self._children[process.pid]
         if not self.is_shell(process):
             return children if self._is_launcher(process) else []
@@ -69,11 +73,12 @@ class ProcessTree:
         return [] if self._has_trap(process, signal.SIGTERM) and not handled else commands
 
     def to_warn(self, process: Process, number: signal.Signals) -> list[Process]:
-        """The outermost processes that handle the signal. It would kill any other."""
+        """The outermost processes that handle the signal, which would kill one with no handler."""
         children = self._children[process.pid]
         if self.is_shell(process):
             if self._has_trap(process, number):
-                # A trap waits for the foreground command, so that one must be told as well.
+                # A shell runs its trap only after the foreground command ends, so signal that
+                # command too.
                 waited_for = (c for c in children if not self._put_in_background(process, c))
                 return [process, *(each for c in waited_for for each in self.to_warn(c, number))]
         elif not self._is_launcher(process) and (
@@ -86,8 +91,8 @@ class ProcessTree:
         caught = _signals(shell, "SigCgt")
         if number not in caught or (number != signal.SIGINT and signal.SIGVTALRM not in caught):
             return number in caught
-        # Shells catch SIGINT with no trap on it, and bash with an EXIT trap catches every signal.
-        # Then only the script's text can tell.
+        # Shells catch SIGINT even without a trap, and bash with an EXIT trap catches every signal.
+        # In those cases, only the script's text shows whether the signal has a trap.
         traps = _TRAP.findall(_script_text(shell))
         names = {name.removeprefix("SIG") for each in traps for name in each.upper().split()}
         return number.name.removeprefix("SIG") in names
@@ -107,10 +112,15 @@ class ProcessTree:
         return os.path.basename(program) in _RUNNERS or launcher_named(program) is not None
 
     def _put_in_background(self, shell: Process, child: Process) -> bool:
-        """POSIX has a script's `&` commands ignore SIGINT and SIGQUIT, which children inherit."""
+        """Whether the shell started the child with `&`.
+
+        POSIX makes a script's `&` commands ignore SIGINT and SIGQUIT, and their children inherit
+        that.
+        """
 
         def marked(process: Process) -> bool:
-            # Bash always ignores SIGQUIT, and training scripts often take SIGINT back.
+            # Test SIGINT for a shell, because bash always ignores SIGQUIT. Test SIGQUIT for other
+            # programs, because training scripts often install their own SIGINT handler.
             mark = signal.SIGINT if self.is_shell(process) else signal.SIGQUIT
             return mark in _signals(process, "SigIgn")
 
@@ -118,6 +128,7 @@ class ProcessTree:
 
 
 def is_alive(process: Process) -> bool:
+    # An error means that the process has just exited.
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
@@ -131,7 +142,10 @@ def send_signal(processes: Iterable[Process], number: signal.Signals) -> None:
 
 
 def _script_text(shell: Process) -> str:
-    """Its arguments, for `-c`, and the start of the file that bash keeps open as descriptor 255."""
+    """The shell's arguments, which hold a `-c` script, and the start of its script file.
+
+    Bash keeps its script file open as descriptor 255.
+    """
     text = ""
     with suppress(psutil.Error, OSError):  # It has exited, or runs no file.
         text = " ".join(shell.cmdline())
@@ -151,6 +165,6 @@ def _signals(process: Process, field: str) -> set[int]:
 
 
 def _open_file(process: Process, descriptor: int) -> str:
-    with suppress(OSError):  # as in `_signals`
+    with suppress(OSError):  # The process has exited, or there is no /proc.
         return os.readlink(f"/proc/{process.pid}/fd/{descriptor}")
     return ""

@@ -1,4 +1,4 @@
-"""Start a task's ranks, and account for everything that they start in turn."""
+"""Start a task's ranks, and keep track of every process that they start."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ from gangline.resource_limits import limits_for_ranks
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _libc = ctypes.CDLL(None)
-# What the agent happened to ignore, its ranks would ignore too.
+# Ranks would inherit the signals that the agent ignores, so `_prepare_child` resets these.
 _IGNORED_SIGNALS = [each for each in signal.Signals if signal.getsignal(each) == signal.SIG_IGN]
 
 
@@ -37,7 +37,7 @@ def _prctl(option: int, value: int) -> None:
 
 @contextlib.contextmanager
 def bound_to(cpus: set[int] | None) -> Iterator[None]:
-    """Bind this thread for a while, so that a child is bound from its first instruction."""
+    """Temporarily bind this thread to `cpus`, so that a child inherits them from its start."""
     if cpus is None:
         yield
         return
@@ -50,7 +50,10 @@ def bound_to(cpus: set[int] | None) -> Iterator[None]:
 
 
 class Ranks:
-    """An executor runs one task at a time, so all of its descendants belong to these ranks."""
+    """The processes of one task.
+
+    An executor runs one task at a time, so all of its descendants belong to that task.
+    """
 
     def __init__(
         self, inbox: Inbox, launch: Launch, locks: Sequence[int], identity: Identity | None
@@ -91,7 +94,7 @@ class Ranks:
         return bool(scripts)
 
     def terminate_next(self) -> None:
-        """Send SIGTERM to whichever processes are due. Call it until `AllGone` comes."""
+        """Send SIGTERM to the next processes in the stop order. Repeat until `AllGone` arrives."""
         if _has_children():
             self._stop = self._stop or OrderlyStop(self._running_rank_pids())
             self._stop.advance()
@@ -106,7 +109,8 @@ class Ranks:
 
     def _prepare_child(self) -> None:
         """Runs between fork and exec."""
-        # Left for Mesos to kill, a rank could finish unseen, and its job would run twice.
+        # Kill the rank as soon as the executor dies. If we left that to Mesos, the rank could
+        # finish first with nobody to report it, and its job would run twice.
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         for number in _IGNORED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
@@ -125,7 +129,7 @@ class Ranks:
         with self._guard:
             if self._all_gone:
                 raise ValueError("the ranks have ended")
-            if identity:  # Only a pipe's owner can open it anew, as /dev/stderr.
+            if identity:  # Only a pipe's owner can reopen it, as opening /dev/stderr does.
                 for pipe in (out, err):
                     os.fchown(pipe, identity.uid, identity.gid)
             process = subprocess.Popen(
@@ -141,7 +145,9 @@ class Ranks:
                 user=identity.uid if identity else None,
                 group=identity.gid if identity else None,
                 extra_groups=identity.groups if identity else None,
-                process_group=0,  # but our session, by which Mesos finds it if we are killed
+                # A new process group, but the executor's session: if the executor is killed, Mesos
+                # finds the ranks by their session.
+                process_group=0,
             )
             self._running[process.pid] = (process, exited)
         return process.pid
@@ -163,7 +169,7 @@ class Ranks:
 
 
 def _has_children() -> bool:
-    """Usually none is left, which spares a walk over every process of the host."""
+    """A cheap check that usually saves a scan of every process on the host."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

@@ -1,4 +1,7 @@
-"""Where a gang's ranks find each other. It lives with rank 0's executor, anew for each attempt."""
+"""The service through which a gang's ranks find each other.
+
+Rank 0's executor starts a new one for each attempt.
+"""
 
 import hmac
 import socket
@@ -50,7 +53,10 @@ def _port(address: str) -> int:
 
 
 def _any_in_use(ports: set[int]) -> bool:
-    """Ask the kernel, since connecting or binding would disturb the ranks. True if it won't say."""
+    """Whether a TCP socket uses any of these ports. True if /proc/net is unavailable.
+
+    This reads the kernel's tables, because connecting or binding would disturb the ranks.
+    """
     tables = [path for name in ("tcp", "tcp6") if (path := Path("/proc/net", name)).exists()]
     rows = (row.split() for table in tables for row in table.read_text().splitlines()[1:])
     return not tables or any(int(row[1].rpartition(":")[2], 16) in ports for row in rows)
@@ -69,15 +75,17 @@ class _Store(ThreadingTCPServer):
         self._stopping = False
 
     def serve(self) -> None:
-        # Not serve_forever, which would make every task wait for its next poll before it can end.
+        # `serve_forever` polls for shutdown, which would delay the end of every task.
         while not self._stopping:
             try:
                 self.process_request(*self.get_request())
             except OSError:
+                # Either one connection failed, or `stop` has shut the socket down.
                 continue
 
     def stop(self) -> None:
         self._stopping = True
+        # Some systems refuse to shut down a listening socket. It is closed right afterwards.
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)  # wakes accept() on Linux
 
@@ -108,7 +116,7 @@ class _Request(BaseHTTPRequestHandler):
         self._answer(200)
 
     def do_DELETE(self) -> None:
-        # A rank says that it is done. Slower ranks may still read its keys, so they stay.
+        # A rank sends DELETE when it is done. Keep its keys, which slower ranks may still read.
         self._answer(200)
 
     def _answer(self, status: int, body: bytes = b"") -> None:

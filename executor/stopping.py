@@ -9,10 +9,11 @@ from gangline.executor.process_tree import ProcessTree, is_alive, send_signal
 
 
 class OrderlyStop:
-    """The ranks' scripts get SIGTERM first, and everything else only when they have exited.
+    """Sends SIGTERM to the ranks' scripts first, and to all else once the scripts have exited.
 
-    A shell around a script is paused meanwhile. If it ran on, it would start its next command once
-    the script had exited. If it died, its EXIT trap would clean up while the script was saving.
+    A shell that wraps a script is paused in the meantime. If the shell kept running, it would start
+    its next command when the script exited. If it were killed, its EXIT trap would clean up while
+    the script was still saving.
     """
 
     def __init__(self, rank_pids: Collection[int]) -> None:
@@ -22,7 +23,7 @@ class OrderlyStop:
         """Each shell, with the commands that must exit before it gets its own SIGTERM."""
 
     def advance(self) -> None:
-        """Call it again and again, until no process is left."""
+        """Send the signals that are now due. Call this repeatedly until no process is left."""
         for shell, commands in list(self._paused.items()):
             if not any(map(is_alive, commands)):
                 del self._paused[shell]
@@ -44,5 +45,5 @@ class OrderlyStop:
         elif tree.is_shell(process):
             send_signal([process], signal.SIGSTOP)
             self._paused[process] = inner
-        for each in inner:  # A launcher gets no signal, and exits when these have.
+        for each in inner:  # A launcher gets no signal, and exits once its children have exited.
             self._stop(each, tree)

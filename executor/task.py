@@ -56,14 +56,16 @@ _SEND_USE_EVERY_S = 3
 
 
 class TaskRunner:
-    """One host's share of a gang.
+    """Runs the part of a gang that is on this host.
 
-    It claims devices and checks what it can, reports `ready`, and starts its ranks when told to
-    go. A rank that fails is reported at once, so that it is blamed and not the peers that it takes
-    down. Then, or on a kill, or after the last rank's exit, the stop sequence runs: SIGTERM to
-    each rank's script; once those have exited, SIGTERM to what they left behind; after the grace
-    period SIGKILL to every descendant, repeated until none is left; then the devices are
-    unlocked; and only then does the task turn terminal.
+    The runner locks devices, checks that the command can start, reports `ready`, and starts the
+    ranks when the scheduler sends `Go`. If a rank fails, the runner reports it at once, so that the
+    failure is attributed to that rank and not to the peers that fail because of it.
+
+    The stop sequence runs after a failure, a kill, or the last rank's exit. First, each rank's
+    script gets SIGTERM. Once the scripts have exited, the processes that they left behind get
+    SIGTERM. After the grace period every descendant gets SIGKILL, repeatedly, until none is left.
+    Then the devices are unlocked. Only after that does the task report its final state.
     """
 
     def __init__(self, launch: Launch, inbox: Inbox, link: Link) -> None:
@@ -85,18 +87,19 @@ class TaskRunner:
     def run(self) -> None:
         with ExitStack() as cleanup:
             try:
-                if self._settle_in(cleanup):
+                if self._resolve_user_and_fetch_upload(cleanup):
                     environments = self._prepare(cleanup)
-                    if self._pass_barrier():
+                    if self._wait_for_go():
                         self._run_ranks(environments)
             except TaskError as error:
                 self._failure = error.failure
         phase: Phase = "failed" if self._failure else "killed" if self._killed else "finished"
+        # The folder may be missing or the disk full. The report below carries the same result.
         with suppress(OSError):
             (self._folder / sandbox_paths.RESULT).write_bytes(codec.encode(self._state(phase)))
         self._report(phase)
 
-    def _settle_in(self, cleanup: ExitStack) -> bool:
+    def _resolve_user_and_fetch_upload(self, cleanup: ExitStack) -> bool:
         """Find the job's user and fetch its upload. False if the task was stopped meanwhile."""
         launch = self._launch
         if launch.version > executor_messages.VERSION:
@@ -129,7 +132,8 @@ class TaskRunner:
             path = first.get("PATH", os.defpath)
             self._launch = replace(launch, command=runnable_command(launch, path))
             self._output_files = open_output_files(launch, first.get("HOME", "/"), cleanup)
-            # The sandbox is closed to any user but the executor's own.
+            # Only the executor's user can enter the task's folder, so a job that runs as another
+            # user gets its hostfile in the temporary folder.
             hostfile = write_hostfile(launch, None if self._identity else self._folder, cleanup)
         for env in environments.values():
             env.setdefault("GANGLINE_HOSTFILE", hostfile)
@@ -138,7 +142,7 @@ class TaskRunner:
             self._rendezvous_used = host_rendezvous(launch, cleanup)
         return environments
 
-    def _pass_barrier(self) -> bool:
+    def _wait_for_go(self) -> bool:
         alone = len(self._launch.ranks_by_host) == 1 and not self._launch.wait_for_go
         if alone and self._inbox.empty():
             return True
@@ -237,7 +241,7 @@ class TaskRunner:
         self._world_notes = world.notes
 
     def _next_message(self, until: float) -> Message | None:
-        """None if there is none by that time on the monotonic clock."""
+        """The next message, or None if none arrives before `until` on the monotonic clock."""
         timeout_s = None if until == math.inf else max(0, until - time.monotonic())
         with suppress(queue.Empty):
             return self._inbox.get(timeout=timeout_s)

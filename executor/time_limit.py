@@ -1,4 +1,4 @@
-"""When a task reaches its time limit. The scheduler enforces it; the executor only warns."""
+"""Track a task's time limit. The scheduler enforces it; the executor only sends the warning."""
 
 import math
 import time
@@ -7,7 +7,7 @@ from gangline.protocol.executor_messages import Launch
 
 
 class TimeLimit:
-    """Made just before the ranks start, so it is never later than the scheduler's deadline."""
+    """Created just before the ranks start, so its deadline is no later than the scheduler's."""
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
@@ -21,7 +21,7 @@ class TimeLimit:
             self.change(launch.time_limit_s)
 
     def change(self, limit_s: float) -> None:
-        """A new limit is warned of anew. The scheduler may repeat one."""
+        """Schedule a new warning if the limit has changed. The scheduler may resend a limit."""
         if self._launch.warning_signal and limit_s != self._limit_s:
             self.warn_at = self._started_at + limit_s - self._launch.warning_lead_s
         self._limit_s = limit_s

@@ -1,4 +1,4 @@
-"""Notice when a gang's ranks do not form one world, which frameworks pass over in silence."""
+"""Detect ranks that have not joined one distributed group, which frameworks do not report."""
 
 import math
 import time
@@ -9,8 +9,8 @@ from gangline.launchers import doubled_launcher_advice
 from gangline.protocol.executor_messages import Launch
 
 _LOOK_EVERY_S = 2
-_SETTLED_S = 30  # By then most scripts have imported their framework and met their peers.
-_TRIVIAL_S = 5  # A job that is over sooner has not trained at all.
+_STARTUP_S = 30  # By then most scripts have imported their framework and met their peers.
+_MIN_TRAINING_S = 5  # A job that ends sooner than this cannot have trained, so it gets no note.
 _ALONE = (
     "no rank has opened the gang's rendezvous, so each may be training alone; that is fine if they "
     "are still starting, or share out their work themselves (see docs/frameworks.md)"
@@ -23,7 +23,7 @@ class WorldCheck:
     def __init__(self, launch: Launch, rendezvous_used: Callable[[], bool]) -> None:
         self._launch, self._rendezvous_used = launch, rendezvous_used
         self._started_at = time.monotonic()
-        self._met = self._alone = False
+        self._ranks_connected = self._alone = False
         self._launchers: set[str] = set()
         applies = launch.host_index == 0 and sum(launch.ranks_by_host) > 1
         self.look_at = self._started_at + _LOOK_EVERY_S if applies else math.inf
@@ -39,10 +39,13 @@ class WorldCheck:
         if self.look_at == math.inf:
             return
         age_s = time.monotonic() - self._started_at
-        self._met = self._met or self._rendezvous_used()
-        self._alone = not self._met and age_s >= (_TRIVIAL_S if succeeded else _SETTLED_S)
-        if not (self._launch.per_host or succeeded) and age_s < _SETTLED_S:
+        self._ranks_connected = self._ranks_connected or self._rendezvous_used()
+        self._alone = not self._ranks_connected and age_s >= (
+            _MIN_TRAINING_S if succeeded else _STARTUP_S
+        )
+        if not (self._launch.per_host or succeeded) and age_s < _STARTUP_S:
             self._launchers |= ProcessTree().launchers()
-        # A closed port stays in the kernel's table for a minute, so later looks can be rarer.
-        pause_s = _LOOK_EVERY_S if age_s < _SETTLED_S else _SETTLED_S
-        self.look_at = math.inf if self._met else time.monotonic() + pause_s
+        # A closed port stays in the kernel's table for a minute, so later checks can be less
+        # frequent without missing it.
+        pause_s = _LOOK_EVERY_S if age_s < _STARTUP_S else _STARTUP_S
+        self.look_at = math.inf if self._ranks_connected else time.monotonic() + pause_s

@@ -1,4 +1,4 @@
-"""The submitter's umask and resource limits, which ranks take on. -1 means unlimited."""
+"""The submitter's umask and resource limits, which ranks inherit. -1 means unlimited."""
 
 import os
 import resource
@@ -6,18 +6,20 @@ from collections.abc import Mapping
 
 UNLIMITED = -1
 NAMES = ("as", "core", "cpu", "data", "fsize", "nofile", "nproc", "stack")
-# Admins cap these on login hosts precisely so that nobody trains there.
+# Admins cap these on login hosts to stop people from training there, so the caps must not follow a
+# job to its own hosts.
 _CAPPED_ON_LOGIN_HOSTS = ("as", "cpu", "data", "nproc")
 
 
 def own_umask() -> int:
-    umask = os.umask(0o077)  # Reading it means setting it, so to a value that exposes nothing.
+    # The umask can be read only by setting it. Use a strict value until it is restored.
+    umask = os.umask(0o077)
     os.umask(umask)
     return umask
 
 
 def own_soft_limits() -> dict[str, int]:
-    """By name. A login host's cap, which its users cannot raise, is left out."""
+    """This process's soft limits by name, except a login host's caps, which users cannot raise."""
     limits = {}
     for name in NAMES:
         soft, hard = resource.getrlimit(_number(name))
@@ -29,10 +31,10 @@ def own_soft_limits() -> dict[str, int]:
 
 
 def limits_for_ranks(soft_limits: Mapping[str, int]) -> dict[int, tuple[int, int]]:
-    """Arguments for `setrlimit`: each soft limit, as far as this process's hard one allows.
+    """Arguments for `setrlimit`: each soft limit, capped at this process's hard limit.
 
-    Locked memory always gets all there is, because InfiniBand pins its buffers, and the limit on a
-    login host is no guide to that.
+    The limit on locked memory is always raised to the hard limit. InfiniBand locks its buffers in
+    memory, and the login host's limit says nothing about how much it needs.
     """
     wanted = {name: soft_limits[name] for name in NAMES if name in soft_limits}
     limits = {}

@@ -1,4 +1,4 @@
-"""Warn of a launcher or a variable in a job's command that would undo what Gangline sets up."""
+"""Warn about a launcher or variable in a job's command that would undo Gangline's setup."""
 
 import itertools
 import os
@@ -9,7 +9,8 @@ from typing import Any
 from gangline.cli.advice.shell_scripts import program_and_arguments
 from gangline.launchers import doubled_launcher_advice, launcher_named, program_of
 
-# Hiding every GPU, or building on the mask that Gangline set, is harmless.
+# Two kinds of assignment are harmless and do not match: hiding every GPU, and deriving the value
+# from the mask or LOCAL_RANK that Gangline set.
 _MASK_ASSIGNMENT = re.compile(r"((?:CUDA|ROCR|HIP)_VISIBLE_DEVICES)=(?!-1$|.*\1|.*LOCAL_RANK).+")
 _MASK_FLAGS = {
     "deepspeed": "--num_gpus --num_accelerators --include -i --exclude -e --hostfile -H",

@@ -1,4 +1,4 @@
-"""Context a script's #SBATCH lines into the Gangline command that asks for the same."""
+"""Translate a script's #SBATCH lines into the equivalent Gangline command."""
 
 import math
 import re
@@ -35,12 +35,12 @@ Flags = list[tuple[str, object]]
 
 
 def sbatch_advice(script: str, command: Sequence[str], given: Mapping[str, Any]) -> str | None:
-    """None if it has no #SBATCH line, or if the job was given all that they stand for."""
+    """The advice. None if the script has no #SBATCH line, or the job has the equivalent flags."""
     if not (options := _read_options(script)):
         return None
     try:
         flags, translated = _shape(options)
-    except (ValueError, ZeroDivisionError):  # a count that is no number, or 0
+    except (ValueError, ZeroDivisionError):  # A count is 0, or is not a number.
         flags, translated = [], []
     for name, value in options.items():
         with suppress(ValueError):  # The advice lists it as not translated.
@@ -67,7 +67,7 @@ def _already_given(flags: Flags, given: Mapping[str, Any]) -> bool:
     """Whether the job has each of these flags, and the same number of GPUs."""
     have = {key.replace("_", "-"): value for key, value in given.items() if value is not None}
     if "gpus-per-host" in have:
-        with suppress(ValueError):  # The server will say that one is no number.
+        with suppress(ValueError):  # The server reports a value that is not a number.
             total = int(have["gpus-per-host"]) * int(have.get("hosts", 1))
             have = {"gpus": total, "hosts": None} | have
     same_total = all(str(have.get(flag)) == str(value) for flag, value in flags if flag == "gpus")
@@ -75,7 +75,7 @@ def _already_given(flags: Flags, given: Mapping[str, Any]) -> bool:
 
 
 def _read_options(script: str) -> dict[str, str]:
-    """By long name. Like sbatch, it stops at the script's first command."""
+    """The #SBATCH options, by long name. Like sbatch, stop at the script's first command."""
     options: dict[str, str] = {}
     for line in filter(None, map(str.strip, script.splitlines())):
         if not line.startswith("#"):
@@ -122,7 +122,8 @@ def _shape(options: Mapping[str, str]) -> tuple[Flags, list[str]]:
     used = ["nodes", *(name for name in requests if "," not in options[name])]
     if gpus >= ranks or ranks == hosts:  # Gangline has no ranks that share a GPU or have none.
         used += ["ntasks", "ntasks-per-node"]
-    # A site's name for a model, like a100-80gb, has the driver's words in another order.
+    # A site's name for a model, like a100-80gb, may order the words differently from the driver's
+    # name, so require each word separately.
     flags += [("require", f"model~{word}") for each in models for word in re.split("[-_]", each)]
     to_one_rank = {
         "mem": hosts / ranks,
@@ -138,7 +139,7 @@ def _shape(options: Mapping[str, str]) -> tuple[Flags, list[str]]:
 
 
 def _translate(name: str, value: str, options: Mapping[str, str]) -> Flags:
-    """For an option that stands by itself. Raises ValueError if it has no equivalent."""
+    """Translate an option that `_shape` does not cover. Raises ValueError with no equivalent."""
     match name, value:
         case "time", _:
             return [("time-limit", _duration(value))]
@@ -182,7 +183,7 @@ def _duration(text: str) -> str:
 def _output(pattern: str, options: Mapping[str, str]) -> str:
     names = _OUTPUT_NAMES | {"x": options.get("job-name", "job")}
     if "%a" in re.sub(r"%\d+", "%", pattern):
-        _sweep(options.get("array", ""))  # It raises if there will be no {n} to fill.
+        _sweep(options.get("array", ""))  # Raises unless --array gives {n} its values.
     if set(re.findall(r"%\d*(.)", pattern)) - names.keys():
         raise ValueError(pattern)
     return re.sub(r"%\d*(.)", lambda found: names[found[1]], pattern)

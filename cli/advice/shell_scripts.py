@@ -10,9 +10,9 @@ from pathlib import Path
 from gangline.launchers import SHELLS
 
 _READ_BYTES = 1 << 16
-_DEEPEST = 3  # scripts that call scripts
+_MAX_DEPTH = 3  # How many levels of scripts that call other scripts are read.
 # Words that come before a command's real program.
-_PRELUDE = re.compile(
+_PREFIX_WORD = re.compile(
     r"\w+=.*|[\d.]+[smhd]?|if|then|else|do|exec|env|time|timeout|nohup|nice|numactl|srun"
 )
 _RUN_TOOLS = ("uv", "conda", "mamba", "micromamba", "pixi", "poetry", "pdm")
@@ -27,7 +27,7 @@ def program_and_arguments(words: Sequence[str]) -> Sequence[str]:
             os.path.basename(first) in _RUN_TOOLS and "run" in words[1:2]
         ) or first in _FLAGS_WITH_VALUES.split():
             words = words[2:]
-        elif first.startswith("-") or any(map(_PRELUDE.fullmatch, (first, Path(first).name))):
+        elif first.startswith("-") or any(map(_PREFIX_WORD.fullmatch, (first, Path(first).name))):
             words = words[1:]
         else:
             break
@@ -51,7 +51,8 @@ def script_of(command: Sequence[str], directory: str) -> str:
 
 
 def read_script(path: Path) -> str:
-    """Its start. Empty for a binary, or for a file that only the job's hosts can read."""
+    """The start of the file. Empty if it is binary, or cannot be read on this machine."""
+    # The file may exist only on the job's hosts, and the advice is optional.
     with suppress(OSError, ValueError):
         if path.is_file():
             with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -64,7 +65,7 @@ def commands_run_by(command: Sequence[str], directory: str) -> list[Sequence[str
     """The command itself, and those in the shell scripts that it runs."""
     found: list[Sequence[str]] = [command]
     level, seen = [command], set()
-    for _ in range(_DEEPEST):
+    for _ in range(_MAX_DEPTH):
         scripts = [text for each in level if (text := script_of(each, directory)) not in seen]
         seen.update(scripts)
         shell_scripts = filter(_is_for_a_shell, dict.fromkeys(scripts))
@@ -79,7 +80,7 @@ def simple_commands(script: str) -> Iterator[list[str]]:
         lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
         lexer.whitespace_split = True
         words: list[str] = []
-        with suppress(ValueError):  # a quotation that goes on in the next line
+        with suppress(ValueError):  # A quoted string continues on the next line.
             for word in lexer:
                 if word and not word.strip(";&|()"):
                     yield words

@@ -24,7 +24,7 @@ app.add_typer(tokens, name="token")
 
 @tokens.command()
 def create(
-    user: Annotated[str, Argument(help="The Unix user that its jobs run as.")],
+    user: Annotated[str, Argument(help="The Unix user that the token's jobs run as.")],
     admin: Annotated[bool, Option("--admin", help="May manage every job and token.")] = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
@@ -56,7 +56,7 @@ def list_tokens(as_json: AsJson = False) -> None:
 
 @tokens.command()
 def revoke(token_id: Annotated[int, Argument(metavar="ID", help="From `token list`.")]) -> None:
-    """Revoke a token. Its user's jobs go on."""
+    """Revoke a token. Its user's jobs are not affected."""
     token = Connection().request("DELETE", f"/v1/tokens/{token_id}", TokenView)
     say(f"revoked token {token.id} of {token.user}")
 
@@ -65,7 +65,7 @@ def revoke(token_id: Annotated[int, Argument(metavar="ID", help="From `token lis
 def login(
     url: Annotated[str, Argument(metavar="URL")],
     ca_file: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="A certificate to trust for it.")
+        Path | None, Option(exists=True, dir_okay=False, help="The server's CA certificate.")
     ] = None,
 ) -> None:
     """Save a server and a token, read from GANGLINE_TOKEN, a prompt or standard input."""
@@ -86,7 +86,7 @@ def login(
 def ui(
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the link.")] = False,
 ) -> None:
-    """Open the dashboard, with a link that works once and for five minutes."""
+    """Open the dashboard, with a sign-in link that works once, within five minutes."""
     import webbrowser
 
     connection = Connection()

@@ -24,7 +24,7 @@ _Device = Annotated[
 
 @app.command()
 def usage(as_json: AsJson = False) -> None:
-    """Show who has used what."""
+    """Show each user's current and recent use of GPUs."""
     users = connect().usage()
     if as_json:
         print_json({"users": users})
@@ -42,22 +42,22 @@ def usage(as_json: AsJson = False) -> None:
 def cordon(
     target: _Target,
     device: _Device = None,
-    reason: Annotated[str | None, Option(help="Shown to those who wait for it.")] = None,
+    reason: Annotated[str | None, Option(help="Shown to users whose jobs have to wait.")] = None,
 ) -> None:
-    """Start no more jobs on a host or a device. What runs there goes on."""
+    """Start no more jobs on a host or a device. Jobs that are running there continue."""
     say(f"cordoned {cordoned_name(Api().cordon(target, device, reason))}")
 
 
 @app.command()
 def uncordon(target: _Target, device: _Device = None) -> None:
-    """Put a device back, or a host and all of its devices."""
+    """Allow jobs again on a device, or on a host and all of its devices."""
     lifted = Api().uncordon(target, device)
     say(f"uncordoned {', '.join(map(cordoned_name, lifted))}" if lifted else "it was not cordoned")
 
 
 @app.command()
 def strays(
-    kill: Annotated[str | None, Option(metavar="TASK", help="Stop this one.")] = None,
+    kill: Annotated[str | None, Option(metavar="TASK", help="Stop this task.")] = None,
 ) -> None:
     """List running tasks that the store has no record of, as after restoring a backup."""
     if kill:

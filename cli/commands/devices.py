@@ -58,13 +58,19 @@ def this_machine(cpu_devices: int | None) -> "Standalone":
 @app.command()
 def devices(
     form: Annotated[
-        Format, Option("--format", help="mesos: an agent's flags. spark: a discovery script's.")
+        Format, Option("--format", help="mesos prints agent flags; spark, discovery-script output.")
     ] = Format.TABLE,
     isolator: Annotated[
-        bool, Option("--isolator", help="With --format mesos: for gpu/nvidia, not gpu_ids.")
+        bool,
+        Option(
+            "--isolator",
+            help="With --format mesos: flags for the gpu/nvidia isolator, without gpu_ids.",
+        ),
     ] = False,
     topology: Annotated[bool, Option("--topology", help="Add the matrix of links.")] = False,
-    cluster: Annotated[bool, Option("--cluster", help="Every agent's, and who uses them.")] = False,
+    cluster: Annotated[
+        bool, Option("--cluster", help="Show every agent's devices and who uses them.")
+    ] = False,
     include_cpus: Annotated[bool, Option("--all", help="Include CPU devices.")] = False,
     cpu_devices: CpuDevices = None,
     as_json: AsJson = False,
@@ -105,14 +111,18 @@ def doctor(
     agent: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Check this host's Mesos agent's GPU count.")
     ] = None,
-    credential: Annotated[Path | None, Option(metavar="FILE", help="For --agent.")] = None,
+    credential: Annotated[
+        Path | None, Option(metavar="FILE", help="The Mesos credential for --agent.")
+    ] = None,
     cpu_devices: CpuDevices = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check this host's drivers, run a kernel on each device, and say how to mend what is wrong."""
-    from gangline.cli.commands.doctor import consult
+    """Check this host's drivers, run a kernel on each device, and say how to fix any problem."""
+    from gangline.cli.commands.doctor import gather_findings
 
-    findings = list(consult(local_inventory(cpu_devices, include_cpus=True), agent, credential))
+    findings = list(
+        gather_findings(local_inventory(cpu_devices, include_cpus=True), agent, credential)
+    )
     if as_json:
         print_json({"findings": findings})
     else:

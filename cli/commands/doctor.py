@@ -13,7 +13,9 @@ from gangline.framework.backends.mesos.resources import amounts
 from gangline.framework.backends.mesos.settings import parse_address, read_credential
 
 
-def consult(inventory: Inventory, agent: str | None, credential: Path | None) -> Iterator[Finding]:
+def gather_findings(
+    inventory: Inventory, agent: str | None, credential: Path | None
+) -> Iterator[Finding]:
     yield from examine(inventory)
     try:
         if agent:
@@ -26,6 +28,7 @@ def consult(inventory: Inventory, agent: str | None, credential: Path | None) ->
                 if host.devices_found is not None:
                     yield check_count(host.name, host.gpus, host.devices_found)
     except NotConfiguredError:
+        # No server is configured, so there are no agents to check.
         return
     except (OSError, GanglineError) as error:
         yield Finding("warning", f"agents' GPU counts were not checked: {error}")

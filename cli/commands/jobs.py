@@ -22,8 +22,8 @@ from gangline.units import counted, parse_seconds
 app = typer.Typer()
 
 JobId = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job's id.")]
-_User = Annotated[str | None, typer.Option("--user", help="Only this user's.")]
-_State = Annotated[str | None, typer.Option("--state", help="Only those in this state.")]
+_User = Annotated[str | None, typer.Option("--user", help="Only this user's jobs.")]
+_State = Annotated[str | None, typer.Option("--state", help="Only jobs in this state.")]
 
 
 def connect(url: str | None = None, token: str | None = None) -> Api:
@@ -33,17 +33,17 @@ def connect(url: str | None = None, token: str | None = None) -> Api:
 
 
 def each_gang(api: Api, job: JobView, raw: bool) -> Iterator[JobView]:
-    """The job itself, or a sweep's members, each announced in its turn."""
+    """Yield the job itself or, for a sweep, each member after printing a heading for it."""
     if not job.members:
         yield job
-    for member in (next(api.watch(key)) for key in job.members):  # `watch` rides out a restart.
+    for member in (next(api.watch(key)) for key in job.members):  # `watch` survives a restart.
         heading = plain(f"==> job {member.id}: {member.name} <==")
         print(heading, file=sys.stderr if raw else sys.stdout, flush=True)
         yield member
 
 
 def exit_code_for(job: JobView) -> int:
-    """0 only for success, and a failed job's own code."""
+    """0 if the job succeeded. Otherwise print why not, and return the job's exit code or 1."""
     if job.state != "succeeded":
         say(f"job {job.id} {job.state}" + (f": {job.reason}" if job.reason != job.state else ""))
     return 1 if job.exit_code is None else job.exit_code
@@ -56,21 +56,26 @@ def list_jobs(
     ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=1, help="Unfinished jobs, and as many finished. [default: 1000]"),
+        typer.Option(
+            min=1,
+            help="Show up to this many unfinished jobs, and this many finished. [default: 1000]",
+        ),
     ] = None,
     user: _User = None,
     state: _State = None,
     name: Annotated[str | None, typer.Option(help="Only names that contain this.")] = None,
     since: Annotated[
         str | None,
-        typer.Option(metavar="2d|DATE", help="Only those submitted in that time, or since then."),
+        typer.Option(
+            metavar="2d|DATE", help="Only jobs submitted within this period or since this date."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """List jobs."""
     limit = limit or (sweeps.MAX_MEMBERS + 1 if sweep else 1000)
     listing = connect().jobs(
-        limit, user, state, sweep, name, None if since is None else _moment(since)
+        limit, user, state, sweep, name, None if since is None else _parse_since(since)
     )
     if not sweep and sum(job.ended_at is None for job in listing.jobs) == limit:
         say(f"showing the first {limit} unfinished jobs; raise --limit if there are more")
@@ -80,7 +85,8 @@ def list_jobs(
         print_jobs(listing.jobs)
 
 
-def _moment(text: str) -> float:
+def _parse_since(text: str) -> float:
+    # If the text is not a duration, try it as a date.
     with suppress(ValueError):
         return time.time() - parse_seconds(text)
     try:
@@ -116,15 +122,17 @@ def why(job_id: JobId, as_json: AsJson = False) -> None:
 @app.command()
 def logs(
     job_id: JobId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
-    rank: Annotated[int | None, typer.Option(min=0, help="Only this rank's.")] = None,
-    attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt's.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing until the job ends.")
+    ] = False,
+    rank: Annotated[int | None, typer.Option(min=0, help="Only this rank's output.")] = None,
+    attempt: Annotated[int | None, typer.Option(min=1, help="Only this attempt's output.")] = None,
     tail: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Only each rank's last N lines.")
     ] = None,
-    raw: Annotated[bool, typer.Option("--raw", help="Without ranks' numbers.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="Omit the [RANK] prefix.")] = False,
 ) -> None:
-    """Print a job's output, each line under its rank."""
+    """Print a job's output, with each line prefixed by its rank."""
     api = connect()
     for job in each_gang(api, api.status(job_id), raw):
         ranks = max((a.hosts[-1].ranks[-1] + 1 for a in job.attempts), default=None)
@@ -147,7 +155,10 @@ def cancel(
     user: _User = None,
     state: _State = None,
 ) -> None:
-    """Stop jobs, or take them out of the queue. Without ids, your own or --user's that match."""
+    """Stop or dequeue jobs. Without ids, cancel the jobs that match --state and --user.
+
+    --user defaults to you.
+    """
     api = connect()
     if bool(job_ids) == bool(user or state):
         raise InvalidRequestError("give either ids, or --user or --state")
@@ -161,8 +172,8 @@ def cancel(
 @app.command("exec")
 def execute(
     job_id: JobId,
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="After --.")],
-    rank: Annotated[int, typer.Option(min=0, help="Whose environment it gets.")] = 0,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The command, after --.")],
+    rank: Annotated[int, typer.Option(min=0, help="The rank whose environment to use.")] = 0,
 ) -> None:
     """Run a command in the environment of a running rank of your own job."""
     for chunk in connect().execute(job_id, rank, command):

@@ -1,4 +1,4 @@
-"""`--like ID`: an earlier job's fields, with changes laid over them."""
+"""`--like ID`: an earlier job's fields, with the new flags applied on top."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,11 @@ from gangline.spec import sweeps
 
 
 def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
-    """With its directory, environment and upload. `env` and `sweep` add up; the rest replace."""
+    """The earlier job's fields, including its directory, environment and upload, with `changes`.
+
+    Changes to `env` and `sweep` are merged with the old values. Any other change replaces its
+    field.
+    """
     connection = Connection()
 
     def get(path: str) -> Any:
@@ -17,7 +21,7 @@ def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
 
     earlier = get(f"{job_id}/spec")
     earlier["after"] = [other for other in earlier["after"] if not get(other)["ended_at"]]
-    # The total, the hosts and the GPUs on each must agree, so one of them has to give way.
+    # `gpus` must equal `hosts` times `gpus_per_host`, so drop an old value that could conflict.
     if earlier["gpus_per_host"] or "gpus_per_host" in changes:
         if "hosts" in changes:
             earlier["gpus"] = None
@@ -26,7 +30,7 @@ def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
     if changes.keys() & {"directory", "upload"}:
         earlier |= dict.fromkeys(("directory", "upload", "upload_id"))
     fields = {**earlier, **changes, "env": earlier["env"] | changes.get("env", {})}
-    # A new command may have no place for some of the old sweep's names.
+    # Drop the old sweep's names that the new command no longer uses.
     still_used = sweeps.placeholders(fields)
     kept = {name: values for name, values in earlier["sweep"].items() if name in still_used}
     fields["sweep"] = kept | changes.get("sweep", {})

@@ -18,11 +18,11 @@ from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredErr
 from gangline.home import home
 from gangline.protocol.api_types import JobView, LogChunk
 
-_QUIET_S = 1  # A wait shorter than this is not worth a word.
+_QUIET_S = 1  # A wait shorter than this is not reported to the user.
 
 
 def run(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # also where the shell ignores it
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # even if it was being ignored
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         api = connect()
@@ -73,18 +73,20 @@ def _follow(api: Api, job: JobView, raw: bool) -> int:
     except (KeyboardInterrupt, BrokenPipeError):
         api.cancel(job.id)
         say(f"cancelling job {job.id}")
+        # A second Ctrl-C stops the waiting. The job has already been cancelled.
         with contextlib.suppress(KeyboardInterrupt):
             api.wait(job.id)
         return 130
 
 
 def _with_progress(api: Api, job: JobView, told: set[str]) -> Iterator[LogChunk | None]:
-    """The output, and between its chunks the job's notes and what it is waiting for."""
+    """Yield the job's output. Between chunks, print its notes and why it is waiting."""
     looked_at, said = time.monotonic(), None
     for chunk in api.logs(job.id, follow=True):
         yield chunk
         if chunk is None and time.monotonic() - looked_at > _QUIET_S:
             looked_at = time.monotonic()
+            # Keep the last status during an outage. The next poll tries again.
             with contextlib.suppress(ConnectionLostError):
                 job = api.status(job.id)
             if job.state == "pending" and job.reason != said:

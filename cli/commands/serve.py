@@ -21,7 +21,8 @@ app = typer.Typer()
 
 def stop_on_signals() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+        # Under nohup, SIGHUP is ignored and must stay ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
 
 
@@ -39,8 +40,10 @@ def serve(
     master: Annotated[
         str | None, Option(metavar="HOST:PORT|zk://…", help="[default: this machine alone]")
     ] = None,
-    port: Annotated[int, Option(min=0, max=65535, help="The API's. 0 picks a free one.")] = 7470,
-    listen: Annotated[str, Option(metavar="ADDRESS", help="The API's.")] = "127.0.0.1",
+    port: Annotated[
+        int, Option(min=0, max=65535, help="The API's port. 0 picks a free one.")
+    ] = 7470,
+    listen: Annotated[str, Option(metavar="ADDRESS", help="The API's address.")] = "127.0.0.1",
     role: Annotated[str, Option(help="The Mesos role.")] = "*",
     credential: Annotated[
         Path | None, Option(metavar="FILE", help="A file with the Mesos principal and secret.")
@@ -56,13 +59,17 @@ def serve(
         str, Option(metavar="TIME", help="How long a gang waits for a lost agent.")
     ] = "2m",
     start_timeout: Annotated[
-        str, Option(metavar="TIME", help="How long executors have to get ready.")
+        str, Option(metavar="TIME", help="How long executors may take to get ready.")
     ] = "2m",
     failover_timeout: Annotated[
-        str, Option(metavar="TIME", help="How long gangs outlive an absent scheduler.")
+        str, Option(metavar="TIME", help="How long gangs keep running while the scheduler is down.")
     ] = "7d",
-    max_requeues: Annotated[int, Option(min=0, help="For a job, after the cluster's faults.")] = 20,
-    keep_logs: Annotated[str, Option(metavar="TIME", help="After a job ends.")] = "30d",
+    max_requeues: Annotated[
+        int, Option(min=0, help="How many times a job is requeued after cluster faults.")
+    ] = 20,
+    keep_logs: Annotated[
+        str, Option(metavar="TIME", help="How long to keep a job's output after it ends.")
+    ] = "30d",
     limits: Annotated[
         Path | None,
         Option(metavar="FILE", exists=True, help="[default: limits.yaml in GANGLINE_HOME]"),
@@ -70,9 +77,12 @@ def serve(
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve HTTPS.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE")] = None,
     url: Annotated[
-        str | None, Option(help="What local clients use, if a certificate needs a name.")
+        str | None,
+        Option(help="The URL for local clients, if the certificate requires a host name."),
     ] = None,
-    log_format: Annotated[Literal["text", "json"], Option(help="Of standard error.")] = "text",
+    log_format: Annotated[
+        Literal["text", "json"], Option(help="The format of the log on standard error.")
+    ] = "text",
     cpu_devices: CpuDevices = None,
 ) -> None:
     """Run the scheduler and its HTTP API, with state in GANGLINE_HOME."""
@@ -131,8 +141,10 @@ def serve(
 @app.command()
 def cluster(
     agents: Annotated[int, Option(min=1, max=32)] = 2,
-    gpus_per_agent: Annotated[int, Option(min=1, max=8, help="CPU devices stand in.")] = 1,
-    port: Annotated[int, Option(min=0, max=65535, help="The master's. 0 picks one.")] = 5050,
+    gpus_per_agent: Annotated[int, Option(min=1, max=8, help="CPU devices act as the GPUs.")] = 1,
+    port: Annotated[
+        int, Option(min=0, max=65535, help="The master's port. 0 picks a free one.")
+    ] = 5050,
 ) -> None:
     """Run a real Mesos master and agents on this machine, until Ctrl-C."""
     from gangline.cli.demo.local_mesos import keep_cluster
@@ -151,7 +163,7 @@ def demo() -> None:
 
 
 def _local_cluster_credential(master: str) -> Path | None:
-    """What `gangline cluster` left, if this is its master."""
+    """The credential file that `gangline cluster` wrote, if `master` is that cluster's master."""
     local = read_line(home() / "cluster-master")
     return (
         home() / "cluster-credential" if local == master.replace("localhost", "127.0.0.1") else None

@@ -18,9 +18,15 @@ def simulate(
     trace: Annotated[Path, Argument(metavar="TRACE.csv", help="job,user,submit_s,duration_s,gpus")],
     nodes: Annotated[int, Option(min=1, max=100_000)],
     gpus_per_node: Annotated[int, Option(min=1, max=1024)] = 8,
-    preemptible: Annotated[bool, Option("--preemptible", help="Make every job so.")] = False,
-    restart_cost: Annotated[str, Option(metavar="TIME", help="For each preemption.")] = "120s",
-    limits: Annotated[Path | None, Option(metavar="FILE", help="As `serve` reads it.")] = None,
+    preemptible: Annotated[
+        bool, Option("--preemptible", help="Make every job preemptible.")
+    ] = False,
+    restart_cost: Annotated[
+        str, Option(metavar="TIME", help="The time that a job loses with each preemption.")
+    ] = "120s",
+    limits: Annotated[
+        Path | None, Option(metavar="FILE", help="A limits file, as for `serve`.")
+    ] = None,
     schedule: Annotated[Path | None, Option(metavar="OUT.csv")] = None,
     plot: Annotated[Path | None, Option(metavar="OUT.png")] = None,
     as_json: AsJson = False,

@@ -1,7 +1,7 @@
 """`gangline submit` and `gangline run`.
 
-Scripts submit jobs by the hundred, and Typer alone takes longer to load than the rest of a submit.
-So these two commands are parsed with argparse, and import nothing that they can do without.
+Scripts submit hundreds of jobs, and importing Typer takes longer than all the rest of a submit. So
+these two commands use argparse, and import only what they need.
 """
 
 import argparse
@@ -27,10 +27,10 @@ COMMANDS = {
 _REPEATABLE = names_of(Kind.LIST, Kind.ID_LIST, Kind.MAPPING)
 # Each flag has its placeholder, or None for a switch, and its help. The server checks the values.
 _FLAGS = {field.flag: (field.placeholder, field.help) for field in FIELDS}
-# These are no fields of a job.
+# These flags are not job fields.
 _LIKE_FLAG = {"like": ("ID", "start from that job's command, directory, environment and fields")}
 _RUN_FLAGS = {
-    "raw": (None, "print the output without ranks' numbers"),
+    "raw": (None, "print the output without the [RANK] prefix"),
     "cpu-devices": ("N", "with no server: use N CPU OpenCL devices in place of GPUs"),
 }
 
@@ -138,7 +138,7 @@ def _job_fields(job_file: Path | None, like: int | None, given: dict[str, Any]) 
             raise
     if "command" not in given:
         raise InvalidRequestError("nothing to run; give a job file, or a command after --")
-    return given  # The server checks them, which spares this command pydantic's import.
+    return given  # The server validates the fields, so this command need not import pydantic.
 
 
 def _warn_of_command(fields: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The local cluster, as `gangline cluster` and the demo present it."""
+"""Start the local Mesos cluster for `gangline cluster` and the demo, and show its progress."""
 
 import contextlib
 import tempfile

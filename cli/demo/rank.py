@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Vector = NDArray[np.float32]
 Step = Callable[[Vector], Vector]
-"""From weights to the shard's mean gradient, followed by its mean loss."""
+"""Maps weights to one vector: the shard's mean gradient, followed by its mean loss."""
 
 _SAMPLES, _FEATURES, _STEPS = 2048, 16, 60
 _KERNEL = """
@@ -46,7 +46,7 @@ def train(on_opencl: bool) -> None:
 
 
 def try_opencl() -> None:
-    """Take one step alone. A driver that cannot run the kernel may abort the process."""
+    """Run one step with no peers. A driver that cannot run the kernel may abort the process."""
     _, step = _on_opencl(*_shard(0))
     step(np.zeros(_FEATURES, np.float32))
 

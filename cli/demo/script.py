@@ -26,7 +26,8 @@ _RANK = (sys.executable, "-P", "-m", "gangline.cli.demo.rank")
 def run_demo() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gangline-demo-")))
-        os.environ["GANGLINE_RUNTIME_DIR"] = str(folder / "devices")  # Leave real locks alone.
+        # Use a private folder for device locks, so that the demo does not touch real jobs' locks.
+        os.environ["GANGLINE_RUNTIME_DIR"] = str(folder / "devices")
         inventory = local_inventory(cpu_devices=2)
         if no_opencl := _opencl_obstacle(inventory.devices[0], folder):
             _tell(f"The ranks compute with NumPy, since {no_opencl}.")
@@ -46,7 +47,7 @@ def run_demo() -> None:
         server = stack.enter_context(serving(ServerSettings(home=folder / "home", cluster=cluster)))
         if not reason:
             _tell("Registered Gangline as a framework.")
-        _play(Api(server.url, server.token), folder, "numpy" if no_opencl else "opencl")
+        _run_jobs(Api(server.url, server.token), folder, "numpy" if no_opencl else "opencl")
 
 
 def _opencl_obstacle(device: Device, folder: Path) -> str | None:
@@ -70,7 +71,7 @@ def _opencl_obstacle(device: Device, folder: Path) -> str | None:
     return f"OpenCL could not run a kernel ({error})"
 
 
-def _play(api: Api, folder: Path, library: str) -> None:
+def _run_jobs(api: Api, folder: Path, library: str) -> None:
     cue = folder / "cue"
     short = api.submit({"name": "short", "command": [*_RANK, "idle", str(cue)]})
     short = _await(api, short, lambda job: job.state == "running")

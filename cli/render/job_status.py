@@ -46,7 +46,7 @@ def _submitted(job: JobView) -> str:
 
 
 def _run_time(job: JobView) -> str | None:
-    """Over all attempts."""
+    """The job's run time, summed over all attempts."""
     now = time.time()
     spans = [(a.ended_at or now) - a.started_at for a in job.attempts if a.started_at is not None]
     return format_seconds(max(0, sum(spans))) if spans else None

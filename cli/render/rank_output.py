@@ -16,13 +16,13 @@ _LONGEST_HELD_BYTES = 16 << 20
 _LONGEST_REPEATED_BYTES = 1 << 16
 # Where a line begins, or a progress bar goes back to redraw itself.
 _LINE_START = re.compile(rb"\n(?=[^\r]|\r\n)|\r(?=[^\r\n])")
-# A nested progress bar goes down, draws, and goes up again. In a gang the lines above are those of
-# other ranks, so it is drawn in place.
+# A nested progress bar moves the cursor down, draws, and moves it back up. In a gang the lines
+# above may belong to other ranks, so we remove the moves and draw the bar on the current line.
 _NESTED_BAR = re.compile(rb"(?:\n{1,9}(\r[^\r\n\x1b]*))?(?:\x1b\[\d*A)+")
 
 
 def print_output(chunks: Iterable[LogChunk | None], raw: bool = False) -> None:
-    """Each line follows its rank's number, unless `raw`."""
+    """Print the chunks, with each line prefixed by its rank unless `raw` is set."""
     printer = _Printer(raw)
     try:
         for chunk in chunks:
@@ -38,7 +38,7 @@ def print_output(chunks: Iterable[LogChunk | None], raw: bool = False) -> None:
 class _Rank:
     offset: int = 0
     held: bytes = b""
-    """The end of its output, which is no whole line and has not been shown."""
+    """The unfinished line at the end of the rank's output, which has not been shown yet."""
     held_since: float = 0
     shown: bytes = b""
     """What has been shown of its current line, from the last carriage return on."""
@@ -49,16 +49,17 @@ class _Rank:
 
 
 class _Printer:
-    """Whole lines and progress bars are shown at once, as is all output of a lone rank.
+    """Prints whole lines and progress bars at once, and all output of a single-rank job.
 
-    In a gang, another unfinished line is held for a moment, since its end usually follows. If it
-    is shown and another rank then prints, it is ended there, and later repeated from its start.
+    In a gang, any other unfinished line is held back briefly, because the rest usually follows. If
+    such a line has been shown and another rank then prints, we end the line there. When its rank
+    continues, we repeat the line from its start.
     """
 
     def __init__(self, raw: bool) -> None:
         self._raw = raw
         self._attempt = 0
-        self._alone = False
+        self._single_rank = False
         self._ranks: defaultdict[int, _Rank] = defaultdict(_Rank)
         self._at_cursor: int | None = None
         """The rank whose unfinished line was the last thing written."""
@@ -77,7 +78,7 @@ class _Printer:
             self.finish_attempt()
             if self._attempt or chunk.attempt > 1:
                 say(f"attempt {chunk.attempt}")
-            self._attempt, self._alone = chunk.attempt, chunk.ranks == 1
+            self._attempt, self._single_rank = chunk.attempt, chunk.ranks == 1
         rank = self._ranks[chunk.rank]
         expected = max(rank.offset, self._tail_starts.get((chunk.attempt, chunk.rank), 0))
         if chunk.offset > expected:
@@ -85,8 +86,8 @@ class _Printer:
         rank.offset = chunk.offset + len(chunk.data)
         if not rank.held or b"\n" in chunk.data:
             rank.held_since = time.monotonic()
-        rank.held += chunk.data if self._alone else _NESTED_BAR.sub(rb"\1", chunk.data)
-        at_once = self._alone or len(rank.held) > _LONGEST_HELD_BYTES
+        rank.held += chunk.data if self._single_rank else _NESTED_BAR.sub(rb"\1", chunk.data)
+        at_once = self._single_rank or len(rank.held) > _LONGEST_HELD_BYTES
         self._show(chunk.rank, len(rank.held) if at_once else rank.held.rfind(b"\n") + 1)
 
     def show_unfinished_lines(self) -> None:
@@ -103,9 +104,9 @@ class _Printer:
         self._at_cursor = None
 
     def _end_line(self, number: int) -> None:
-        """One rank's raw output stays exactly as it was printed."""
+        """Finish the rank's line with a newline, unless this is a single rank's raw output."""
         rank = self._ranks[number]
-        if (rank.held or number == self._at_cursor) and not (self._raw and self._alone):
+        if (rank.held or number == self._at_cursor) and not (self._raw and self._single_rank):
             rank.held += b"\n"
             self._show(number, len(rank.held))
 
@@ -120,7 +121,7 @@ class _Printer:
             self._end_line(number)
 
     def _show(self, number: int, size: int) -> None:
-        """Write that much of what the rank has held back."""
+        """Write the first `size` bytes of the output that is held back for this rank."""
         rank = self._ranks[number]
         if not size:
             return
@@ -139,7 +140,11 @@ class _Printer:
         sys.stdout.buffer.flush()
 
     def _leave_line(self, for_progress: bool) -> bytes:
-        """On a terminal, ranks' progress bars take turns on one line, or they would flood it."""
+        """The bytes that move on from another rank's unfinished line.
+
+        On a terminal, the ranks' progress bars overwrite each other on one line, so that they do
+        not flood the screen.
+        """
         if self._at_cursor is None:
             return b""
         takes_turns = for_progress and self._ranks[self._at_cursor].draws_progress

@@ -1,11 +1,11 @@
-"""Words for the user, on standard error."""
+"""Messages for the user, on standard error."""
 
 import sys
 from collections.abc import Iterable, Sequence
 
 
 def plain(text: str) -> str:
-    """Users' text with nothing in it that a terminal would obey."""
+    """Escape control characters, so that text from users cannot send commands to a terminal."""
     return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in text)
 
 
@@ -14,7 +14,7 @@ def say(message: str) -> None:
 
 
 def upload_progress(blocks: Sequence[bytes]) -> Iterable[bytes]:
-    """A bar on a terminal, and one line elsewhere."""
+    """Show the upload's progress: a bar on a terminal, and otherwise a single line."""
     from rich.console import Console
     from rich.progress import track
 

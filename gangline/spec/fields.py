@@ -15,9 +15,9 @@ class Kind(Enum):
     TEXT = auto()
     """Free text, which in YAML may look like a number."""
     DURATION = auto()
-    """One that may be 0, which is a number in YAML."""
+    """A duration that may be 0, which YAML reads as a number."""
     PATH = auto()
-    """Clients make it absolute."""
+    """A path, which clients make absolute."""
     LIST = auto()
     """Its flag may be repeated, and adds to the job file's values."""
     ID_LIST = auto()
@@ -29,7 +29,7 @@ class Kind(Enum):
 class JobField(NamedTuple):
     name: str
     placeholder: str | None
-    """What --help shows as its value. None for a switch."""
+    """The name that --help shows for the flag's value. None for a flag that takes no value."""
     help: str
     kind: Kind = Kind.PLAIN
 
@@ -40,23 +40,37 @@ class JobField(NamedTuple):
 
 FIELDS = (
     JobField("gpus", "N", "the gang's total, or a range like 2-8 (default: 1)"),
-    JobField("gpus_per_rank", "N", "(default: 1)"),
-    JobField("hosts", "N", "(default: the fewest that could hold the gang)"),
-    JobField("gpus_per_host", "N", "exactly this many on each host"),
-    JobField("per_host", None, "one process on each host, for torchrun and its like"),
+    JobField("gpus_per_rank", "N", "the GPUs that each rank gets (default: 1)"),
+    JobField(
+        "hosts", "N", "exactly this many hosts (default: the fewest that could hold the gang)"
+    ),
+    JobField("gpus_per_host", "N", "exactly this many GPUs on each host"),
+    JobField("per_host", None, "one process on each host, for launchers such as torchrun"),
     JobField("launcher", "tensorflow|jax", "also set what that framework needs to find its peers"),
     JobField(
         "sweep", "NAME=A,B", "a gang for each combination, with {NAME} filled in", Kind.MAPPING
     ),
-    JobField("max_parallel", "N", "members of the sweep at a time"),
+    JobField("max_parallel", "N", "how many sweep members may be queued or running at once"),
     JobField("after", "ID", "start once that job or sweep has succeeded", Kind.ID_LIST),
-    JobField("cpus_per_rank", "N", "(default: its GPUs' share of the host)"),
+    JobField("cpus_per_rank", "N", "cpus for each rank (default: its GPUs' share of the host)"),
     JobField("memory_per_rank", "SIZE", "like 16G (default: its GPUs' share of the host)"),
-    JobField("require", "CONDITION", "must have, like 'memory>=40GiB'", Kind.LIST),
-    JobField("prefer", "CONDITION", "best to have, like 'model~H100'", Kind.LIST),
-    JobField("patience", "TIME", "with --gpus 0-N: when to do without GPUs", Kind.DURATION),
+    JobField(
+        "require",
+        "CONDITION",
+        "a condition that devices must meet, like 'memory>=40GiB'",
+        Kind.LIST,
+    ),
+    JobField(
+        "prefer", "CONDITION", "a condition to meet if possible, like 'model~H100'", Kind.LIST
+    ),
+    JobField(
+        "patience",
+        "TIME",
+        "with --gpus 0-N: how long to wait before running without GPUs",
+        Kind.DURATION,
+    ),
     JobField("visible", "gang|rank|all", "the GPUs that a rank sees (default: gang)"),
-    JobField("retries", "N", "start again after the job's own failure"),
+    JobField("retries", "N", "how many times to start again after the job's own failure"),
     JobField("no_requeue", None, "never start again after a fault of the cluster"),
     JobField("time_limit", "TIME", "like 90m or 1:30:00"),
     JobField("grace", "TIME", "from SIGTERM to SIGKILL (default: 10s)", Kind.DURATION),
@@ -68,7 +82,10 @@ FIELDS = (
     JobField("clean_env", None, "do not pass on your environment"),
     JobField("directory", "DIR", "where ranks start (default: here)", Kind.PATH),
     JobField(
-        "upload", "DIR", "send this folder, less what .gitignore names, and start in it", Kind.PATH
+        "upload",
+        "DIR",
+        "send this folder, except what .gitignore names, and start in it",
+        Kind.PATH,
     ),
     JobField("name", "S", "shown in listings", Kind.TEXT),
 )

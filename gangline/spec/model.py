@@ -18,7 +18,7 @@ from gangline.units import counted, parse_bytes, parse_seconds
 MAX_GPUS = 16384
 _MAX_ARGUMENT_BYTES = 128 * 1024  # Linux's limit on one argument or variable
 _WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "URG", "XCPU")
-_DEFAULT_LEAD_S = 60  # as Slurm's
+_DEFAULT_LEAD_S = 60  # the same as Slurm's default
 
 
 def _os_text(text: str) -> str:
@@ -59,7 +59,7 @@ def _size(text: str) -> str:
     return text
 
 
-def _not_a_flag(value: object) -> object:
+def _reject_bool(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
@@ -82,14 +82,14 @@ def _duration(text: str) -> str:
 
 
 def _output_pattern(pattern: str) -> str:
-    """Its braces are checked with the sweep, whose names it may use."""
+    """`sweeps.check` validates the placeholders, because they may use the sweep's names."""
     if not pattern:
         raise ValueError("is empty; write a pattern like out/{job}.{rank}.log")
     return _os_text(pattern)
 
 
 def parse_signal(text: str) -> tuple[str, float]:
-    """`USR1@5m` as the signal's full name, and the seconds from it until the time limit."""
+    """Parse `USR1@5m` into the signal's full name and its seconds before the time limit."""
     name, at, lead = text.strip().partition("@")
     name = name.upper().removeprefix("SIG")
     if name not in _WARNING_SIGNALS:
@@ -126,7 +126,7 @@ def _split_at_commas(value: object) -> object:
     return [value] if isinstance(value, int | float) else value
 
 
-Priority = Annotated[int, Field(ge=-1000, le=1000), BeforeValidator(_not_a_flag)]
+Priority = Annotated[int, Field(ge=-1000, le=1000), BeforeValidator(_reject_bool)]
 TimeLimit = Annotated[str, AfterValidator(_positive_duration)]
 _Duration = Annotated[str, AfterValidator(_duration)]
 _Conditions = Annotated[
@@ -136,8 +136,8 @@ _Conditions = Annotated[
 ]
 _Text = Annotated[str, AfterValidator(_os_text)]
 Command = Annotated[list[_Text], Field(min_length=1)]
-_Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_not_a_flag)]
-_JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_not_a_flag)]
+_Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_reject_bool)]
+_JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_reject_bool)]
 
 
 class JobSpec(pydantic.BaseModel):
@@ -157,7 +157,7 @@ class JobSpec(pydantic.BaseModel):
     require: _Conditions = []
     """What every device or its agent must have, such as memory>=40GiB."""
     prefer: _Conditions = []
-    """What they should have if that costs no wait, the most wanted first."""
+    """Conditions to meet if that does not delay the job, the most important first."""
     visible: Literal["gang", "rank", "all"] = "gang"
     """The devices that a rank sees: the gang's on its host, its own, or all."""
     gpus_per_rank: _Positive | None = None
@@ -166,7 +166,7 @@ class JobSpec(pydantic.BaseModel):
     gpus_per_host: _Positive | None = None
     """Exactly this many GPUs on each host."""
     per_host: bool = False
-    """Start one process on each host, for torchrun and its like."""
+    """Start one process on each host, for launchers such as torchrun."""
     launcher: Literal["tensorflow", "jax"] | None = None
     """Also set what this framework needs to find its peers."""
     sweep: dict[str, Annotated[list[_Text], BeforeValidator(_split_at_commas)]] = {}
@@ -174,21 +174,21 @@ class JobSpec(pydantic.BaseModel):
     max_parallel: _Positive | None = None
     """How many members of the sweep may be queued or running at a time."""
     after: Annotated[list[_JobId], Field(max_length=1000), BeforeValidator(_split_at_commas)] = []
-    """Start once these jobs or sweeps have succeeded, and be cancelled if one does not."""
+    """Start once these jobs or sweeps have succeeded. If one does not, this job is cancelled."""
     cpus_per_rank: Annotated[float, Field(ge=0.01, le=65536)] | None = None
     memory_per_rank: Annotated[str, AfterValidator(_size)] | None = None
-    retries: Annotated[int, Field(ge=0, le=1000), BeforeValidator(_not_a_flag)] = 0
-    """How often to start again after the job's own failure."""
+    retries: Annotated[int, Field(ge=0, le=1000), BeforeValidator(_reject_bool)] = 0
+    """How many times to start again after the job's own failure."""
     no_requeue: bool = False
     """Fail instead of starting again after a fault of the cluster."""
     priority: Priority = 0
     """Higher goes first. Above 0 is for admins."""
     preemptible: bool = False
-    """May be stopped and requeued to make room, and in return may run on held GPUs."""
+    """The job may be stopped and requeued. In return it may run on GPUs held for other jobs."""
     time_limit: TimeLimit | None = None
-    """For each attempt."""
+    """The longest that each attempt may run."""
     grace: _Duration = "10s"
-    """From SIGTERM until SIGKILL."""
+    """The time between SIGTERM and SIGKILL when the job is stopped."""
     signal: Annotated[str, AfterValidator(_signal)] | None = None
     """Like USR1@5m: send the ranks this signal that long before the time limit."""
     output: Annotated[str, AfterValidator(_output_pattern)] | None = None
@@ -196,9 +196,9 @@ class JobSpec(pydantic.BaseModel):
     directory: Annotated[str, AfterValidator(_absolute)] | None = None
     """Where ranks start. Clients send their own working directory."""
     upload: Annotated[str, AfterValidator(_absolute)] | None = None
-    """A folder to send to every host, less what .gitignore names. Ranks start in their copy."""
+    """A folder to send to every host, except what .gitignore names. Ranks start in the copy."""
     upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
-    """What POST /v1/uploads answered for that folder, which clients fill in."""
+    """The id that POST /v1/uploads returned for the `upload` folder. Clients fill it in."""
     env: dict[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
     clean_env: bool = False
     """Start from the agent's bare environment, not the submitter's."""
@@ -275,17 +275,17 @@ class JobSpec(pydantic.BaseModel):
 
 
 def parse_spec(fields: object, locate: Callable[[str], str] = str) -> JobSpec:
-    """Validate a job. `locate` words where a field came from, such as a file's line."""
+    """Validate a job. For errors, `locate` describes where a field came from, such as a line."""
     try:
         return JobSpec.model_validate(fields)
     except pydantic.ValidationError as error:
-        # A misspelt key explains a missing one, so it goes first.
+        # Report an unknown key first: if it is a misspelling, it also explains a missing key.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise InvalidRequestError(_explain(problems[0], locate)) from None
 
 
 def _explain(problem: Mapping[str, Any], locate: Callable[[str], str]) -> str:
-    """Pydantic's own text would quote the input, which may be a secret."""
+    """Describe a validation error. Pydantic's own text quotes the input, which may be a secret."""
     message = str(problem["msg"]).removeprefix("Value error, ").replace("Input should", "must")
     if not problem["loc"]:
         return "a job must be a mapping of fields" if problem["type"] == "model_type" else message

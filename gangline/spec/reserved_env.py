@@ -17,7 +17,10 @@ RESERVED = frozenset(_RANK_VARIABLES.split() + _PINNING.split())
 """Gangline decides these, so a job may not set them."""
 
 DEFAULTS = "GANGLINE_DEFAULTS"
-"""As JSON, the defaults that a rank was given, so that a job which it submits gets its own."""
+"""The variable that lists a rank's default values, as JSON.
+
+If the rank submits a job, that job gets its own defaults instead of inheriting these.
+"""
 
 # These describe the job, terminal or service that the submitter was in. --env may still set them.
 _OF_ANOTHER_JOB = """
@@ -30,9 +33,9 @@ _OF_ANOTHER_SESSION = """
     SSH_CLIENT SSH_CONNECTION SSH_TTY GPG_TTY TMUX TMUX_PANE STY WAYLAND_DISPLAY OLDPWD
     INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET
 """
-_LEFT_BEHIND = RESERVED | {TOKEN, *_OF_ANOTHER_JOB.split(), *_OF_ANOTHER_SESSION.split()}
-# Frameworks would believe another launcher's idea of the rank over ours.
-_LEFT_BEHIND_PREFIXES = (
+_NOT_INHERITED = RESERVED | {TOKEN, *_OF_ANOTHER_JOB.split(), *_OF_ANOTHER_SESSION.split()}
+# If another launcher's variables reached a rank, frameworks would prefer them to Gangline's.
+_NOT_INHERITED_PREFIXES = (
     *("SLURM_", "SLURMD_", "PBS_", "LSB_", "JSM_", "FLUX_JOB_", "FLUX_TASK_", "KUBERNETES_"),
     *("OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_ELASTIC"),
     *("MESOS_SANDBOX", "MESOS_TASK_", "MESOS_EXECUTOR_", "MESOS_AGENT_", "XDG_SESSION_"),
@@ -40,4 +43,4 @@ _LEFT_BEHIND_PREFIXES = (
 
 
 def is_inherited(name: str) -> bool:
-    return name not in _LEFT_BEHIND and not name.startswith(_LEFT_BEHIND_PREFIXES)
+    return name not in _NOT_INHERITED and not name.startswith(_NOT_INHERITED_PREFIXES)

@@ -1,4 +1,4 @@
-"""A sweep's combinations, and the fields that each makes."""
+"""List a sweep's combinations of values, and fill them into a job's fields."""
 
 import math
 import os
@@ -9,7 +9,8 @@ from typing import Any
 MAX_MEMBERS = 10_000
 _MAX_FILLED_BYTES = 64 << 10
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
-# An output pattern also has doubled braces for plain ones, and names that the executor fills.
+# An output pattern may also contain `{{` and `}}` for literal braces, and the names that the
+# executor fills in.
 _OUTPUT_PART = re.compile(r"\{\{|\}\}|\{(?:job|rank|attempt)\}|" + _PLACEHOLDER.pattern)
 
 
@@ -21,7 +22,7 @@ def placeholders(fields: Mapping[str, Any]) -> list[str]:
 
 
 def check(sweep: Mapping[str, Sequence[str]], fields: Mapping[str, Any]) -> None:
-    """Raises ValueError."""
+    """Raise ValueError if the sweep or the output pattern is invalid."""
     output = fields.get("output") or ""
     if any(part[1] not in (None, *sweep) for part in _OUTPUT_PART.finditer(output)) or re.search(
         r"[{}]|%[jJtNA]", _OUTPUT_PART.sub("", output)
@@ -53,7 +54,7 @@ def size(sweep: Mapping[str, Sequence[str]]) -> int:
 
 
 def combination(sweep: Mapping[str, Sequence[str]], place: int) -> dict[str, str]:
-    """Counting from 0. The last name varies fastest."""
+    """The combination at index `place`, counting from 0. The last name varies fastest."""
     chosen = {}
     for name in reversed(list(sweep)):
         place, index = divmod(place, len(sweep[name]))
@@ -62,18 +63,18 @@ def combination(sweep: Mapping[str, Sequence[str]], place: int) -> dict[str, str
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """Other braces, and braces in a value, stay as they are."""
+    """Replace each {NAME} that is in `values`. Other braces, and those in a value, are kept."""
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 
 
 def fill_output(pattern: str, values: Mapping[str, str]) -> str:
-    """The result is a pattern still, so braces in a value are doubled."""
+    """Like `fill`, but the result is still a pattern, so braces in a value are doubled."""
     escaped = {name: re.sub(r"[{}]", r"\g<0>\g<0>", value) for name, value in values.items()}
     return _OUTPUT_PART.sub(lambda found: escaped.get(found[1], found[0]), pattern)
 
 
 def member_name(name: str, values: Mapping[str, str]) -> str:
-    """Values that the name has no place for follow it, so that members can be told apart."""
+    """Fill in the name, and append the values that it does not use, to tell members apart."""
     placed = _names_in([name])
     rest = ",".join(f"{key}={value[:40]}" for key, value in values.items() if key not in placed)
     return fill(name, values)[:200] + (f"[{rest[:200]}]" if rest else "")

@@ -1,4 +1,4 @@
-"""What `submit` says of a command, or of the script behind it, that would not run as meant."""
+"""The warnings that `submit` gives about a command, or about the script that it runs."""
 
 import shlex
 
@@ -9,7 +9,7 @@ from support.installation import Site
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """With no GPU free, so that nothing submitted here ever runs."""
+    """A server with no free GPU, so that nothing submitted here ever runs."""
     with Site(tmp_path_factory.mktemp("site")).serve("--cpu-devices", 1) as site:
         site.api.cordon(site.api.cluster().hosts[0].name, None, None)
         yield site
@@ -131,7 +131,7 @@ def test_a_slurm_script_as_a_job_file_and_options_with_no_equivalent(site):
     assert "take srun out" in error
 
 
-def test_the_advice_on_a_python_script_lasts_until_its_shape_is_asked_for(site):
+def test_the_advice_on_a_python_script_stops_once_the_equivalent_flags_are_given(site):
     script = "#!/usr/bin/env python3\n#SBATCH -N 2 --gres=gpu:2\nimport torchrun\n"
     assert "--gpus 4 --hosts 2 --per-host -- ./job.sh" in advice(site, "-- ./job.sh", script)
     assert "#SBATCH" in advice(site, "--gpus 1 --hosts 1 --per-host -- ./job.sh", script)

@@ -1,4 +1,4 @@
-"""The commands where no cluster is needed to see what they do."""
+"""Behaviour of the commands that can be tested without a Mesos cluster."""
 
 import pytest
 
@@ -68,7 +68,7 @@ def test_clients_take_the_server_from_variables(served, site):
     assert site.run("list", env=env).stdout.startswith("ID")
 
 
-def test_run_serves_itself_when_no_server_is_configured(site):
+def test_run_starts_its_own_server_when_no_server_is_configured(site):
     result = site.run("run", "--cpu-devices", 2, "--gpus", 2, "--", *shell("echo $LOCAL_RANK"))
     assert sorted(result.stdout.splitlines()) == ["[0] 0", "[1] 1"]
     assert "no server is configured" in result.stderr
@@ -80,7 +80,7 @@ def test_run_by_itself_refuses_a_gang_that_this_machine_cannot_hold(site):
     assert "cannot fit" in result.stderr
 
 
-def test_run_never_serves_itself_after_a_failed_connection(site):
+def test_run_never_starts_its_own_server_after_a_failed_connection(site):
     site.serve("--cpu-devices", 1).stop()
     result = site.run("run", "--gpus", 0, "--", "touch", "ran", code=1)
     assert "cannot reach the server" in one_line(result)

@@ -22,7 +22,7 @@ for address in ("192.168.56.11", "127.0.0.2", "203.0.113.9"):
 
 @pytest.mark.root
 def test_ranks_use_the_interface_that_has_the_agents_address(pytestconfig):
-    """horovod#310"""
+    """Gloo and NCCL may pick the wrong interface unless they are told (horovod#310)."""
     command = ["unshare", "--net", "sh", "-ec", SET_UP, "sh", sys.executable, "-Pc", CHOOSE]
     program = f"import sys; sys.path.append('{pytestconfig.rootpath}/tests')\n{command.pop()}"
     chosen = subprocess.check_output([*command, program], text=True)

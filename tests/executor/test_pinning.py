@@ -1,4 +1,4 @@
-"""What a real rank sees, and what the monitor makes of its GPUs."""
+"""What a real rank sees, and what the monitor reports about its GPUs."""
 
 import json
 import os
@@ -30,7 +30,7 @@ def look(tmp_path):
 
 
 def cards(make, count=3):
-    """Each is known by its number of compute units."""
+    """Each card has a different number of compute units, which identifies it."""
     return [make(n + 1, compute_units=10 + n) for n in range(count)]
 
 
@@ -49,7 +49,7 @@ def test_each_vendor_is_pinned_by_its_own_variable(machine, look, make, mask):
     ("visible", "seen"),
     [("rank", [("1", "0"), ("2", "0")]), ("all", [(None, "0"), (None, "1")])],
 )
-def test_visible(machine, look, visible, seen):
+def test_the_visible_field_decides_which_devices_a_rank_sees(machine, look, visible, seen):
     gpus = machine(cards(nvidia), cuda=[3, 1, 2], platform0=[3, 1, 2])
     ranks = look(gpus, 2, eligible_ids=tuple(gpus.ids[1:]), visible=visible)
     assert [(rank.get("CUDA_VISIBLE_DEVICES"), rank["LOCAL_RANK"]) for rank in ranks] == seen
@@ -67,7 +67,7 @@ def test_beside_a_lost_gpu_the_numbering_is_not_trusted(machine, look):
     assert look(gpus, 1)[0]["CUDA_VISIBLE_DEVICES"] == gpus.ids[1]
 
 
-def test_left_to_itself_the_executor_takes_the_best_connected(machine, look):
+def test_with_no_devices_named_the_executor_takes_the_best_connected(machine, look):
     assert look(machine(dgx1()), 2)[0]["CUDA_VISIBLE_DEVICES"] == "0,3"
 
 
@@ -77,7 +77,7 @@ def test_ranks_are_bound_to_the_cpus_near_their_gpus(machine, look):
     assert [rank["cpus"] for rank in look(gpus, 3)] == [allowed[-1:], allowed[:1], allowed]
 
 
-def test_use_peaks_and_strangers_are_reported(machine, tmp_path):
+def test_use_peaks_and_foreign_processes_are_reported(machine, tmp_path):
     gpus = machine([nvidia(1, busy_percent=90, used_mib=3000)])
     with Executor(tmp_path / "sandbox", until_exists("done"), gpus=1) as executor:
         executor.report_where(lambda report: report.use and report.use[0].busy_percent == 90)

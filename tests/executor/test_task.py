@@ -1,4 +1,4 @@
-"""The task's sequence, with real children."""
+"""A task's steps from launch to final report, with real child processes."""
 
 import os
 import signal
