@@ -110,7 +110,7 @@ class LocalCluster:
     def stop(self) -> None:
         """Kill the daemons and also their executors, which would otherwise keep running."""
         for daemon in (*self.agents, *self.masters):
-            daemon.kill()
+            daemon.kill_with_descendants()
         while survivors := self._sandboxed_processes():
             for process in survivors:
                 with contextlib.suppress(psutil.NoSuchProcess):

@@ -1,9 +1,13 @@
 """One master or agent process."""
 
+import contextlib
 import os
 import socket
 import subprocess
+import time
 from pathlib import Path
+
+import psutil
 
 from gangline.localcluster.install import LocalClusterError
 
@@ -44,6 +48,18 @@ class Daemon:
             with self.process:
                 self.process.kill()
             self.process = None
+
+    def kill_with_descendants(self) -> None:
+        """It is paused first, so that it cannot start a process that we would miss."""
+        if self.process and self.process.poll() is None:
+            daemon = psutil.Process(self.process.pid)
+            daemon.suspend()
+            while daemon.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
+                time.sleep(0.001)
+            for process in daemon.children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+        self.kill()
 
     def check(self) -> None:
         """Raise LocalClusterError if the process has exited without a call to `kill`."""

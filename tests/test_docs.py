@@ -9,7 +9,12 @@ from support.demo import check_demo
 from support.waiting import until
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("vagrant/*.md"), *ROOT.glob("framework/*/*.md")]
+PAGES = [
+    *ROOT.glob("*.md"),
+    *ROOT.glob("docs/*.md"),
+    *ROOT.glob("vagrant/*.md"),
+    *ROOT.glob("framework/*/*.md"),
+]
 
 
 @pytest.mark.packaging

@@ -71,6 +71,8 @@ class LimitsFile:
     def _read_stamp(self) -> tuple[int, int] | None:
         try:
             status = self._path.stat()
-        except OSError:
+        except FileNotFoundError:
             return None
+        except OSError:
+            return 0, 0  # Reading it will fail too, and report the cause.
         return status.st_mtime_ns, status.st_size

@@ -1,6 +1,5 @@
 """Upgrade from the latest release, on real Mesos, under its running gang and its queue."""
 
-import contextlib
 import json
 import shlex
 import subprocess
@@ -60,18 +59,8 @@ class Installation(Site):
         return int(self.run("submit", *arguments, **options).stdout)
 
 
-@contextlib.contextmanager
 def local_mesos(folder, gpus):
-    """One `stop` misses an executor that is just being launched, as for a requeued job."""
-    cluster = LocalCluster(folder / "mesos", cpu_agents(gpus))
-
-    def stopped():
-        cluster.stop()
-        return not any(alive(child.pid) for child in psutil.Process().children(recursive=True))
-
-    with cluster:
-        yield cluster
-    until(stopped)
+    return LocalCluster(folder / "mesos", cpu_agents(gpus))
 
 
 def pip(*arguments):

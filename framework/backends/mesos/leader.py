@@ -45,7 +45,7 @@ class LeaderWatch:
                 self._failed(f"ZooKeeper has no master under {self._path}")
             except Exception as error:
                 # Keep using the last known leader until ZooKeeper names another.
-                self._failed(f"ZooKeeper: {error or type(error).__name__}")
+                self._failed(f"ZooKeeper: {str(error) or type(error).__name__}")
             finally:
                 client.stop()
                 client.close()

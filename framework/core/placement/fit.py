@@ -126,12 +126,12 @@ class Placer:
 
     def _fit(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Allocation | None:
         """Fill the emptiest hosts, and put the remainder on the fullest host that can take it."""
-        roomiest = self._roomiest(offered, job, demand, size) if size.hosts > 1 else []
-        if roomiest is None:
+        emptiest = self._emptiest(offered, job, demand, size) if size.hosts > 1 else []
+        if emptiest is None:
             return None
-        if roomiest and (demand.hosts or demand.per_host):
-            return divide(demand, roomiest)
-        allocation = roomiest[:-1]
+        if emptiest and (demand.hosts or demand.per_host):
+            return divide(demand, emptiest)
+        allocation = emptiest[:-1]
         rest = demand.slots - sum(slots for _, slots in allocation)
         taken = {host for host, _ in allocation}
         for host in offered.ascending(rest * demand.gpus_per_slot):
@@ -139,7 +139,7 @@ class Placer:
                 return [*allocation, (host, rest)]
         return None
 
-    def _roomiest(
+    def _emptiest(
         self, offered: GpuIndex, job: Job, demand: Demand, size: Size
     ) -> Allocation | None:
         """`size.hosts` hosts that together have enough free slots, those with the most first."""
@@ -150,12 +150,14 @@ class Placer:
             full = len(best) == size.hosts
             if full and host.offered.gpus <= best[0][0] * demand.gpus_per_slot:
                 break  # No later host has more free slots than any that we have chosen.
-            room = self.free_slots(host, job, demand, size.least_slots)
-            if isinstance(room, int):
-                heapq.heappush(best, (room, -order, host))
-                total += room - (heapq.heappop(best)[0] if full else 0)
+            free_slots = self.free_slots(host, job, demand, size.least_slots)
+            if isinstance(free_slots, int):
+                heapq.heappush(best, (free_slots, -order, host))
+                total += free_slots - (heapq.heappop(best)[0] if full else 0)
                 if len(best) == size.hosts and total >= demand.slots:
-                    return [(host, room) for room, _, host in sorted(best, reverse=True)]
+                    return [
+                        (host, free_slots) for free_slots, _, host in sorted(best, reverse=True)
+                    ]
         return None
 
     def _pick_ports(self, ranges: PortRanges, count: int) -> PortRanges:

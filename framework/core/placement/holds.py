@@ -171,11 +171,16 @@ class Holds:
         ):
             return hold.allocation
         for only_ours in (True, False):
-            rooms = self._rooms(demand, size, only_ours)
-            chosen = list(itertools.islice(rooms, size.hosts))
-            if sum(room for _, room in chosen) < demand.slots:  # Hosts differ in size.
-                chosen = sorted([*chosen, *rooms], key=lambda entry: -entry[1])[: size.hosts]
-            if len(chosen) == size.hosts and sum(room for _, room in chosen) >= demand.slots:
+            slots_by_host = self._candidates(demand, size, only_ours)
+            chosen = list(itertools.islice(slots_by_host, size.hosts))
+            if sum(free_slots for _, free_slots in chosen) < demand.slots:  # Hosts differ in size.
+                chosen = sorted([*chosen, *slots_by_host], key=lambda entry: -entry[1])[
+                    : size.hosts
+                ]
+            if (
+                len(chosen) == size.hosts
+                and sum(free_slots for _, free_slots in chosen) >= demand.slots
+            ):
                 return divide(demand, chosen)
         return None
 
@@ -189,7 +194,9 @@ class Holds:
         hosts = [host for host in hosts if host.match(demand).admitted]
         return [(host, demand.slots) for host in hosts[: demand.hosts or demand.slots]]
 
-    def _rooms(self, demand: Demand, size: Size, only_ours: bool) -> Iterator[tuple[Host, int]]:
+    def _candidates(
+        self, demand: Demand, size: Size, only_ours: bool
+    ) -> Iterator[tuple[Host, int]]:
         """Open hosts, those with the most free GPUs first, with the slots that each will have.
 
         With `only_ours`, GPUs that other frameworks have are not counted.
@@ -200,11 +207,11 @@ class Holds:
         view_of = capacity.after_our_jobs if only_ours else capacity.as_empty
         for host in hosts:
             if self.is_open(host, demand):
-                room = capacity.slots(
+                free_slots = capacity.slots(
                     view_of(host, demand), demand, self._context.settings.executor
                 )
-                if room >= size.least_slots:
-                    yield host, room
+                if free_slots >= size.least_slots:
+                    yield host, free_slots
 
 
 def _ready_at(host: Host, gpus: int, now: float) -> float:

@@ -57,30 +57,37 @@ class Preemption:
         if not self._preemptible or len(self.under_way) >= _MOST_UNDER_WAY:
             return None
         by_host: dict[Host, list[Job]] = {}
-        rooms: dict[Host, int] = {}
+        slots_by_host: dict[Host, int] = {}
         for host in self._likely_hosts(job, size):
             if host not in by_host and self._holds.is_open(host, demand):
                 by_host[host] = list(self._victims(job, (each for each, _ in host.tasks.values())))
-                if (room := self._slots_without(host, demand, by_host[host])) >= size.least_slots:
-                    rooms[host] = room
-                    if len(rooms) >= 2 * size.hosts + _SPARE_CHOICES:
+                if (
+                    free_slots := self._slots_without(host, demand, by_host[host])
+                ) >= size.least_slots:
+                    slots_by_host[host] = free_slots
+                    if len(slots_by_host) >= 2 * size.hosts + _SPARE_CHOICES:
                         break
         slots_per_host = -(-demand.slots // size.hosts)
 
         def price(host: Host) -> tuple[int, int]:
             """Prefer a host that fits all `slots_per_host`, then the fewest preempted GPUs."""
             victims = self._fewest_victims(
-                host, demand, min(slots_per_host, rooms[host]), by_host[host]
+                host, demand, min(slots_per_host, slots_by_host[host]), by_host[host]
             )
-            return -min(slots_per_host, rooms[host]), sum(victim.attempt.gpus for victim in victims)
+            return -min(slots_per_host, slots_by_host[host]), sum(
+                victim.attempt.gpus for victim in victims
+            )
 
-        roomiest = sorted(rooms, key=lambda host: -rooms[host])[: size.hosts]
-        if len(roomiest) < size.hosts or sum(rooms[host] for host in roomiest) < demand.slots:
+        emptiest = sorted(slots_by_host, key=lambda host: -slots_by_host[host])[: size.hosts]
+        if (
+            len(emptiest) < size.hosts
+            or sum(slots_by_host[host] for host in emptiest) < demand.slots
+        ):
             return None
-        chosen = sorted(rooms, key=price)[: size.hosts]
-        if sum(rooms[host] for host in chosen) < demand.slots:  # Hosts differ in size.
-            chosen = roomiest
-        allocation = divide(demand, [(host, rooms[host]) for host in chosen])
+        chosen = sorted(slots_by_host, key=price)[: size.hosts]
+        if sum(slots_by_host[host] for host in chosen) < demand.slots:  # Hosts differ in size.
+            chosen = emptiest
+        allocation = divide(demand, [(host, slots_by_host[host]) for host in chosen])
         each = {
             v.id: v for h, n in allocation for v in self._fewest_victims(h, demand, n, by_host[h])
         }

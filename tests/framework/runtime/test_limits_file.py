@@ -2,7 +2,7 @@ import pytest
 
 from gangline.errors import InvalidRequestError
 from gangline.framework.core.state.settings import Limits
-from gangline.framework.runtime.limits_file import read_limits
+from gangline.framework.runtime.limits_file import LimitsFile, read_limits
 
 
 def test_every_limit_is_read(tmp_path):
@@ -29,3 +29,12 @@ def test_a_bad_limit_is_refused_with_its_line(tmp_path, line, words):
     (tmp_path / "limits").write_text(f"max_time_limit: 1d\n{line}")
     with pytest.raises(InvalidRequestError, match=words):
         read_limits(tmp_path / "limits")
+
+
+def test_a_file_that_can_no_longer_be_reached_lifts_no_limit(tmp_path):
+    path = tmp_path / "limits"
+    path.write_text("gpus_per_user: 1")
+    limits = LimitsFile(path, lambda _: None)
+    path.unlink()
+    path.symlink_to(path)
+    assert limits.current().gpus_per_user == 1
