@@ -111,7 +111,7 @@ class SchedulerLoop:
     def confirm_saved(self) -> None:
         """Wait until the events posted so far have been committed. Raises if they could not be."""
         if error := self.query(lambda _: self.store_error):
-            raise UnavailableError(f"{error}; the change takes effect when the store works again")
+            raise UnavailableError(f"{error}; the change will be saved when the store works again")
 
     def submit(self, submission: Submission, present: _Present[_T]) -> Future[_T]:
         """Queue a job. Once it is stored, `present` runs as a query and gives the future's result.

@@ -42,14 +42,18 @@ class Sizer:
         return self._sizes[demand]
 
     def _measure(self, demand: Demand) -> Size | None:
-        census = self.census(demand)
         if demand.hosts and demand.slots % demand.hosts == 0:
             # Many frameworks assume an even split, so it is worth a wait wherever it is possible.
             even = demand.slots // demand.hosts
-            if sum(count for each, count in census if each >= even) >= demand.hosts:
+            suitable = sum(
+                alike
+                for host, alike in self._cluster.representatives(demand)
+                if not host.leaving and self.slots_when_empty(host, demand) >= even
+            )
+            if suitable >= demand.hosts:
                 return Size(demand.hosts, even)
         hosts = slots = 0
-        for each, count in census:
+        for each, count in self.census(demand):
             enough = -((slots - demand.slots) // each)  # hosts of this size, rounded up
             wanted = enough if demand.hosts is None else demand.hosts - hosts
             hosts += min(count, wanted)

@@ -191,7 +191,9 @@ class Cluster:
         host = self._offer_hosts[offer.id] = self._find_or_add(offer.host)
         host.offers[offer.id] = offer.resources
         host.offered += offer.resources
-        host.maintenance = offer.maintenance
+        if host.maintenance != offer.maintenance:
+            host.maintenance = offer.maintenance
+            self.reclassify(host)
         host.expected_gpus = host.offered.gpus
         if host.info.total is None:
             host.info = offer.host

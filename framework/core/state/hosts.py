@@ -1,5 +1,6 @@
 """One agent: what it has, what it offers, and what we run there."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
@@ -104,6 +105,11 @@ class Host:
     def usable_devices(self) -> list[Device]:
         return [device for device in self.agents_devices if device.id not in self.cordons]
 
+    @property
+    def leaving(self) -> bool:
+        """Whether maintenance with no end is scheduled."""
+        return self.maintenance is not None and self.maintenance[1] == math.inf
+
     def idle_executor_for(self, job: Job) -> str | None:
         kind = job.executor_kind
         return next((key for key, each in self.idle_executors.items() if each == kind), None)
@@ -128,7 +134,13 @@ class Host:
         size = self.size
         return (
             (size.gpus, size.millicpus, size.memory_mib, min(size.port_count, 1000)),
-            (self.inventory is None, self.isolated, self.awaits_probe, frozenset(self.cordons)),
+            (
+                self.inventory is None,
+                self.isolated,
+                self.awaits_probe,
+                self.leaving,
+                frozenset(self.cordons),
+            ),
             tuple(map(device_matching.traits, self.usable_devices)),
             frozenset(self.info.attributes.items()),
         )

@@ -1,8 +1,11 @@
+import math
 from dataclasses import replace
 
 import pytest
 
+from gangline.framework.core import events
 from gangline.framework.core.actions import LaunchTasks
+from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.resources import Resources
 from support.core_harness import CoreHarness, host, only, placed
 
@@ -181,3 +184,13 @@ def test_an_offer_can_be_the_first_news_of_a_hosts_new_gpu():
     harness.free["a"] = host(1)
     harness.offer()
     assert placed(job) == {"a": 1}
+
+
+def test_a_gang_does_not_wait_for_an_even_split_on_a_host_that_is_leaving_for_good():
+    harness = CoreHarness({"a": 8, "b": 2, "c": 4})
+    offer = Offer("from c", HostInfo("c", "c"), host(4), maintenance=(0, math.inf))
+    harness.offers[offer.id] = offer
+    gang = harness.submit(8, hosts=2)
+    harness.send(events.OffersReceived((offer,)))
+    harness.offer("a", "b")
+    assert placed(gang) == {"a": 6, "b": 2}
