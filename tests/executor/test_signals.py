@@ -116,4 +116,5 @@ child.wait()"""
 def test_a_rank_ignores_no_signal_that_its_agent_did(tmp_path):
     deaf = shell("trap '' QUIT USR1 TSTP; exec $0 $@")
     with Executor(tmp_path, ["grep", "SigIgn", "/proc/self/status"], wrapper=deaf) as executor:
-        assert int(executor.output().split()[1], 16) == 0
+        # Signals from 32 on are the C library's own.
+        assert int(executor.output().split()[1], 16) % 2**31 == 0

@@ -22,7 +22,7 @@ def shell(script):
 
 def until_exists(path):
     """A command that prints `started PID`, then runs until the test creates `path`."""
-    return shell(f"echo started $$; until [ -e {path} ]; do sleep 0.02; done")
+    return shell(f"echo started $$; until [ -e {path} ]; do sleep 0.1; done")
 
 
 class Site:

@@ -5,10 +5,11 @@ import psutil
 
 def until(condition, timeout_s=60):
     """Poll `condition` until it returns a true value, and return that value."""
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {timeout_s} s: {condition}"
-        time.sleep(0.02)
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 1.2, 0.2)  # Polling takes cpu from the other tests.
     return value
 
 

@@ -70,11 +70,11 @@ def test_a_scheduler_killed_at_the_barrier(cluster, site, tmp_path):
 DIE_AFTER_ONE_ACCEPT = """
 import os, sys
 if "serve" in sys.argv:
-    from gangline.framework.backends.mesos import MesosBackend
+    from gangline.framework.backends.mesos.backend import MesosBackend
     accept = MesosBackend._accept
-    def accept_and_die(self, offer_ids, orders):
-        accept(self, offer_ids, orders)
-        if orders[0].user:
+    def accept_and_die(self, offer_ids, requests):
+        accept(self, offer_ids, requests)
+        if requests[0].user:
             os._exit(9)
     MesosBackend._accept = accept_and_die
 """
