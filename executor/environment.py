@@ -27,6 +27,7 @@ def rank_environments(
     The job's `env` overrides inherited variables, which override Gangline's defaults.
     """
     inherited = inherited_environment(launch)
+    host_defaults, resources = _defaults(launch), _resource_variables(launch)
     environments = {}
     for rank, own in devices_by_rank(launch, devices).items():
         # A rank with several GPUs sees only its own, because a single LOCAL_RANK could not tell it
@@ -39,14 +40,14 @@ def rank_environments(
             place["TF_CONFIG"] = json.dumps({"cluster": {"worker": launch.workers}, "task": task})
         if launch.jax:
             place |= _jax(launch, rank, own, visible)
-        defaults = _defaults(launch) | _trainer_defaults(launch, own, place)
+        defaults = host_defaults | _trainer_defaults(launch, own, place)
         defaults = {k: v for k, v in defaults.items() if k not in inherited and k not in launch.env}
         environments[rank] = (
             defaults
             | inherited
             | {"PYTHONUNBUFFERED": "1", reserved_env.DEFAULTS: json.dumps(defaults)}
             | _identity(launch, rank)
-            | _resource_variables(launch)
+            | resources
             | place
             | pin(own, visible, by_uuid)
             | launch.env

@@ -63,7 +63,8 @@ class Download:
         if not paths:
             return None
         names = [str(path.relative_to(self._folder))[:200] for path in paths]
-        names[_MAX_FILES_NAMED:] = ["more"] * (len(names) > _MAX_FILES_NAMED)
+        if len(names) > _MAX_FILES_NAMED:
+            names[-1] = "more"
         return (
             f"the job wrote {listed(names)} in its copy of the upload, which is discarded when an "
             "attempt ends; write what must last to an absolute path"

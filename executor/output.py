@@ -42,9 +42,8 @@ class Output:
                     self._users_file.flush()
                 return
             self._tail = (self._tail + block)[-_TAIL_BYTES:]
-            with contextlib.suppress(
-                OSError
-            ):  # A full disk loses output but must not stop the rank.
+            # A full disk loses output but must not stop the rank.
+            with contextlib.suppress(OSError):
                 self._append(segment, block)
             if self._users_file:
                 self._users_file.write(block)

@@ -23,7 +23,7 @@ class WorldCheck:
     def __init__(self, launch: Launch, rendezvous_used: Callable[[], bool]) -> None:
         self._launch, self._rendezvous_used = launch, rendezvous_used
         self._started_at = time.monotonic()
-        self._ranks_connected = self._alone = False
+        self._alone = False
         self._launchers: set[str] = set()
         applies = launch.host_index == 0 and sum(launch.ranks_by_host) > 1
         self.look_at = self._started_at + _LOOK_EVERY_S if applies else math.inf
@@ -36,16 +36,15 @@ class WorldCheck:
         return [_ALONE] if self._alone else []
 
     def look(self, succeeded: bool = False) -> None:
-        if self.look_at == math.inf:
-            return
         age_s = time.monotonic() - self._started_at
-        self._ranks_connected = self._ranks_connected or self._rendezvous_used()
-        self._alone = not self._ranks_connected and age_s >= (
-            _MIN_TRAINING_S if succeeded else _STARTUP_S
-        )
+        # Reading the kernel's socket tables would only delay the next gang after a short job.
+        if self.look_at == math.inf or (succeeded and age_s < _MIN_TRAINING_S):
+            return
+        connected = self._rendezvous_used()
+        self._alone = not connected and (succeeded or age_s >= _STARTUP_S)
         if not (self._launch.per_host or succeeded) and age_s < _STARTUP_S:
             self._launchers |= ProcessTree().launchers()
         # A closed port stays in the kernel's table for a minute, so later checks can be less
         # frequent without missing it.
         pause_s = _LOOK_EVERY_S if age_s < _STARTUP_S else _STARTUP_S
-        self.look_at = math.inf if self._ranks_connected else time.monotonic() + pause_s
+        self.look_at = math.inf if connected else time.monotonic() + pause_s
