@@ -9,12 +9,13 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from gangline.errors import InvalidRequestError
 from gangline.framework.core.state.settings import Limits
+from gangline.spec.model import problem_message
 from gangline.units import parse_seconds
 from gangline.yamlfile import read_yaml
 
 log = logging.getLogger(__name__)
 
-_Gpus = Annotated[int, Field(ge=0)]
+_Gpus = Annotated[int, Field(ge=0, lt=10**9)]
 _Seconds = Annotated[float, BeforeValidator(lambda text: parse_seconds(str(text)))]
 
 
@@ -34,7 +35,7 @@ def read_limits(path: Path) -> Limits:
     except ValidationError as error:
         problem = error.errors()[0]
         key, *user = map(str, problem["loc"])
-        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+        message = problem_message(problem)
         raise InvalidRequestError(f"{' '.join([file.locate(key), *user])}: {message}") from None
     if given.max_time_limit and (given.default_time_limit or 0) > given.max_time_limit:
         raise InvalidRequestError(f"{file.locate('default_time_limit')}: is above max_time_limit")

@@ -284,9 +284,14 @@ def parse_spec(fields: object, locate: Callable[[str], str] = str) -> JobSpec:
         raise InvalidRequestError(_explain(problems[0], locate)) from None
 
 
+def problem_message(problem: Mapping[str, Any]) -> str:
+    """The message of one of pydantic's errors, reworded to follow a field's name."""
+    return str(problem["msg"]).removeprefix("Value error, ").replace("Input should", "must")
+
+
 def _explain(problem: Mapping[str, Any], locate: Callable[[str], str]) -> str:
     """Describe a validation error. Pydantic's own text quotes the input, which may be a secret."""
-    message = str(problem["msg"]).removeprefix("Value error, ").replace("Input should", "must")
+    message = problem_message(problem)
     if not problem["loc"]:
         return "a job must be a mapping of fields" if problem["type"] == "model_type" else message
     field, *inner = problem["loc"]

@@ -18,6 +18,7 @@ def test_every_limit_is_read(tmp_path):
     [
         ("gpus_per_user: lots", "line 2: gpus_per_user: must be a valid integer"),
         ("users: {a: -1}", "line 2: users a: must be greater than or equal to 0"),
+        ("gpus_per_user: 1000000000", "line 2: gpus_per_user: must be less than"),
         ("users: [a]", "line 2: users: must be a valid dictionary"),
         ("default_time_limit: 0", "line 2: default_time_limit: must be greater than or equal to 1"),
         ("default_time_limit: 2d", "is above max_time_limit"),
