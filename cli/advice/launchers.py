@@ -24,9 +24,9 @@ def launcher_warnings(
     fields: Mapping[str, Any], commands: Iterable[Sequence[str]]
 ) -> Iterator[str]:
     for words in commands:
-        if fields.get("visible") != "all":
-            yield from _mask_warnings(words)
         launcher, flags = _launcher_in(words)
+        if fields.get("visible") != "all":
+            yield from _mask_warnings(words, launcher, flags)
         if launcher and not fields.get("per_host") and not _has_one_rank(fields):
             yield doubled_launcher_advice(launcher)
         elif launcher and _may_span_hosts(fields):
@@ -41,11 +41,12 @@ def launcher_warnings(
                 )
 
 
-def _mask_warnings(words: Sequence[str]) -> Iterator[str]:
+def _mask_warnings(
+    words: Sequence[str], launcher: str | None, flags: Mapping[str, str]
+) -> Iterator[str]:
     for word in words:
         if found := _MASK_ASSIGNMENT.fullmatch(word):
             yield f"the command sets {found[1]} itself, {_OTHERS_GPUS}; leave that to Gangline"
-    launcher, flags = _launcher_in(words)
     for flag in sorted(flags.keys() & _MASK_FLAGS.get(launcher or "", "").split()):
         yield f"{launcher} {flag} replaces CUDA_VISIBLE_DEVICES, {_OTHERS_GPUS}; leave it out"
 

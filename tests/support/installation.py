@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from gangline.client.api import Api
+from gangline.localcluster.cluster import LocalCluster
 from gangline.localcluster.daemon import free_port
 from support.waiting import until
 
@@ -145,3 +146,9 @@ class Site:
                 self.api.cancel(job)
             for job in jobs:
                 self.api.wait(job)
+
+
+@contextlib.contextmanager
+def site_on_mesos(folder, agents):
+    with LocalCluster(folder / "mesos", agents) as cluster, Site(folder).serve_on(cluster) as site:
+        yield site

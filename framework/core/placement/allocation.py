@@ -26,7 +26,7 @@ def _spread(slots_by_host: Sequence[tuple[Host, int]], slots: int) -> Allocation
 
 
 def _pack(slots_by_host: Sequence[tuple[Host, int]], slots: int) -> Allocation:
-    """Fill the roomiest hosts, and leave the remainder to the last."""
+    """Fill the emptiest hosts, and leave the remainder to the last."""
     allocation = []
     for host, free_slots in reversed(_by_free_slots(slots_by_host)):
         allocation.append((host, min(free_slots, slots)))

@@ -57,37 +57,30 @@ class Preemption:
         if not self._preemptible or len(self.under_way) >= _MOST_UNDER_WAY:
             return None
         by_host: dict[Host, list[Job]] = {}
-        slots_by_host: dict[Host, int] = {}
+        freed: dict[Host, int] = {}  # the slots that each host would have without its victims
         for host in self._likely_hosts(job, size):
             if host not in by_host and self._holds.is_open(host, demand):
                 by_host[host] = list(self._victims(job, (each for each, _ in host.tasks.values())))
-                if (
-                    free_slots := self._slots_without(host, demand, by_host[host])
-                ) >= size.least_slots:
-                    slots_by_host[host] = free_slots
-                    if len(slots_by_host) >= 2 * size.hosts + _SPARE_CHOICES:
+                slots = self._slots_without(host, demand, by_host[host])
+                if slots >= size.least_slots:
+                    freed[host] = slots
+                    if len(freed) >= 2 * size.hosts + _SPARE_CHOICES:
                         break
-        slots_per_host = -(-demand.slots // size.hosts)
+        even_part = -(-demand.slots // size.hosts)
 
         def price(host: Host) -> tuple[int, int]:
-            """Prefer a host that fits all `slots_per_host`, then the fewest preempted GPUs."""
-            victims = self._fewest_victims(
-                host, demand, min(slots_per_host, slots_by_host[host]), by_host[host]
-            )
-            return -min(slots_per_host, slots_by_host[host]), sum(
-                victim.attempt.gpus for victim in victims
-            )
+            """Prefer a host that can take an even part of the gang, then the fewest lost GPUs."""
+            slots = min(even_part, freed[host])
+            victims = self._fewest_victims(host, demand, slots, by_host[host])
+            return -slots, sum(victim.attempt.gpus for victim in victims)
 
-        emptiest = sorted(slots_by_host, key=lambda host: -slots_by_host[host])[: size.hosts]
-        if (
-            len(emptiest) < size.hosts
-            or sum(slots_by_host[host] for host in emptiest) < demand.slots
-        ):
+        emptiest = sorted(freed, key=lambda host: -freed[host])[: size.hosts]
+        if len(emptiest) < size.hosts or sum(freed[host] for host in emptiest) < demand.slots:
             return None
-        chosen = sorted(slots_by_host, key=price)[: size.hosts]
-        if sum(slots_by_host[host] for host in chosen) < demand.slots:  # Hosts differ in size.
+        chosen = sorted(freed, key=price)[: size.hosts]
+        if sum(freed[host] for host in chosen) < demand.slots:  # Hosts differ in size.
             chosen = emptiest
-        allocation = divide(demand, [(host, slots_by_host[host]) for host in chosen])
+        allocation = divide(demand, [(host, freed[host]) for host in chosen])
         each = {
             v.id: v for h, n in allocation for v in self._fewest_victims(h, demand, n, by_host[h])
         }

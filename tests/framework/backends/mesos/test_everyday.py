@@ -14,19 +14,15 @@ import pytest
 import gangline
 from gangline.client.api import Api
 from gangline.errors import ForbiddenError, NotFoundError
-from gangline.localcluster.cluster import LocalCluster, cpu_agents
+from gangline.localcluster.cluster import cpu_agents
 from gangline.units import parse_seconds
-from support.installation import Site, shell, until_exists
+from support.installation import Site, shell, site_on_mesos, until_exists
 from support.waiting import alive, until
 
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("everyday")
-    with (
-        LocalCluster(folder / "mesos", cpu_agents([2, 2])) as cluster,
-        Site(folder).serve_on(cluster) as site,
-    ):
+    with site_on_mesos(tmp_path_factory.mktemp("everyday"), cpu_agents([2, 2])) as site:
         yield site
 
 

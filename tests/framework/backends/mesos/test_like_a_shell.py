@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import pytest
 
-from gangline.localcluster.cluster import LocalCluster, cpu_agents
-from support.installation import SAVER, Site, shell, until_exists
+from gangline.localcluster.cluster import cpu_agents
+from support.installation import SAVER, shell, site_on_mesos, until_exists
 from support.waiting import until
 
 LIMITED = ["prlimit", "--nofile=1024:8192", "--memlock=65536:1048576"]
@@ -19,9 +19,8 @@ LIMITED = ["prlimit", "--nofile=1024:8192", "--memlock=65536:1048576"]
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shell")
     agents = [replace(agent, wrapper=LIMITED) for agent in cpu_agents([2, 2])]
-    with LocalCluster(folder / "mesos", agents) as cluster, Site(folder).serve_on(cluster) as site:
+    with site_on_mesos(tmp_path_factory.mktemp("shell"), agents) as site:
         yield site
 
 

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from gangline.localcluster.cluster import LocalCluster, cpu_agents
-from support.installation import Site, shell, until_exists
+from gangline.localcluster.cluster import cpu_agents
+from support.installation import shell, site_on_mesos, until_exists
 from support.waiting import until
 
 ALONE = "each may be training alone"
@@ -14,11 +14,7 @@ ALONE = "each may be training alone"
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("world")
-    with (
-        LocalCluster(folder / "mesos", cpu_agents([4, 4])) as cluster,
-        Site(folder).serve_on(cluster) as site,
-    ):
+    with site_on_mesos(tmp_path_factory.mktemp("world"), cpu_agents([4, 4])) as site:
         yield site
 
 
