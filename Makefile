@@ -9,10 +9,12 @@ FOR_test := gcc libc6-dev git openssl $(MESOS) \
 	--optional chromium fonts-dejavu-core iproute2 systemd vagrant zookeeper
 FOR_test-training := cmake g++ default-jre-headless $(MESOS)
 FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
+FOR_test-production := gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS)
+FOR_test-boot := git iproute2 mmdebstrap systemd-container
 FOR_chaos := zookeeper $(MESOS)
 FOR_bench := $(MESOS)
 
-.PHONY: demo test test-training test-packaging chaos bench lint
+.PHONY: demo test test-training test-packaging test-production test-boot test-gpu chaos bench lint
 .NOTPARALLEL: # Packages are checked before a virtualenv is built.
 
 demo: .venv/demo
@@ -26,6 +28,15 @@ test-training: packages-for-test-training .venv/dev .venv-training/ready
 
 test-packaging: packages-for-test-packaging .venv/dev
 	$(PYTEST) -m packaging
+
+test-production: packages-for-test-production .venv/dev
+	$(PYTEST) -m production -n 2 --dist loadfile
+
+test-boot: packages-for-test-boot .venv/dev
+	$(BIN)/pytest -m boot
+
+test-gpu:
+	scripts/test-gpu.sh
 
 chaos: packages-for-chaos .venv/dev
 	$(PYTEST) -m chaos -s

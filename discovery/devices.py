@@ -86,6 +86,10 @@ class Device:
     links: tuple[Link, ...] = ()
     opencl: OpenCL | None = None
     cuda: Cuda | None = None
+    only_on_request: bool = False
+    """An integrated GPU or a simulator on a host with real cards. A job must ask for it."""
+    problem: str | None = None
+    """Why no job can use the device, such as that CUDA does not start."""
 
     @property
     def is_slice(self) -> bool:
@@ -121,6 +125,8 @@ class Inventory:
     """The device files that this process may not open. Their GPUs are left out of `devices`."""
     numbering_certain: bool = True
     """False if NVML could not read some GPU, so CUDA may number the others differently."""
+    complete: bool = True
+    """False if a driver failed or did not answer, so that probing again may find more."""
 
 
 def find_device(devices: Sequence[Device], name: str) -> Device | None:
