@@ -1,28 +1,48 @@
-"""Which GPUs the kernel lets this process open."""
+"""Which GPUs the kernel lets this process open.
 
+Nothing here opens a device file. Without persistence mode that would start the GPU, and on a broken
+one it can hang. access(2) applies the same file modes and devices cgroup, and calls no driver.
+"""
+
+import ctypes
+import errno
+import glob
 import os
+import pwd
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from gangline.discovery.devices import Device, Inventory
 
+_NVIDIA_GPUS = "/dev/nvidia[0-9]*"
+_COMPUTE_NODES = (_NVIDIA_GPUS, "/dev/nvidiactl", "/dev/kfd")
+_RENDER_NODES = "/dev/dri/renderD*"
+
 
 def denied_nodes() -> list[str]:
-    """The /dev/nvidiaN files that this process is not permitted to open.
+    """The /dev/nvidiaN files that this process is not permitted to open."""
+    return [node for node in sorted(glob.glob(_NVIDIA_GPUS)) if _refusal(node)]
 
-    Only EPERM and EACCES count as a denial. A missing file does not, because WSL has GPUs without
-    these files.
+
+def missing_group(found_gpus: bool) -> str | None:
+    """Say so if a device file's mode, and not a cgroup, keeps this user from the GPUs.
+
+    Most servers have a render node that compute jobs do not need, so it counts only as the
+    explanation for finding no GPU.
     """
-    denied = []
-    for node in sorted(Path("/dev").glob("nvidia[0-9]*")):
-        try:
-            os.close(os.open(node, os.O_RDONLY | os.O_NONBLOCK))
-        except PermissionError:
-            denied.append(str(node))
-        except OSError:
-            continue
-    return denied
+    patterns = _COMPUTE_NODES if found_gpus else (*_COMPUTE_NODES, _RENDER_NODES)
+    nodes = (node for pattern in patterns for node in sorted(glob.glob(pattern)))
+    if closed := next((node for node in nodes if _refusal(node) == errno.EACCES), None):
+        user = pwd.getpwuid(os.getuid()).pw_name
+        return f"user {user} may not open {closed}; add the user to its group (video or render)"
+    return None
+
+
+def _refusal(node: str) -> int | None:
+    """EACCES from the file's mode, or EPERM from a devices cgroup. `os.access` hides which."""
+    if ctypes.CDLL(None, use_errno=True).access(os.fsencode(node), os.R_OK | os.W_OK) == 0:
+        return None
+    return ctypes.get_errno() if ctypes.get_errno() in (errno.EACCES, errno.EPERM) else None
 
 
 def permitted(inventory: Inventory, denied: list[str]) -> Inventory:

@@ -1,10 +1,16 @@
-"""Cache the probed inventory until a reboot or a driver change, so that launches skip probing."""
+"""Cache the probed inventory until a reboot or a driver change, so that launches skip probing.
+
+Every user can write to the runtime folder. So each has a file of its own, and reads only that file
+and the one of the user that the scheduler's probes run as.
+"""
 
 import contextlib
 import glob
 import hashlib
 import os
+import pwd
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from gangline import __version__
@@ -25,14 +31,35 @@ _FINGERPRINT_GLOBS = (
     "/dev/dri/*",
     "/proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*",
 )
-_PER_TASK_ENV_PREFIXES = ("MESOS_", "LIBPROCESS_", "PWD", "OLDPWD", "SHLVL", "_")
+_PER_TASK_PREFIXES = ("MESOS_", "LIBPROCESS_")
+_PER_TASK_NAMES = frozenset({"HOME", "LOGNAME", "MAIL", "OLDPWD", "PWD", "SHLVL", "USER", "_"})
 
 
-def load() -> Inventory | None:
+def load(denied_nodes: Sequence[str], probe_user: str | None = None) -> Inventory | None:
+    """An inventory that is still valid, from a probe that saw every GPU that we may open."""
+    owners = [os.getuid()]
+    with contextlib.suppress(KeyError):  # The scheduler reports a probe user who has no account.
+        owners[:0] = [pwd.getpwnam(probe_user).pw_uid] if probe_user else []
+    for owner in dict.fromkeys(owners):
+        if (inventory := _read(owner)) and set(inventory.denied_nodes) <= set(denied_nodes):
+            return inventory
+    return None
+
+
+def save(inventory: Inventory) -> None:
+    """Replace this user's file, unless it is from a probe that was allowed to see more."""
+    known = _read(os.getuid())
+    if known and set(known.denied_nodes) < set(inventory.denied_nodes):
+        return
+    with contextlib.suppress(OSError):  # Without a cache, launches are only slower.
+        text = codec.encode((_fingerprint(), inventory)).decode()
+        write_private(_path(os.getuid()), text, others_may_read=True)
+
+
+def _read(owner: int) -> Inventory | None:
     with contextlib.suppress(OSError, ValueError):
-        with open(os.open(_path(), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            # Every user can write to the runtime folder, so trust only a file that we own.
-            if os.fstat(file.fileno()).st_uid != os.getuid():
+        with open(os.open(_path(owner), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            if os.fstat(file.fileno()).st_uid != owner:
                 return None
             key, inventory = codec.decode(file.read(), tuple[str, Inventory])
         if key == _fingerprint():
@@ -40,23 +67,20 @@ def load() -> Inventory | None:
     return None
 
 
-def save(inventory: Inventory) -> None:
-    with contextlib.suppress(OSError):
-        write_private(_path(), codec.encode((_fingerprint(), inventory)).decode())
-
-
-def _path() -> Path:
-    return runtime_folder() / f"inventory-{os.getuid()}.json"
+def _path(owner: int) -> Path:
+    return runtime_folder() / f"inventory-{owner}.json"
 
 
 def _fingerprint() -> str:
     """A hash of everything that can change a probe's result. The cache is valid while it matches.
 
     Drivers read many environment variables, so the hash covers the whole environment, except for
-    the variables that differ from task to task.
+    the variables that differ from task to task and from user to user.
     """
     env = sorted(
-        item for item in os.environ.items() if not item[0].startswith(_PER_TASK_ENV_PREFIXES)
+        (name, value)
+        for name, value in os.environ.items()
+        if name not in _PER_TASK_NAMES and not name.startswith(_PER_TASK_PREFIXES)
     )
     facts: list[object] = [__version__, sys.prefix, env]
     for path in _FINGERPRINT_FILES:

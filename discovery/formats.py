@@ -3,28 +3,42 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from gangline.discovery.devices import Device, DiscoveryError
 from gangline.discovery.masks import VENDOR_MASKS
 
+_ISOLATORS = ("filesystem/linux", "cgroups/cpu", "cgroups/mem", "cgroups/devices", "gpu/nvidia")
+
 
 def mesos_flags(devices: Sequence[Device], isolator: bool) -> list[str]:
     """The flags for a Mesos agent. They contain no spaces, so `mesos-agent $(…)` works."""
+    ordinary = [device for device in devices if not device.only_on_request] or devices
     if isolator:
+        devices = ordinary
         if not all(d.vendor == "NVIDIA" and d.type == "gpu" and not d.parent for d in devices):
             raise DiscoveryError(
                 "Mesos's isolator handles only whole NVIDIA GPUs; use gpu_ids here"
             )
         flags = [
-            "--isolation=filesystem/linux,cgroups/devices,gpu/nvidia",
+            f"--isolation={','.join(_ISOLATORS)}",
             f"--nvidia_gpu_devices={','.join(str(device.index) for device in devices)}",
             f"--resources=gpus:{len(devices)}",
+            *_infiniband_flags(),
         ]
     else:
         ids = ",".join(device.id for device in devices)
         flags = [f"--resources=gpus:{len(devices)};gpu_ids:{{{ids}}}"]
-    attributes = ";".join(f"{k}:{v}" for k, v in _attributes(devices).items() if v is not None)
+    attributes = ";".join(f"{k}:{v}" for k, v in _attributes(ordinary).items() if v is not None)
     return [*flags, f"--attributes={attributes}", "--reconfiguration_policy=additive"]
+
+
+def _infiniband_flags() -> list[str]:
+    """The devices cgroup denies what it is not told of, and NCCL would then silently use TCP."""
+    nodes = [path for path in sorted(Path("/dev/infiniband").glob("*")) if path.is_char_device()]
+    allowed = [{"device": {"path": str(n)}, "access": {"read": True, "write": True}} for n in nodes]
+    value = json.dumps({"allowed_devices": allowed}, separators=(",", ":"))
+    return [f"--allowed_devices={value}"] if nodes else []
 
 
 def spark_resources(devices: Sequence[Device], env: Mapping[str, str]) -> str:

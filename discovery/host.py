@@ -4,6 +4,7 @@ import contextlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,7 @@ from gangline.discovery import access, cache, cpus
 from gangline.discovery.devices import Device, Inventory
 from gangline.discovery.masks import unmasked
 from gangline.discovery.merging import merge
-from gangline.discovery.probing import run_probe
+from gangline.discovery.probing import Findings, run_probe
 
 # When two probes disagree about a device, the earlier one in this list wins.
 _PROBES = ("NVML", "CUDA", "OpenCL")
@@ -32,9 +33,17 @@ def discover(*, include_cpus: bool = False) -> Inventory:
     return take_inventory("off", include_cpus)
 
 
-def take_inventory(caching: Caching, include_cpus: bool = False) -> Inventory:
+def take_inventory(
+    caching: Caching,
+    include_cpus: bool = False,
+    *,
+    probe_user: str | None = None,
+    timeout_factor: int = 1,
+) -> Inventory:
+    """`probe_user` names another user whose cache can be trusted."""
+    probed = partial(_probed, caching, probe_user, timeout_factor)
     if count := cpus.requested_count():
-        inventory = _probed(caching)
+        inventory = probed()
         return Inventory(tuple(cpus.stand_ins(inventory.devices, count)), inventory.notes)
     named = os.environ.get("GANGLINE_DEVICES_FILE")
     if named or _ADMIN_FILE.exists():
@@ -42,30 +51,43 @@ def take_inventory(caching: Caching, include_cpus: bool = False) -> Inventory:
         from gangline.discovery.admin_file import read_admin_file
 
         file = read_admin_file(Path(named or _ADMIN_FILE))
-        everything = _probed(caching) if file.listed is None else Inventory(file.listed)
+        everything = probed() if file.listed is None else Inventory(file.listed)
         inventory = file.exclude_from(everything)
     else:
-        inventory = everything = _probed(caching)
+        inventory = everything = probed()
     visible = [d for d in unmasked(everything.devices, os.environ) if d in inventory.devices]
     return replace(inventory, devices=tuple(d for d in visible if include_cpus or d.type != "cpu"))
 
 
-def _probed(caching: Caching) -> Inventory:
+def _probed(caching: Caching, probe_user: str | None, timeout_factor: int) -> Inventory:
     denied = access.denied_nodes()
-    inventory = cache.load() if caching == "use" else None
+    inventory = cache.load(denied, probe_user) if caching == "use" else None
     if inventory is None:
-        with ThreadPoolExecutor(len(_PROBES)) as pool:
-            findings = list(pool.map(run_probe, _PROBES))
-        devices = merge(device for found in findings for device in found.devices)
-        inventory = Inventory(
-            tuple(map(_with_numa_info, devices)),
-            tuple(note for found in findings for note in found.notes),
-            numbering_certain=findings[0].complete,
-        )
-        # Never cache an inventory that may be missing devices.
-        if caching != "off" and devices and not denied and all(f.complete for f in findings):
+        inventory = replace(_probe_drivers(timeout_factor), denied_nodes=tuple(denied))
+        # A refresh also saves a partial result, which must replace any from before the fault.
+        if caching == "refresh" or (caching == "use" and inventory.devices and inventory.complete):
             cache.save(inventory)
     return access.permitted(inventory, denied)
+
+
+def _probe_drivers(timeout_factor: int) -> Inventory:
+    with ThreadPoolExecutor(len(_PROBES)) as pool:
+        findings = list(pool.map(partial(run_probe, timeout_factor=timeout_factor), _PROBES))
+    nvml, cuda, _ = findings
+    devices = merge(device for found in findings for device in found.devices)
+    return Inventory(
+        tuple(_with_cuda_problem(_with_numa_info(device), cuda) for device in devices),
+        tuple(note for found in findings for note in found.notes),
+        numbering_certain=nvml.complete,
+        complete=all(found.complete for found in findings),
+    )
+
+
+def _with_cuda_problem(device: Device, cuda: Findings) -> Device:
+    """NVML lists GPUs even where CUDA cannot start, but no job could use them."""
+    if device.vendor == "NVIDIA" and cuda.notes and not cuda.devices:
+        return replace(device, problem=cuda.notes[0])
+    return device
 
 
 def _with_numa_info(device: Device) -> Device:

@@ -33,13 +33,13 @@ class Findings:
     """False if some piece could not be read, so devices may be missing."""
 
 
-def run_probe(name: str) -> Findings:
+def run_probe(name: str, timeout_factor: int = 1) -> Findings:
     """Run the probe `gangline.discovery.probes.<name>`, with `name` in lower case."""
     pieces_to_skip: list[str] = []
     failures: list[str] = []
     for _ in range(_MAX_FAILURES):
         found, reading = Findings(), None
-        for step in _steps(name.lower(), pieces_to_skip):
+        for step in _steps(name.lower(), pieces_to_skip, _timeout_s() * timeout_factor):
             match step:
                 case {"reading": piece}:
                     reading = piece
@@ -59,8 +59,7 @@ def run_probe(name: str) -> Findings:
     return Findings(found.devices, failures + found.notes, found.complete and not failures)
 
 
-def _steps(module: str, skipped: list[str]) -> Iterator[dict[str, Any]]:
-    timeout_s = _timeout_s()
+def _steps(module: str, skipped: list[str], timeout_s: float) -> Iterator[dict[str, Any]]:
     # NVML ignores masks. So that all probes see the same devices, run them all without masks. The
     # caller applies the masks to the merged result.
     env = {k: v for k, v in os.environ.items() if k not in MASKS} | cpus.pocl_environment()

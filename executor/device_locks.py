@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gangline.discovery import Device, Inventory
+from gangline.discovery.access import missing_group
 from gangline.discovery.devices import find_device
 from gangline.discovery.host import take_inventory
 from gangline.discovery.runtime import runtime_folder
@@ -32,7 +33,7 @@ def claim(launch: Launch, cleanup: ExitStack) -> Claim:
     The candidates are the devices that the executor may access and that suit the job. Take the ones
     that the scheduler named if they are free, and otherwise the best-connected free ones.
     """
-    inventory = take_inventory("use")
+    inventory = take_inventory("use", probe_user=launch.probe_user)
     if len(_usable(launch, inventory)) < launch.gpus:
         inventory = take_inventory("refresh")
     usable = _usable(launch, inventory)
@@ -66,16 +67,20 @@ def claim(launch: Launch, cleanup: ExitStack) -> Claim:
 
 
 def _usable(launch: Launch, inventory: Inventory) -> Sequence[Device]:
+    working = [device for device in inventory.devices if not device.problem]
     if launch.eligible_ids is not None:
         named = {find_device(inventory.devices, name) for name in launch.eligible_ids}
-        return [device for device in inventory.devices if device in named]
+        return [device for device in working if device in named]
     alone = launch.gpus == sum(launch.ranks_by_host) == 1
-    return [d for d in inventory.devices if d.type != "accelerator" and (alone or not d.is_slice)]
+    ordinary = (d for d in working if d.type != "accelerator" and not d.only_on_request)
+    return [device for device in ordinary if alone or not device.is_slice]
 
 
 def _shortage(launch: Launch, inventory: Inventory) -> TaskError:
+    if problem := missing_group(found_gpus=bool(inventory.devices)):
+        return TaskError("job", problem)  # The host may serve other users well.
     wanted = ", ".join(launch.device_ids) or counted(launch.gpus, "device")
-    found = ", ".join(device.id for device in inventory.devices) or "none"
+    found = ", ".join(d.id for d in inventory.devices if not d.problem) or "none"
     notes = "".join(f"; {note}" for note in inventory.notes)
     hint = "" if inventory.devices else " To try CPU devices, use `gangline serve --cpu-devices N`."
     return TaskError("cluster", f"was offered {wanted} but found {found}{notes}.{hint}".rstrip("."))

@@ -3,6 +3,7 @@
 Other threads and signal handlers post these to the inbox and leave the work to the main thread.
 """
 
+import math
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
@@ -13,6 +14,8 @@ from gangline.protocol.executor_messages import Fetch, Launch, Probe, Report, To
 @dataclass(frozen=True)
 class Kill:
     task_id: str
+    most_grace_s: float = math.inf
+    """From an agent that is being drained, which may allow less than the job's own grace."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import math
 import os
 import threading
 import time
@@ -41,6 +42,10 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
         self._sender = ThreadPoolExecutor(1)
         self._delivery = threading.Condition()
         self._abandoned = False
+        # An agent with --authenticate_http_executors gives each executor a token.
+        token = os.environ.get("MESOS_EXECUTOR_AUTHENTICATION_TOKEN")
+        self._authorization = {"Authorization": f"Bearer {token}"} if token else {}
+        self._last_failure: str | None = None
         self._lost_at: float | None = time.monotonic()
         recovers = os.environ.get("MESOS_CHECKPOINT") == "1"
         timeout = os.environ.get("MESOS_RECOVERY_TIMEOUT", "15mins") if recovers else "0secs"
@@ -82,14 +87,16 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
                 self.reconnect()
 
     def _send(self, body: dict[str, Any]) -> Any:
-        return super()._send(body, headers={})
+        return super()._send(body, headers=dict(self._authorization))
 
     def gen_request(self) -> Any:
         with self._delivery:
-            return super().gen_request()
+            request_line, rest = super().gen_request().split(b"\r\n", 1)
+        headers = (f"{name}: {value}".encode() for name, value in self._authorization.items())
+        return b"\r\n".join([request_line, *headers, rest])
 
     def on_subscribed(self, info: dict[str, Any]) -> None:
-        self._lost_at = None
+        self._lost_at = self._last_failure = None
         with self._delivery:
             for key in self.updates:  # Some may be newer than our SUBSCRIBE request.
                 self._sender.submit(self._deliver, key)
@@ -98,6 +105,12 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
         with self._delivery:
             super().on_acknowledged(event)
             self._delivery.notify_all()
+
+    def on_kill(self, event: dict[str, Any]) -> None:
+        """pymesos would drop the kill policy."""
+        grace = event.get("kill_policy", {}).get("grace_period")
+        most_grace_s = int(grace["nanoseconds"]) / 1e9 if grace else math.inf
+        self._inbox.put(Kill(event["task_id"]["value"], most_grace_s))
 
     def on_shutdown(self) -> None:
         self._inbox.put(Shutdown("the agent shut the executor down"))
@@ -109,8 +122,10 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
             self._conn: Any = None
 
     def connection_failed(self, reason: str) -> None:
+        if reason != self._last_failure:
+            self._last_failure = reason
+            log.warning("cannot reach the agent: %s", reason)
         if self._lost_at is None:
-            log.warning("lost the agent: %s", reason)
             self._lost_at = time.monotonic()
         if time.monotonic() - self._lost_at >= self._recovery_timeout_s:
             self._inbox.put(Shutdown("the agent did not come back"))
@@ -132,9 +147,6 @@ class _Callbacks(pymesos.Executor):  # type: ignore[misc]
     def frameworkMessage(self, driver: MesosLink, data: str) -> None:
         if message := decode_for_executor(base64.b64decode(data)):
             self._inbox.put(message)
-
-    def killTask(self, driver: MesosLink, task_id: dict[str, str]) -> None:
-        self._inbox.put(Kill(task_id["value"]))
 
     def error(self, driver: MesosLink, message: str) -> None:
         log.error("the agent says: %s", message)

@@ -82,6 +82,7 @@ class TaskRunner:
         self._monitor = Monitor(inbox, {})
         self._failure: Failure | None = None
         self._killed = False
+        self._kill_by = math.inf
         self.told_to_shut_down = False
 
     def run(self) -> None:
@@ -265,7 +266,8 @@ class TaskRunner:
         ranks.terminate_next()
         while (message := self._next_message(time.monotonic() + _STOP_POLL_S)) != AllGone():
             self.told_to_shut_down |= isinstance(message, Shutdown)
-            if time.monotonic() >= kill_at:
+            self._note_kill_deadline(message)
+            if time.monotonic() >= min(kill_at, self._kill_by):
                 ranks.kill_all()
             else:
                 ranks.terminate_next()
@@ -275,8 +277,15 @@ class TaskRunner:
             self.told_to_shut_down = True
             self._failure = Failure(fault="cluster", message=message.reason)
             return True
-        self._killed = message == Kill(self._launch.task_id)
+        self._killed = self._note_kill_deadline(message)
         return self._killed
+
+    def _note_kill_deadline(self, message: object) -> bool:
+        """Returns whether the message is a kill for this task."""
+        if isinstance(message, Kill) and message.task_id == self._launch.task_id:
+            self._kill_by = min(self._kill_by, time.monotonic() + message.most_grace_s)
+            return True
+        return False
 
     def _report(self, phase: Phase) -> None:
         log.info(

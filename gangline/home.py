@@ -35,8 +35,8 @@ def read_line(path: Path) -> str | None:
         raise GanglineError(f"cannot read {path}: {error.strerror}") from None
 
 
-def write_private(path: Path, text: str) -> None:
-    """Replace a file atomically, making it readable only by its owner.
+def write_private(path: Path, text: str, others_may_read: bool = False) -> None:
+    """Replace a file atomically, with one that by default only its owner can read.
 
     If the content is unchanged, nothing is written, so this then succeeds even on a full disk.
     """
@@ -47,6 +47,8 @@ def write_private(path: Path, text: str) -> None:
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
+            if others_may_read:
+                os.fchmod(descriptor, 0o644)
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)

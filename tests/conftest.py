@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from gangline.executor.processes import adopt_orphans
 from support import gpus
+from support.cgroups import CONTROLLERS
 from support.installation import Site
 from support.waiting import alive, until
 
@@ -22,7 +23,7 @@ _ABLE = {"root": os.geteuid() == 0}
 _ABLE["isolator"] = (
     _ABLE["root"]
     and platform.machine() == "x86_64"  # The agent itself loads the stand-in NVML.
-    and all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in ("devices", "freezer"))
+    and all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in CONTROLLERS)
 )
 _TOOLS = {
     "chromium": shutil.which("chromium"),

@@ -1,5 +1,6 @@
 """Commands that start something and keep it running."""
 
+import getpass
 import logging
 import shlex
 import signal
@@ -52,6 +53,10 @@ def serve(
         str | None,
         Option(metavar="COMMAND", help="[default: this Python, with -P -m gangline.executor]"),
     ] = None,
+    probe_user: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Who probes the agents' devices. [default: this user]"),
+    ] = None,
     hold_timeout: Annotated[
         str, Option(metavar="TIME", help="How long a gang holds offers with no progress.")
     ] = "5m",
@@ -93,6 +98,7 @@ def serve(
 
     log_to_stderr(as_json=log_format == "json")
     scheduling = Settings(
+        probe_user=(probe_user or getpass.getuser()) if master else None,
         hold_timeout_s=duration("--hold-timeout", hold_timeout),
         unreachable_grace_s=duration("--unreachable-grace", unreachable_grace),
         start_timeout_s=duration("--start-timeout", start_timeout),
@@ -100,8 +106,10 @@ def serve(
     )
     cluster: mesos_settings.MesosSettings | Standalone
     if master is None:
-        if credential or executor_command or role != "*":
-            raise InvalidRequestError("--role, --credential and --executor-command need --master")
+        if credential or executor_command or probe_user or role != "*":
+            raise InvalidRequestError(
+                "--role, --credential, --executor-command and --probe-user need --master"
+            )
         cluster = this_machine(cpu_devices)
         if not cluster.inventory.devices:
             logging.warning("%s. Until then only jobs with --gpus 0 can run.", NO_DEVICES)

@@ -22,6 +22,7 @@ Call = (
     | actions.DeclineOffers
     | actions.AnswerInverseOffer
     | actions.Revive
+    | actions.LimitOffers
     | actions.Suppress
     | actions.Reconcile
 )

@@ -37,6 +37,7 @@ class Warn:
 @dataclass(frozen=True, slots=True)
 class ProbeAssignment:
     task: Task
+    timeout_factor: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +102,13 @@ class Revive:
 
 
 @dataclass(frozen=True, slots=True)
+class LimitOffers:
+    """Ask for offers from this host only, or with None from all again."""
+
+    hostname: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class Suppress:
     pass
 
@@ -133,6 +141,7 @@ Action = (
     | DeclineOffers
     | AnswerInverseOffer
     | Revive
+    | LimitOffers
     | Suppress
     | Reconcile
     | InspectStray

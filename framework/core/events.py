@@ -7,6 +7,7 @@ from typing import Literal
 from gangline.discovery import Inventory
 from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.settings import Limits
 from gangline.protocol.api_types import Cordon, State
 from gangline.protocol.executor_messages import DeviceUse, Failure, Phase
@@ -86,6 +87,9 @@ class HostsSurveyed:
     """All active agents, with their totals."""
 
     hosts: tuple[HostInfo, ...]
+    quota: Quota | None = None
+    usage: Mapping[str, AgentUsage] = field(default_factory=dict)
+    """By host id. Empty without a quota."""
 
 
 @dataclass(frozen=True, slots=True)

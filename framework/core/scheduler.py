@@ -17,6 +17,7 @@ from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.lifecycle.dependencies import Dependencies
 from gangline.framework.core.lifecycle.launch import Launcher
 from gangline.framework.core.lifecycle.revive import OfferRequests
+from gangline.framework.core.lifecycle.staged_launch import StagedLaunch
 from gangline.framework.core.lifecycle.strays import Strays
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
 from gangline.framework.core.placement import decisions
@@ -56,6 +57,7 @@ class Scheduler:
         self._dependencies = Dependencies(context, self._admission, self._attempts)
         self._probes = host_probes.HostProbes(context, cluster)
         self._launcher = Launcher(context, cluster, self._attempts, self._executors, self._probes)
+        self._staged = StagedLaunch(context, cluster, self._attempts)
         self._strays = Strays(context)
         self._offer_requests = OfferRequests(context)
         self._explainer = Explainer(context, cluster, self._planner, self._dependencies)
@@ -66,17 +68,17 @@ class Scheduler:
         context.now = now
         self._apply_event(event)
         context.timers.fire_due(now)
+        if self._staged.under_way:
+            self._staged.advance()
         self._dependencies.follow_up_finished()
         if self._cluster.version != version:
             context.replan_and_revive()
         if self.connected:
             # After a restart nothing starts until the master has reported every task that it knows.
-            if context.replan and not self._jobs.restored:
-                context.replan = False
-                self._launcher.launch_probes()
-                for decision in self._planner.plan():
-                    self._apply_decision(decision)
-            self._offer_requests.regulate(waiting=bool(self._queue or self._cluster.unprobed))
+            if context.replan and not self._jobs.restored and not self._staged.under_way:
+                self._plan()
+            waiting = self._queue or self._cluster.unprobed or self._staged.under_way
+            self._offer_requests.regulate(waiting=bool(waiting))
         return context.pop_actions()
 
     # Queries
@@ -179,8 +181,11 @@ class Scheduler:
             case events.ExecutorExited(host_id, executor_id):
                 self._executors.forget(host_id, executor_id)
                 context.want_offers = True
-            case events.HostsSurveyed(hosts):
+            case events.HostsSurveyed(hosts, quota, usage):
+                self._executors.retire_on_absent_hosts({host.id for host in hosts})
                 cluster.survey(hosts)
+                if cluster.set_quota(quota, usage, context.settings.executor):
+                    context.replan_and_revive()
             case events.HostLost(host_id):
                 cluster.lose(host_id)
             case events.InventoryKnown(host_id, inventory, isolated):
@@ -194,10 +199,19 @@ class Scheduler:
             case events.Disconnected():
                 context.connected_at = None
                 cluster.void_offers()
+                self._staged.abandon("the master was lost before this task was launched")
             case events.TimePassed():
                 pass
             case _:
                 assert_never(event)
+
+    def _plan(self) -> None:
+        self._context.replan = False
+        self._launcher.launch_probes()
+        for decision in self._planner.plan():
+            self._apply_decision(decision)
+        if self._staged.under_way:
+            self._staged.advance()
 
     def _apply_decision(self, decision: decisions.Decision) -> None:
         match decision:
@@ -205,6 +219,8 @@ class Scheduler:
                 self._launcher.accept(decision.held_host_ids)
             case decisions.Launch():
                 self._launcher.launch(decision)
+            case decisions.LaunchInStages(launch, kept_host_ids):
+                self._staged.begin(self._launcher.begin_attempt(launch), kept_host_ids)
             case decisions.Decline():
                 self._launcher.decline(decision.hosts)
             case decisions.Preempt():

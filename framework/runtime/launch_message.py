@@ -7,7 +7,7 @@ from gangline.protocol.executor_messages import Launch
 from gangline.spec.model import JobSpec, parse_signal
 
 
-def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
+def launch_request(assignment: Assignment, spec: JobSpec, probe_user: str | None) -> LaunchRequest:
     job, attempt, task = assignment.job, assignment.attempt, assignment.task
     warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
     # TensorFlow makes a replica on every GPU that it sees.
@@ -33,6 +33,7 @@ def launch_request(assignment: Assignment, spec: JobSpec) -> LaunchRequest:
         gpus=task.resources.gpus,
         device_ids=task.device_ids,
         eligible_ids=assignment.eligible_ids,
+        probe_user=probe_user,
         visible="rank" if own_gpus_only else spec.visible,
         workers=_workers(attempt) if job.demand.port_per_rank else (),
         cpus=task.resources.millicpus / 1000,

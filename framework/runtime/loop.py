@@ -43,6 +43,7 @@ class SchedulerLoop:
 
     def __init__(self, settings: Settings, store: Store, backend: Backend, logs: JobOutput) -> None:
         self._core = Scheduler(settings, SystemRandom())
+        self._probe_user = settings.probe_user
         self._saved_at = time.time()
         self.metrics = Metrics(self._saved_at)
         self.gpu_history = GpuHistory()
@@ -276,8 +277,10 @@ class SchedulerLoop:
         self, assignment: actions.Assignment | actions.ProbeAssignment
     ) -> LaunchRequest:
         if isinstance(assignment, actions.ProbeAssignment):
-            return LaunchRequest(assignment.task.handle, Probe(task_id=assignment.task.id))
-        return launch_message.launch_request(assignment, self._store.spec(assignment.job.id))
+            probe = Probe(task_id=assignment.task.id, timeout_factor=assignment.timeout_factor)
+            return LaunchRequest(assignment.task.handle, probe, self._probe_user)
+        spec = self._store.spec(assignment.job.id)
+        return launch_message.launch_request(assignment, spec, self._probe_user)
 
     def _inspect_stray(self, task_id: str, host_id: str) -> None:
         job = self._store.job(job_of_task(task_id) or 0)

@@ -7,7 +7,7 @@ import msgspec
 from gangline.discovery.devices import find_device
 from gangline.errors import InvalidRequestError, NotFoundError
 from gangline.framework.core.explain.pending import UNNAMED_GPU
-from gangline.framework.core.explain.unschedulable import count_problem
+from gangline.framework.core.explain.unschedulable import device_problems, loopback_problem
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
 from gangline.protocol.api_types import ClusterView, HostView
@@ -48,8 +48,8 @@ def locate(core: Scheduler, target: str, device: str | None) -> tuple[str, str |
 def _host(host: Host, core: Scheduler) -> HostView:
     held = core.reservations().get(host.id)
     problems = (
-        count_problem(host),
-        host.probe_problem and f"its probe failed: {host.probe_problem}",
+        *device_problems(host),
+        loopback_problem(host) if host.alone else None,
         UNNAMED_GPU if host.unnamed_gpu_in_use else None,
     )
     return HostView(

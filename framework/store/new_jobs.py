@@ -67,6 +67,7 @@ def _demand(spec: JobSpec) -> Demand:
     return Demand(
         slots=slots,
         gpus_per_slot=gpus_per_slot,
+        mix_vendors=spec.mix_vendors,
         least_slots=least // gpus_per_slot if least < gpus else None,
         patience_s=parse_seconds(spec.patience or "0"),
         time_limit_s=parse_seconds(spec.time_limit) if spec.time_limit else None,

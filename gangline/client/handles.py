@@ -32,6 +32,7 @@ class JobOptions(TypedDict, total=False):
     visible: Literal["gang", "rank", "all"]
     retries: int
     no_requeue: bool
+    mix_vendors: bool
     time_limit: str
     grace: str
     signal: str

@@ -59,6 +59,8 @@ class Launch:
 
     None if the scheduler does not know this host's devices.
     """
+    probe_user: str | None = None
+    """The user that probes run as, whose record of this host's devices the executor may use."""
     visible: Literal["gang", "rank", "all"] = "gang"
     cpus: float
     cpus_per_rank: float | None = None
@@ -91,6 +93,8 @@ class Probe:
     version: int = VERSION
     task_id: str
     probe: bool = True
+    timeout_factor: int = 1
+    """How many times longer than usual to wait for each driver."""
 
 
 def decode_task(data: bytes) -> Launch | Probe:

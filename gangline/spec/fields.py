@@ -69,6 +69,7 @@ FIELDS = (
         "with --gpus 0-N: how long to wait before running without GPUs",
         Kind.DURATION,
     ),
+    JobField("mix_vendors", None, "the gang may have GPUs of several vendors"),
     JobField("visible", "gang|rank|all", "the GPUs that a rank sees (default: gang)"),
     JobField("retries", "N", "how many times to start again after the job's own failure"),
     JobField("no_requeue", None, "never start again after a fault of the cluster"),

@@ -158,6 +158,8 @@ class JobSpec(pydantic.BaseModel):
     """What every device or its agent must have, such as memory>=40GiB."""
     prefer: _Conditions = []
     """Conditions to meet if that does not delay the job, the most important first."""
+    mix_vendors: bool = False
+    """The gang may have GPUs of several vendors."""
     visible: Literal["gang", "rank", "all"] = "gang"
     """The devices that a rank sees: the gang's on its host, its own, or all."""
     gpus_per_rank: _Positive | None = None

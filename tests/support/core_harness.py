@@ -95,9 +95,12 @@ class CoreHarness:
 
     def offer(self, *names, part=None):
         """Offer all that is free, or `part` of it, on these hosts or on all."""
+        return self.offer_parts({name: part or self.free[name] for name in names or self.totals})
+
+    def offer_parts(self, parts):
         offers = []
-        for name in names or self.totals:
-            if (resources := part or self.free[name]) != NOTHING:
+        for name, resources in parts.items():
+            if resources != NOTHING:
                 offers.append(Offer(f"offer-{next(self._ids)}", HostInfo(name, name), resources))
                 self.offers[offers[-1].id] = offers[-1]
                 self.free[name] -= resources
@@ -169,7 +172,8 @@ class CoreHarness:
         return offer
 
     def _end_executor(self, executor_id):
-        self.free[self.executors.pop(executor_id)] += self.settings.executor
+        if executor_id in self.executors:  # A staged launch may never have sent it.
+            self.free[self.executors.pop(executor_id)] += self.settings.executor
 
     def _book(self, action):
         if isinstance(action, actions.SaveJob):

@@ -26,6 +26,8 @@ node() { mknod -m 666 "/run/dev/$1" c "$2" "$3"; }
 node null 1 3; node zero 1 5; node random 1 8; node urandom 1 9
 node nvidiactl 195 255; node nvidia-uvm 240 0
 for ((minor = 0; minor < gpus; minor++)); do node "nvidia$minor" 195 "$minor"; done
+mkdir /run/dev/infiniband
+node infiniband/uverbs0 231 192; node infiniband/rdma_cm 10 58
 ln -s /proc/self/fd /run/dev/fd
 mkdir -m 1777 /run/dev/shm
 mount --move /run/dev /dev

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,6 +19,7 @@ from gangline.framework.backends.mesos.driver import CallError, SchedulerDriver
 from gangline.framework.backends.mesos.operator_api import operator_call
 from gangline.framework.backends.mesos.resources import Pool, usable
 from gangline.framework.backends.mesos.settings import MesosSettings
+from gangline.framework.backends.mesos.survey import survey
 from gangline.framework.core import actions, events
 from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.core.state.resources import Resources
@@ -36,7 +38,9 @@ from gangline.protocol.executor_messages import (
 log = logging.getLogger(__name__)
 
 _FIRST_CONTACT_S = 5
-_SURVEY_EVERY_S = 30
+# The agents are surveyed every 2 s, or less often on a cluster so large that surveys would take
+# more than a hundredth of the time.
+_SURVEY_GAP_S, _LONGEST_SURVEY_GAP_S, _SURVEY_GAP_FACTOR = 2, 30, 100
 # The id of a task that never exists. We reconcile it last, and the master replies in order, so the
 # update for this id marks the end of the updates for the real tasks.
 _END_OF_TASKS = "end-of-reconciliation"
@@ -70,12 +74,13 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._agents: dict[str, str] = {}
         self._surveyed: set[str] = set()
         self._survey_failed = False
+        self._survey_due_at = 0.0
         self._subscribed = threading.Event()
         self._first_error: str | None = None
 
     def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
         self._post, self._fetch = post, fetch
-        self._inbound = Worker("mesos-events", self._survey, _SURVEY_EVERY_S)
+        self._inbound = Worker("mesos-events", self._survey_if_due, _SURVEY_GAP_S)
         self._outbound = Worker("mesos-calls")
         known = self._driver.framework_id is not None
         self._driver.start()
@@ -194,13 +199,15 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._post(events.Disconnected())
 
     def _on_offers(self, offers: list[Dict]) -> None:
-        agents = {offer.agent_id.value for offer in offers}
-        if not agents <= self._surveyed:
+        parsed = tuple(translate.parse_offer(offer, self._settings.role) for offer in offers)
+        agents = {offer.host.id for offer in parsed}
+        # Only a fresh survey can tell whether a quota or another framework took the missing gpus.
+        short_of_gpus = any(0 < o.resources.gpus < len(o.resources.gpu_ids) for o in parsed)
+        if short_of_gpus or not agents <= self._surveyed:
             self._survey()
             self._surveyed |= agents
         self._offers.update((offer.id.value, offer) for offer in offers)
-        role = self._settings.role
-        self._post(events.OffersReceived(tuple(translate.parse_offer(o, role) for o in offers)))
+        self._post(events.OffersReceived(parsed))
 
     def _on_rescinded(self, offer_id: str) -> None:
         self._offers.pop(offer_id, None)
@@ -245,11 +252,16 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._surveyed.discard(agent_id)
         self._post(events.HostLost(agent_id))
 
+    def _survey_if_due(self) -> None:
+        if time.monotonic() >= self._survey_due_at:
+            self._survey()
+
     def _survey(self) -> None:
         if not (self._driver.connected and (master := self._driver.master)):
             return
+        began = time.monotonic()
         try:
-            agents = operator_call(master, self._settings.credential, "GET_AGENTS").agents
+            found = survey(master, self._settings)
         except OSError as error:
             if not self._survey_failed:
                 log.warning(
@@ -257,11 +269,12 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                 )
             self._survey_failed = True
             return
-        role = self._settings.role
-        hosts = tuple(translate.parse_agent(agent, role) for agent in agents if agent.active)
-        self._surveyed, self._survey_failed = {host.id for host in hosts}, False
-        self._agents |= {host.id: f"{host.address}:{host.port}" for host in hosts}
-        self._post(events.HostsSurveyed(hosts))
+        finally:
+            gap_s = min(_SURVEY_GAP_FACTOR * (time.monotonic() - began), _LONGEST_SURVEY_GAP_S)
+            self._survey_due_at = began + gap_s
+        self._surveyed, self._survey_failed = {host.id for host in found.hosts}, False
+        self._agents |= {host.id: f"{host.address}:{host.port}" for host in found.hosts}
+        self._post(found)
 
     # On the outbound thread
 
@@ -324,6 +337,13 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                 answer([_id(offer_id)], {"refuse_seconds": _INVERSE_OFFER_REFUSE_S})
             case actions.Revive():
                 driver.reviveOffers()
+            case actions.LimitOffers(hostname):
+                constraints = translate.offer_constraints(self._settings.role, hostname)
+                driver.send(
+                    "UPDATE_FRAMEWORK",
+                    framework_info=driver.framework,
+                    offer_constraints=constraints,
+                )
             case actions.Suppress():
                 driver.suppressOffers()
             case actions.Reconcile(tasks):

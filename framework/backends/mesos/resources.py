@@ -35,7 +35,7 @@ class Pool:
     def take(self, wanted: Resources) -> list[dict[str, Any]]:
         pieces = []
         for index, (resource, left) in enumerate(self._left):
-            piece = left - (left - wanted)  # the overlap of `left` and `wanted`
+            piece = left.at_most(wanted)
             if piece != NOTHING:
                 pieces.append({**resource.to_dict(), **_value(piece)})
                 self._left[index] = (resource, left - piece)

@@ -34,6 +34,7 @@ _STATUSES: dict[str, Status] = {
     "TASK_UNREACHABLE": "unreachable",
 }
 _EXECUTORS_ENDINGS = ("TASK_FINISHED", "TASK_FAILED", "TASK_KILLED")
+_DRAINED = Failure(fault="cluster", message="its agent was drained")
 
 
 def framework_info(settings: MesosSettings, framework_id: str | None) -> dict[str, Any]:
@@ -50,6 +51,16 @@ def framework_info(settings: MesosSettings, framework_id: str | None) -> dict[st
     if framework_id:
         info["id"] = {"value": framework_id}
     return info
+
+
+def offer_constraints(role: str, hostname: str | None) -> dict[str, Any]:
+    if hostname is None:
+        return {}
+    constraint = {
+        "selector": {"pseudoattribute_type": "HOSTNAME"},
+        "predicate": {"text_equals": {"value": hostname}},
+    }
+    return {"role_constraints": {role: {"groups": [{"attribute_constraints": [constraint]}]}}}
 
 
 def parse_offer(offer: Dict, role: str) -> Offer:
@@ -92,9 +103,13 @@ def parse_update(update: Dict) -> TaskUpdated | None:
         # If the executor's report is malformed, use Mesos's own fields, below.
         with contextlib.suppress(ValueError):
             report = codec.decode(base64.b64decode(update.data), Report)
+            if update.reason == "REASON_AGENT_DRAINING":
+                report = replace(report, failure=report.failure or _DRAINED)
             return update_from(replace(report, task_id=task_id), host_id)
     if update.reason == "REASON_RECONCILIATION" and update.state in _EXECUTORS_ENDINGS:
         return None  # The agent will repeat the real update, which says how the task ended.
+    if update.reason == "REASON_AGENT_DRAINING" and update.state == "TASK_DROPPED":
+        return dropped(task_id, host_id, _DRAINED.message)
     if update.reason == "REASON_INVALID_OFFERS" or (
         update.reason == "REASON_RECONCILIATION" and update.state == "TASK_GONE"
     ):
@@ -114,8 +129,18 @@ def _failure(update: Dict) -> Failure:
         message = f"ran out of memory; raise --memory-per-rank ({detail})"
         return Failure(fault="job", message=message, exit_code=137)
     if str(update.reason).startswith("REASON_CONTAINER_LIMITATION"):
+        if "unallocated port" in detail:
+            detail += (
+                "; NCCL and Gloo listen on ports of their own, so an agent with "
+                "--enforce_container_ports also needs --check_agent_port_range_only"
+            )
         return Failure(fault="job", message=detail, exit_code=137)
-    # Blame the job for an unknown user. Blaming the cluster would make us avoid healthy hosts.
+    if update.reason == "REASON_AGENT_DRAINING":
+        return _DRAINED
+    # Blame the job for a refused or unknown user. Blaming the cluster would make everyone avoid
+    # healthy hosts.
+    if update.reason == "REASON_TASK_UNAUTHORIZED":
+        return Failure(fault="job", message=f"Mesos's run_tasks ACL refused it ({detail})")
     if match := re.search(r"No such user '([^']*)'", detail):
         return Failure(fault="job", message=f"there is no user {match[1]}")
     if update.reason == "REASON_EXECUTOR_TERMINATED":

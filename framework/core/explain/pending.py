@@ -1,19 +1,26 @@
 """Put the planner's verdicts on a pending job into words."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.explain.unschedulable import amounts, cluster_misfit, host_misfit
+from gangline.framework.core.explain.unschedulable import (
+    amounts,
+    beyond_quota,
+    cluster_misfit,
+    host_misfit,
+)
 from gangline.framework.core.lifecycle.dependencies import Dependencies
 from gangline.framework.core.placement.fit import Refusal
-from gangline.framework.core.placement.gpu_range import smallest
 from gangline.framework.core.placement.holds import Hold
 from gangline.framework.core.placement.planner import Planner
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.resources import NOTHING
 from gangline.units import counted, format_seconds, listed
 
 UNNAMED_GPU = "another framework holds one of its GPUs without naming it in gpu_ids"
@@ -35,7 +42,7 @@ class Explainer:
             return job.sweep.tally
         if job.gated:
             return f"waits for its turn under the --max-parallel of sweep {job.member_of}"
-        demand = smallest(job.demand)
+        demand = self._planner.awaited(job)
         needs = f"needs {counted(demand.gpus, 'GPU') if demand.gpus else amounts(demand.least(1))}"
         if job.demand.least_slots is not None:
             needs += " or more"
@@ -55,7 +62,7 @@ class Explainer:
         """By host name, why the gang could not start its ranks there now."""
         if job.gated or job.sweep:
             return {}
-        demand = smallest(job.demand)
+        demand = self._planner.awaited(job)
         size = self._sizer.size(demand)
         words = {}
         for host in self._cluster.by_expected.descending():
@@ -73,11 +80,16 @@ class Explainer:
             return f"{job.user} may use only {self._context.limits.gpus_for(job.user)} at a time"
         if eviction := self._planner.preemption.under_way.get(job.id):
             return f"preempting {_jobs([victim.id for victim in eviction.victims])}"
+        if shortage := self._quota_shortage(job, demand):
+            return shortage
         if hold := self._holds.by_job.get(job.id):
             return self._holding(job, hold)
         if not self._cluster.kinds.groups:
             return "the cluster has no agents" if self._cluster.surveyed else "waiting for offers"
         if self._sizer.size(demand) is None:
+            demand = replace(demand, vendor=None)
+            if self._sizer.size(demand):
+                return "it fits only on GPUs of several vendors, which --mix-vendors would allow"
             kinds = [host for host, _ in self._cluster.representatives(demand)]
             why = cluster_misfit(demand, kinds, self._sizer, self._context.settings.executor)
             return f"it cannot fit this cluster, {why}"
@@ -92,6 +104,18 @@ class Explainer:
             threshold = format_seconds(self._planner.policy.starvation_threshold_s())
             return f"waiting for free GPUs; it starts holding hosts after {threshold} of waiting"
         return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
+
+    def _quota_shortage(self, job: Job, demand: Demand) -> str | None:
+        quota, size, budget = self._cluster.quota, self._sizer.size(demand), self._planner.budget
+        if quota is None or size is None:
+            return None
+        if budget.excess(demand, size) != NOTHING:
+            return beyond_quota(quota, budget.needs(demand, size))
+        if job.id not in budget.waiting:
+            return None
+        earlier = list(itertools.takewhile(lambda key: key != job.id, budget.waiting))
+        behind = f", behind {_jobs(earlier)}" if earlier else ""
+        return f"waiting for other jobs to free some of role {quota.role}'s Mesos quota{behind}"
 
     def _holding(self, job: Job, hold: Hold) -> str:
         if self._holds.backing_off(hold):

@@ -7,6 +7,7 @@ from gangline.framework.core.placement.gang_size import Sizer
 from gangline.framework.core.state import device_matching
 from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
 from gangline.framework.core.state.hosts import Host
+from gangline.framework.core.state.quota import Quota
 from gangline.framework.core.state.resources import Resources
 from gangline.units import counted, format_mib, listed
 
@@ -15,6 +16,20 @@ def amounts(resources: Resources) -> str:
     gpus = [counted(resources.gpus, "GPU")] if resources.gpus else []
     cpus = counted(resources.millicpus / 1000, "cpu")
     return listed([*gpus, cpus, format_mib(resources.memory_mib)])
+
+
+def beyond_quota(quota: Quota, needs: Resources) -> str:
+    excess = quota.excess(needs)
+    if excess.gpus:
+        return f"Mesos's quotas leave role {quota.role} only {counted(quota.gpus, 'GPU')}"
+    if excess.millicpus:
+        wanted, most = (counted(n / 1000, "cpu") for n in (needs.millicpus, quota.millicpus))
+    else:
+        wanted, most = format_mib(needs.memory_mib), format_mib(quota.memory_mib)
+    return (
+        f"with its executors it takes {wanted}, and Mesos's quotas leave role {quota.role} "
+        f"only {most}"
+    )
 
 
 def cluster_misfit(demand: Demand, kinds: Sequence[Host], sizer: Sizer, executor: Resources) -> str:
@@ -65,21 +80,40 @@ def _lack(demand: Demand, hosts: Sequence[Host]) -> str | None:
 def _obstacle(demand: Demand, host: Host) -> str | None:
     for device, reason in host.cordons.items():
         return f"{f'{device} on ' if device else ''}{host.name} is cordoned ({reason})"
+    if host.alone and demand.slots > 1:
+        return f"{host.name} {loopback_problem(host)}"
     if host.size.port_count < RENDEZVOUS_PORTS:
         return f"{host.name} offers fewer than {RENDEZVOUS_PORTS} ports"
     if not demand.gpus:
         return None
+    if problems := device_problems(host):
+        nothing = host.inventory and not host.devices and host.inventory.complete
+        hint = " (to try CPU devices, serve with --cpu-devices N)" if nothing else ""
+        return f"{host.name} {'; '.join(problems)}{hint}"
     if host.inventory is None and not host.match(demand).admitted:
         return f"the devices of {host.name} are unknown until a probe has run there"
-    if problem := count_problem(host):
-        hint = "" if host.devices else " (to try CPU devices, serve with --cpu-devices N)"
-        return f"{host.name} {problem}{hint}"
     return None
 
 
-def count_problem(host: Host) -> str | None:
-    if host.inventory and host.size.gpus > len(host.devices):
-        return f"advertises {counted(host.size.gpus, 'GPU')} but has {len(host.devices)}"
-    if host.inventory and (strange := host.size.gpu_ids - set(host.gpu_id_of.values())):
-        return f"has gpu_ids that name no device of its own: {listed(sorted(strange))}"
-    return None
+def loopback_problem(host: Host) -> str:
+    return (
+        f"has the loopback address {host.info.address}, which ranks on other hosts cannot reach; "
+        "start its agent with --ip"
+    )
+
+
+def device_problems(host: Host) -> list[str]:
+    """What its probes have found wrong. Each reads on from the host's name."""
+    problems = [f"could not be probed: {host.probe_problem}"] if host.probe_problem else []
+    if host.inventory is None or not host.has_faults:
+        return problems
+    unusable = [device.problem for device in host.agents_devices if device.problem]
+    if host.size.gpus > len(host.devices):
+        problems.append(f"advertises {counted(host.size.gpus, 'GPU')} but has {len(host.devices)}")
+    elif strange := host.size.gpu_ids - set(host.gpu_id_of.values()):
+        problems.append(f"has gpu_ids that name no device of its own: {listed(sorted(strange))}")
+    if unusable:
+        problems.append(f"cannot use {counted(len(unusable), 'GPU')}: {unusable[0]}")
+    if notes := [note for note in host.inventory.notes if note not in unusable]:
+        problems.append(f"has drivers that report: {'; '.join(notes)}")
+    return problems

@@ -1,5 +1,6 @@
 """Take an attempt from its launch, through the all-or-none barrier and its stop, to its result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -101,6 +102,15 @@ class Attempts:
         job.attempt.failure = Failure(fault="preemption", message=f"preempted for job {by.id}")
         self._context.save(job)
         self.advance(job)
+
+    def withdraw(self, unsent: Sequence[Task], why: str) -> None:
+        """End tasks that never reached Mesos. Their attempt counts against no limit of the job."""
+        for task in unsent:
+            if task.id in self._jobs.live_tasks:
+                job, _ = self._jobs.live_tasks[task.id]
+                job.attempt.withdrawn |= not job.stopping
+                failure = Failure(fault="cluster", message=why)
+                self.update(TaskUpdated(task.id, task.host_id, "dropped", failure))
 
     def reconnect(self) -> None:
         """Messages may have been lost in either direction, so ask about each task, and repeat."""
@@ -243,6 +253,7 @@ class Attempts:
                 cordon = replace(cordon, reason=f"job {job.id} found that {failure.message}")
                 self._cluster.set_cordon(cordon)
                 self._context.emit(SaveCordon(cordon))
+                self._cluster.want_probe(host)  # Without that GPU, CUDA may renumber the others.
         failure = replace(failure, message=f"on {task.hostname}: {failure.message}")
         job.attempt.failure = blame(job.attempt.failure, failure)
         self._context.save(job)

@@ -1,6 +1,6 @@
 """Learn each host's devices by running a small task there."""
 
-from dataclasses import replace
+from collections import Counter
 from functools import partial
 
 from gangline.discovery import Inventory
@@ -10,12 +10,17 @@ from gangline.framework.core.events import TaskUpdated
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Task
-from gangline.framework.core.state.resources import NOTHING, Resources
+from gangline.framework.core.state.resources import Resources
 from gangline.protocol.executor_messages import FINAL_PHASES
 
 PREFIX = "probe."
-_COST = Resources(millicpus=100, memory_mib=384)
-_RETRY_S = 300
+_LEAST = Resources(millicpus=100, memory_mib=384)
+# Under CFS limits a tenth of a cpu makes drivers time out, and each OpenCL driver takes memory.
+_MOST = Resources(millicpus=1000, memory_mib=1024)
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 5, 300
+_MOST_TIMEOUT_FACTOR = 4  # The default of 20 s, times this, is within the default start timeout.
+_REPEAT_S = 3600
+_AWAIT_OFFER_S = 10
 
 
 class HostProbes:
@@ -23,25 +28,40 @@ class HostProbes:
 
     If it is denied the devices, the agent has Mesos's isolator. Then a second probe takes all of
     the agent's GPUs, once they are free.
+
+    A probe that fails or finds a fault is tried again, after a growing pause and with more time for
+    the drivers. A good one is repeated now and then, which keeps launches' cache on the host fresh.
     """
 
     def __init__(self, context: Context, cluster: Cluster) -> None:
         self._context, self._cluster = context, cluster
         self._running: dict[str, Task] = {}
+        self._failures: Counter[str] = Counter()
+        """By host id, how many probes in a row have failed or found a fault."""
+        self._awaiting_offers = False
 
     def launch(self, host: Host) -> ProbeAssignment | None:
         """A probe for a host that is due one, if its offers allow."""
-        cost = replace(_COST, gpus=host.size.gpus if host.isolated else 0)
-        if (cost + self._context.settings.executor) - host.offered != NOTHING:
+        executor = self._context.settings.executor
+        gpus = Resources(gpus=host.size.gpus if host.isolated else 0)
+        if not host.offered.covers(gpus + _LEAST + executor):
             self._cluster.stop_awaiting_probe(host)  # Or jobs that do fit would wait for it.
             return None
+        cost = gpus + _MOST.at_most(host.offered - executor)
         task = host.new_task(f"{PREFIX}{self._context.random.getrandbits(64):016x}", 0, cost)
-        self._cluster.take_from_offers(host, cost + self._context.settings.executor)
+        self._cluster.take_from_offers(host, cost + executor)
         self._running[task.id] = task
         self._cluster.start_probe(host)
         deadline = self._context.now + self._context.settings.start_timeout_s
         self._context.timers.set(task.id, deadline, partial(self._time_out, task.id))
-        return ProbeAssignment(task)
+        return ProbeAssignment(task, min(1 + self._failures[host.id], _MOST_TIMEOUT_FACTOR))
+
+    def limit_wait_for_offers(self) -> None:
+        """Under a quota a free host may get no offer. Jobs must not wait for its probe for ever."""
+        if self._cluster.quota and self._cluster.unprobed and not self._awaiting_offers:
+            self._awaiting_offers = True
+            at = self._context.now + _AWAIT_OFFER_S
+            self._context.timers.set("probe offers", at, self._stop_awaiting_offers)
 
     def update(self, event: TaskUpdated) -> None:
         ended = event.status in (*FINAL_PHASES, "dropped", "unreachable")
@@ -59,6 +79,11 @@ class HostProbes:
         while self._running:
             self._probe_again(self._running.popitem()[1])
 
+    def _stop_awaiting_offers(self) -> None:
+        self._awaiting_offers = False
+        for host in self._cluster.unprobed.values():
+            self._cluster.stop_awaiting_probe(host)
+
     def _time_out(self, task_id: str) -> None:
         if task := self._running.pop(task_id, None):
             self._context.emit(KillTask(task.id, task.host_id))
@@ -74,15 +99,27 @@ class HostProbes:
         self._context.replan_and_revive()
         if (host := self._cluster.hosts.get(task.host_id)) is None:
             return
-        self._cluster.set_probe_problem(host, None if inventory else problem)
+        self._cluster.set_probe_problem(host, None if inventory else self._explained(problem))
         if inventory is None:
             self._cluster.stop_awaiting_probe(host)  # Jobs' own executors will say what is wrong.
-            self._context.timers.set(
-                task.id, self._context.now + _RETRY_S, partial(self._probe_again, task)
-            )
         elif inventory.denied_nodes and not host.isolated:
             self._cluster.mark_isolated(host)
             self._probe_again(task)
+            return
         else:
             self._cluster.set_inventory(host.id, inventory, host.isolated)
             self._context.emit(SaveInventory(host.id, inventory, host.isolated))
+        if inventory is None or host.has_faults:
+            pause_s = min(_FIRST_RETRY_S * 2 ** min(self._failures[host.id], 16), _LONGEST_RETRY_S)
+            self._failures[host.id] += 1
+        else:
+            pause_s = _REPEAT_S
+            del self._failures[host.id]
+        again = partial(self._probe_again, task)
+        self._context.timers.set(("probe", host.id), self._context.now + pause_s, again)
+
+    def _explained(self, problem: str) -> str:
+        user = self._context.settings.probe_user
+        if user and f"user {user}" in problem:
+            return f"{problem} (probes run as {user}, unless `serve --probe-user` names another)"
+        return problem

@@ -13,6 +13,7 @@ from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import RENDEZVOUS_PORTS
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Attempt, Task
+from gangline.framework.core.state.resources import Resources
 from gangline.protocol.executor_messages import Rendezvous
 
 # Long, so that other frameworks get what we cannot use. A REVIVE cancels it when we can.
@@ -34,21 +35,28 @@ class Launcher:
         """The tasks of the current pass, until `accept` sends them."""
 
     def launch_probes(self) -> None:
+        self._probes.limit_wait_for_offers()
         for host in self._cluster.offering() if self._cluster.unprobed else ():
             if host.id in self._cluster.unprobed and (probe := self._probes.launch(host)):
                 self._assigned[host].append(probe)
 
     def launch(self, decision: Launch) -> None:
+        for assignment, cost in self.begin_attempt(decision):
+            host = self._cluster.hosts[assignment.task.host_id]
+            self._cluster.take_from_offers(host, cost)
+            self._assigned[host].append(assignment)
+
+    def begin_attempt(self, decision: Launch) -> list[tuple[Assignment, Resources]]:
+        """Returns each task that must now be sent, with what it takes from its host's offers."""
         context, job = self._context, decision.job
         number, nonce = len(job.attempts) + 1, f"{context.random.getrandbits(32):08x}"
-        tasks = []
+        tasks, costs = [], []
         for index, grant in enumerate(decision.grants):
             host = grant.host
             task = host.new_task(f"{job.id}.{number}.{index}.{nonce}", grant.ranks, grant.resources)
             task.device_ids = grant.device_ids
-            self._cluster.take_from_offers(host, grant.resources)
-            if not self._executors.assign(host, job, task):
-                self._cluster.take_from_offers(host, context.settings.executor)
+            warm = self._executors.assign(host, job, task)
+            costs.append(grant.resources if warm else grant.resources + context.settings.executor)
             tasks.append(task)
         attempt = Attempt(
             number=number,
@@ -58,8 +66,10 @@ class Launcher:
             borrowed_from=decision.borrowed_from,
         )
         self._attempts.begin(job, attempt)
-        for index, grant in enumerate(decision.grants):
-            self._assigned[grant.host].append(Assignment(job, attempt, index, grant.eligible_ids))
+        return [
+            (Assignment(job, attempt, index, grant.eligible_ids), costs[index])
+            for index, grant in enumerate(decision.grants)
+        ]
 
     def accept(self, held_host_ids: Container[str]) -> None:
         for host, assignments in self._assigned.items():

@@ -45,7 +45,8 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         return Outcome("succeeded", "every rank exited with code 0")
     if failure.fault == "preemption":
         return Outcome("pending", failure.message)
-    alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in job.current_attempts)
+    counted = [attempt for attempt in job.current_attempts if not attempt.withdrawn]
+    alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in counted)
     if failure.fault == "job":
         if alike > job.retries:
             return Outcome("failed", failure.message)
@@ -54,9 +55,7 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         return Outcome("pending", words, backoff_s)
     if job.no_requeue and job.attempt.released:
         return Outcome("failed", f"{failure.message}; not requeued, as asked")
-    unstarted = itertools.takewhile(
-        lambda past: past.started_at is None, reversed(job.current_attempts)
-    )
+    unstarted = itertools.takewhile(lambda past: past.started_at is None, reversed(counted))
     if len(list(unstarted)) >= settings.max_failed_starts:
         tries = settings.max_failed_starts
         return Outcome("failed", f"could not start in {tries} tries; {failure.message}")

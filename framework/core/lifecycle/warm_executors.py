@@ -1,11 +1,12 @@
 """Keep an executor a short while for its user's next task, which then starts in milliseconds."""
 
+from collections.abc import Container
 from functools import partial
 
 from gangline.framework.core.actions import RetireExecutor
 from gangline.framework.core.context import Context
 from gangline.framework.core.state.cluster import Cluster
-from gangline.framework.core.state.hosts import Host
+from gangline.framework.core.state.hosts import Host, IdleExecutor
 from gangline.framework.core.state.jobs import Job, Task
 
 # An agent deletes a sandbox, with all its output, only after its executor has exited.
@@ -20,7 +21,7 @@ class WarmExecutors:
 
     def assign(self, host: Host, job: Job, task: Task) -> bool:
         """Give the task an idle executor if there is one. Returns whether there was."""
-        idle = host.idle_executor_for(job)
+        idle = host.idle_executor_for(job, task.resources.memory_mib)
         if idle:
             self._cluster.remove_idle_executor(host, idle)
             self._context.timers.clear(("executor", idle))
@@ -30,8 +31,14 @@ class WarmExecutors:
 
     def release(self, host: Host, job: Job, task: Task, healthy: bool) -> None:
         idle_s, key = self._context.settings.executor_idle_s, task.executor_id
-        if healthy and idle_s and self._tasks_run.get(key, _MOST_TASKS) < _MOST_TASKS:
-            self._cluster.add_idle_executor(host, key, job.executor_kind)
+        if (
+            healthy
+            and host.active
+            and idle_s
+            and self._tasks_run.get(key, _MOST_TASKS) < _MOST_TASKS
+        ):
+            idle = IdleExecutor(job.executor_kind, task.resources.memory_mib)
+            self._cluster.add_idle_executor(host, key, idle)
             retire = partial(self.retire, host, key)
             self._context.timers.set(("executor", key), self._context.now + idle_s, retire)
         elif idle_s:
@@ -47,6 +54,12 @@ class WarmExecutors:
     def retire_idle(self, host: Host) -> None:
         for executor_id in list(host.idle_executors):
             self.retire(host, executor_id)
+
+    def retire_on_absent_hosts(self, active_ids: Container[str]) -> None:
+        """An agent that is being drained takes no task again until every executor has exited."""
+        for host in self._cluster.hosts.values():
+            if host.idle_executors and host.id not in active_ids:
+                self.retire_idle(host)
 
     def forget(self, host_id: str, executor_id: str) -> None:
         self._tasks_run.pop(executor_id, None)

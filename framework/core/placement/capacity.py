@@ -27,6 +27,8 @@ class View(NamedTuple):
     resources: Resources
     devices: Sequence[Device] | None = None
     """Those GPUs, if we know them and may choose among them."""
+    alone: bool = False
+    """The host can take only a whole gang."""
 
 
 _NO_ROOM = View(NOTHING)
@@ -47,7 +49,9 @@ def slots(view: View, demand: Demand, executor: Resources) -> int:
     if not demand.per_host:
         count = min(count, ranks)
     if exactly := 1 if demand.slot_per_host else demand.slots_per_host:
-        return exactly if count >= exactly else 0
+        count = exactly if count >= exactly else 0
+    if view.alone and (count < demand.slots or (demand.hosts or 1) > 1):
+        return 0
     return count
 
 
@@ -58,7 +62,8 @@ def as_offered(host: Host, demand: Demand, reserved: Reservation | None = None) 
         return _NO_ROOM
     free = host.offered - reserved.resources if reserved else host.offered
     if match.devices is None or host.isolated:
-        return View(_with_at_most(len(free.gpu_ids), free) if host.size.gpu_ids else free)
+        named = _with_at_most(len(free.gpu_ids), free) if host.size.gpu_ids else free
+        return View(named, None, host.alone)
     busy = {device for _, task in host.tasks.values() for device in task.device_ids}
     devices = [
         device
@@ -67,22 +72,22 @@ def as_offered(host: Host, demand: Demand, reserved: Reservation | None = None) 
         and not (reserved and device.id in reserved.device_ids)
         and (not host.size.gpu_ids or host.gpu_id_of[device.id] in free.gpu_ids)
     ]
-    return View(_with_at_most(len(devices), free), devices)
+    return View(_with_at_most(len(devices), free), devices, host.alone)
 
 
 def as_empty(host: Host, demand: Demand) -> View:
     match = host.match(demand)
     if not match.admitted or host.size.port_count < RENDEZVOUS_PORTS:
         return _NO_ROOM
-    return View(
-        host.size if match.devices is None else _with_at_most(len(match.devices), host.size)
-    )
+    size = host.size if match.devices is None else _with_at_most(len(match.devices), host.size)
+    return View(size, None, host.alone)
 
 
 def after_our_jobs(host: Host, demand: Demand) -> View:
     """As empty, but without the GPUs that other frameworks seem to have."""
     ours = sum(task.resources.gpus for _, task in host.tasks.values())
-    return View(_with_at_most(host.expected_gpus + ours, as_empty(host, demand).resources))
+    size = _with_at_most(host.expected_gpus + ours, as_empty(host, demand).resources)
+    return View(size, None, host.alone)
 
 
 def without(victims: Collection[Job], host: Host, demand: Demand, executor: Resources) -> View:
@@ -102,7 +107,7 @@ def without(victims: Collection[Job], host: Host, demand: Demand, executor: Reso
             busy += task.device_ids
     if match.devices is not None:
         gpus = min(gpus, sum(device.id not in busy for device in match.devices))
-    return View(Resources(gpus, millicpus, memory_mib, host.size.ports))
+    return View(Resources(gpus, millicpus, memory_mib, host.size.ports), None, host.alone)
 
 
 def _with_at_most(gpus: int, resources: Resources) -> Resources:

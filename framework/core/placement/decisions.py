@@ -30,6 +30,15 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
+class LaunchInStages:
+    """A launch on resources that are free, but that a quota keeps Mesos from offering at once."""
+
+    launch: Launch
+    kept_host_ids: frozenset[str]
+    """The hosts whose offers we keep meanwhile, for the gangs that hold them."""
+
+
+@dataclass(frozen=True, slots=True)
 class Preempt:
     victim: Job
     by: Job
@@ -54,4 +63,4 @@ class Decline:
     hosts: Sequence[Host]
 
 
-Decision = Launch | Preempt | Accept | RetireIdleExecutors | Decline
+Decision = Launch | LaunchInStages | Preempt | Accept | RetireIdleExecutors | Decline

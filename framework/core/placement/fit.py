@@ -16,7 +16,7 @@ from gangline.framework.core.state.cluster import Cluster, GpuIndex
 from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
-from gangline.framework.core.state.resources import NOTHING, PortRanges, without_ports
+from gangline.framework.core.state.resources import NOTHING, PortRanges, Resources, without_ports
 
 
 class Refusal(Enum):
@@ -46,11 +46,11 @@ class Placer:
         if host.maintenance and host.runs_into_maintenance(demand, self._context.now):
             return Refusal.MAINTENANCE
         offered = host.offered
-        warm = host.idle_executors and host.idle_executor_for(job)
+        warm = host.idle_executors and host.idle_executor_for(job, demand.least(least).memory_mib)
         executor = NOTHING if warm else self._context.settings.executor
         if demand.gpus_per_slot and host.awaits_probe:
             return Refusal.BEING_PROBED
-        if demand.gpus_per_slot and len(offered.gpu_ids) > offered.gpus:
+        if demand.gpus_per_slot and offered.gpu_ids and host.offers_unaccounted_ids:
             return Refusal.UNNAMED_GPU_IN_USE
         reserved = self._reserved_against(host, job)
         slots = capacity.slots(capacity.as_offered(host, demand, reserved), demand, executor)
@@ -86,25 +86,16 @@ class Placer:
 
     def _grant(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Grant:
         """Unless the job states its cpus and memory, it gets them in proportion to its GPUs."""
-        free, devices = capacity.as_offered(host, demand, self._reserved_against(host, job))
-        granted = least = demand.least(slots)
-        if (gpus := least.gpus) and not (demand.millicpus_per_rank and demand.memory_per_rank_mib):
-            executor = self._context.settings.executor
-            # Left over, so that a host with no free GPU can still run a probe or a CPU job.
-            spare = Demand(slots=1, gpus_per_slot=0).least(1) + executor
-            whole, left = host.size - spare, free - spare
-            millicpus = min(
-                whole.millicpus * gpus // whole.gpus, left.millicpus * gpus // left.gpus
-            )
-            memory_mib = min(
-                whole.memory_mib * gpus // whole.gpus, left.memory_mib * gpus // left.gpus
-            )
+        free, devices, _ = capacity.as_offered(host, demand, self._reserved_against(host, job))
+        granted = demand.least(slots)
+        if (gpus := granted.gpus) and not (
+            demand.millicpus_per_rank and demand.memory_per_rank_mib
+        ):
+            share = self._share(host, free, gpus).at_least(granted)
             if not demand.millicpus_per_rank:
-                millicpus = max(least.millicpus, millicpus - executor.millicpus)
-                granted = replace(granted, millicpus=millicpus)
+                granted = replace(granted, millicpus=share.millicpus)
             if not demand.memory_per_rank_mib:
-                memory_mib = max(least.memory_mib, memory_mib - executor.memory_mib)
-                granted = replace(granted, memory_mib=memory_mib)
+                granted = replace(granted, memory_mib=share.memory_mib)
         if devices is None:
             ids = names = tuple(sorted(free.gpu_ids)[:gpus])
         else:
@@ -116,6 +107,22 @@ class Placer:
             granted, gpu_ids=frozenset(names), ports=self._pick_ports(free.ports, ports)
         )
         return Grant(host, demand.ranks(slots), granted, ids, eligible or None)
+
+    def _share(self, host: Host, free: Resources, gpus: int) -> Resources:
+        """The cpus and memory that go with this many GPUs, after the executor's."""
+        executor = self._context.settings.executor
+        # Left over, so that a host with no free GPU can still run a probe or a CPU job.
+        spare = Demand(slots=1, gpus_per_slot=0).least(1) + executor
+        # Idle executors come out of that. Otherwise they would make each share a little smaller
+        # than the last, and too small to reuse them.
+        idle = sum([executor] * len(host.idle_executors), NOTHING).at_most(spare - executor)
+        pools = [host.size - spare, free + idle - spare]
+        if quota := self._cluster.quota:
+            quota_gpus = max(gpus, min(quota.gpus, self._cluster.total_gpus))
+            pools.append(Resources(quota_gpus, quota.millicpus, quota.memory_mib))
+        millicpus = min(pool.millicpus * gpus // pool.gpus for pool in pools)
+        memory_mib = min(pool.memory_mib * gpus // pool.gpus for pool in pools)
+        return Resources(0, millicpus, memory_mib) - executor
 
     def _reserved_against(self, host: Host, job: Job) -> Reservation | None:
         """The host's reservation, if it binds this job."""

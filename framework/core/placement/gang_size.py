@@ -1,7 +1,8 @@
 """How many hosts a gang takes, judged by the hosts' total sizes and not by what is free now."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from gangline.framework.core.placement import capacity
 from gangline.framework.core.state.cluster import Cluster
@@ -22,6 +23,7 @@ class Sizer:
         self._cluster, self._executor = cluster, executor
         self._version = cluster.version
         self._sizes: dict[Demand, Size | None] = {}
+        self._by_vendor: dict[Demand, Sequence[Demand]] = {}
 
     def slots_when_empty(self, host: Host, demand: Demand) -> int:
         return capacity.slots(capacity.as_empty(host, demand), demand, self._executor)
@@ -35,11 +37,36 @@ class Sizer:
 
     def size(self, demand: Demand) -> Size | None:
         """None if the gang could never fit."""
-        if self._version != self._cluster.version or len(self._sizes) > 10_000:
-            self._version, self._sizes = self._cluster.version, {}
+        self._forget_if_outdated()
         if demand not in self._sizes:
             self._sizes[demand] = self._measure(demand)
         return self._sizes[demand]
+
+    def by_vendor(self, demand: Demand) -> Sequence[Demand]:
+        """The demand for each vendor whose GPUs could serve it, from the one with the most room.
+
+        Just the demand itself if it could not end up with GPUs of several vendors, or may.
+        """
+        if demand.gpus < 2 or demand.mix_vendors:
+            return (demand,)
+        self._forget_if_outdated()
+        if (known := self._by_vendor.get(demand)) is None:
+            vendors = {
+                device.vendor
+                for host, _ in self._cluster.representatives(demand)
+                for device in host.match(demand).devices or ()
+                if device.type != "cpu"
+            }
+            each = [replace(demand, vendor=vendor) for vendor in sorted(vendors)]
+            each.sort(
+                key=lambda one: (not self.size(one), -sum(a * b for a, b in self.census(one)))
+            )
+            known = self._by_vendor[demand] = each if len(each) > 1 else ()
+        return known or (demand,)
+
+    def _forget_if_outdated(self) -> None:
+        if self._version != self._cluster.version or len(self._sizes) > 10_000:
+            self._version, self._sizes, self._by_vendor = self._cluster.version, {}, {}
 
     def _measure(self, demand: Demand) -> Size | None:
         if demand.hosts and demand.slots % demand.hosts == 0:

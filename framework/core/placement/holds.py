@@ -141,7 +141,7 @@ class Holds:
         for host, slots in allocation:
             # Reserve all the cpus and memory that it needs, but only the GPUs that are free now.
             needed = hold.demand.least(slots) + self._context.settings.executor
-            free, devices = capacity.as_offered(host, hold.demand)
+            free, devices, _ = capacity.as_offered(host, hold.demand)
             gpus = min(needed.gpus, free.gpus)
             device_ids = frozenset(device.id for device in (devices or ())[:gpus])
             hold.reservations[host.id] = Reservation(

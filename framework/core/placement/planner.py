@@ -1,5 +1,6 @@
 """One pass over the queue: start the gangs that fit, hold hosts for others, decline the rest."""
 
+import itertools
 from collections import Counter
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from gangline.framework.core.placement.decisions import (
     Accept,
     Decision,
     Decline,
+    LaunchInStages,
     Preempt,
     RetireIdleExecutors,
 )
@@ -18,15 +20,18 @@ from gangline.framework.core.placement.gang_size import Sizer
 from gangline.framework.core.placement.gpu_range import options, smallest
 from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.placement.preemption import Preemption
+from gangline.framework.core.placement.quota_budget import QuotaBudget
 from gangline.framework.core.queueing.policy import Policy, SortKey
 from gangline.framework.core.queueing.queue import Queue
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.resources import NOTHING, Resources
 
 # Hosts that free up together are offered moments apart. A job with a range waits for the rest.
 _SETTLE_S = 0.25
 _MOST_WAITING = 4  # How many gangs with the same requirements may hold or preempt in one pass.
+_MOST_QUOTA_SEARCHES = 8  # in one pass, since each looks at every host
 
 
 class Planner:
@@ -36,11 +41,15 @@ class Planner:
         self.holds = Holds(context, cluster)
         self.placer = Placer(context, cluster, self.sizer, self.holds)
         self.preemption = Preemption(context, cluster, policy, self.holds)
+        self.budget = QuotaBudget(context, cluster, self.holds)
+        self._quota_searches = 0
         self._settled_at: float | None = None
 
     def plan(self) -> Iterator[Decision]:
         """Each decision must be applied before the next is asked for, which then builds on it."""
         self.holds.begin_pass()
+        self.budget.begin_pass()
+        self._quota_searches = 0
         yield from self._follow_up_evictions()
         reached_end = yield from self._walk_queue()
         yield Accept(self.holds.reservations)
@@ -50,6 +59,10 @@ class Planner:
         if self._queue:  # Jobs grow more urgent as they wait, with no event to say so.
             at = self._context.now + self.policy.starvation_threshold_s() / 60
             self._context.replan_at("holds", min(at, self.holds.wake_at()))
+
+    def awaited(self, job: Job) -> Demand:
+        """What a job that cannot start waits for: its smallest size, on one vendor's GPUs."""
+        return self.sizer.by_vendor(smallest(job.demand))[0]
 
     def gpus_left_for(self, user: str) -> int:
         """How many more GPUs the user's limit allows."""
@@ -62,22 +75,28 @@ class Planner:
             if found := self._fit(job):
                 yield self.placer.plan_launch(job, *found)
             else:
-                self.holds.hold_for_preemption(job, smallest(job.demand), eviction.allocation)
+                self.holds.hold_for_preemption(job, self.awaited(job), eviction.allocation)
 
     def _walk_queue(self) -> Generator[Decision, None, bool]:
         """Returns False if it stopped early, to let more offers arrive."""
         # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
         waiting: Counter[tuple[str, ...]] = Counter()
         for job, sort_key in self._queue.walk():
-            demand = smallest(job.demand)
             if job.id in self.holds.by_job:
                 continue
             if found := self._fit(job):
                 if found[0].gpus < job.demand.gpus and self._offers_are_settling():
                     return False
                 yield self.placer.plan_launch(job, *found)
-            elif demand.gpus > self.gpus_left_for(job.user):
+                continue
+            demand = self.awaited(job)
+            if demand.gpus > self.gpus_left_for(job.user):
                 self._queue.skip_bucket(job)
+            elif self._cluster.quota and self._is_beyond_quota(demand):
+                self._queue.skip_demand(job)
+            elif self._cluster.quota and (staged := self._fit_beyond_offers(job, demand)):
+                yield staged
+                return False
             elif waiting[demand.require] < _MOST_WAITING and (
                 yield from self._preempt_or_hold(job, sort_key, demand)
             ):
@@ -112,16 +131,48 @@ class Planner:
 
     def _fit(self, job: Job) -> tuple[Demand, Allocation] | None:
         """The largest size at which the job could start now, and where."""
+        return self._fit_within(job, self.budget.left() if self.budget.waiting else None)
+
+    def _fit_within(self, job: Job, budget: Resources | None) -> tuple[Demand, Allocation] | None:
         most_gpus = max(0, min(self._cluster.by_offered.gpus, self.gpus_left_for(job.user)))
-        for demand in options(job, self._context.now, most_gpus):
+        sizes = options(job, self._context.now, most_gpus)
+        for demand in itertools.chain.from_iterable(map(self.sizer.by_vendor, sizes)):
             size = self.sizer.size(demand)
-            if size and (allocation := self.placer.fit(job, demand, size)):
+            if size is None or (budget and not budget.covers(self.budget.needs(demand, size))):
+                continue
+            if allocation := self.placer.fit(job, demand, size):
                 # Each preference is granted if the gang still fits with it and the earlier ones.
                 for preference in demand.prefer:
                     stricter = replace(demand, require=(*demand.require, preference))
                     if better := self.placer.fit(job, stricter, size):
                         demand, allocation = stricter, better
                 return demand, allocation
+        return None
+
+    def _is_beyond_quota(self, demand: Demand) -> bool:
+        size = self.sizer.size(demand)
+        return size is not None and self.budget.excess(demand, size) != NOTHING
+
+    def _fit_beyond_offers(self, job: Job, least: Demand) -> LaunchInStages | None:
+        """Place the job on what is free, offered or not. Note it if it lacks only quota."""
+        size = self.sizer.size(least)
+        if size is None or self._quota_searches >= _MOST_QUOTA_SEARCHES:
+            return None
+        self._quota_searches += 1
+        left, free = self.budget.left(), self.budget.free_resources(least)
+        with self._cluster.as_if_offered(free):
+            found = self._fit_within(job, left)
+            if found is None:
+                if self.placer.fit(job, least, size):
+                    self.budget.waiting[job.id] = self.budget.needs(least, size)
+                return None
+            demand, allocation = found
+            launches = [
+                self.placer.plan_launch(job, d, allocation) for d in (demand, demand.frugal)
+            ]
+        for launch in launches:
+            if (kept := self.budget.hosts_to_keep(launch.grants)) is not None:
+                return LaunchInStages(launch, kept)
         return None
 
     def _offers_are_settling(self) -> bool:

@@ -1,14 +1,16 @@
 """All the agents, with indices so that placement need not look at every one of them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from gangline.discovery import Inventory
 from gangline.framework.core.state import device_matching
 from gangline.framework.core.state.demand import Demand
-from gangline.framework.core.state.hosts import Host, HostInfo, Offer
+from gangline.framework.core.state.hosts import Host, HostInfo, IdleExecutor, Offer
 from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.resources import NOTHING, Resources
 from gangline.protocol.api_types import Cordon
 
@@ -68,6 +70,7 @@ class Cluster:
         """By host name, which outlasts an agent's id."""
         self.surveyed = False
         """Whether the master has told us the agents' totals."""
+        self.quota: Quota | None = None
         self.kinds: Index[Hashable] = Index()
         """Active hosts, grouped by `Host.kind`."""
         self.by_offered = GpuIndex()
@@ -80,6 +83,7 @@ class Cluster:
         """How many live tasks belong to a job with a time limit."""
         self.version = 0
         """Rises when the answer to "what could this cluster hold?" may have changed."""
+        self._has_routable_host = False
         self._offer_hosts: dict[str, Host] = {}
         self._rack_of: dict[str, str] = {}
         self._total_gpus = (self.version, 0)
@@ -102,12 +106,46 @@ class Cluster:
         for info in infos:
             host = self._find_or_add(info)
             size = info.total or NOTHING
-            if not size.covers(host.offered):
-                size = size.at_least(host.offered)
+            if host.unlisted and info.total == host.info.total:
+                size = host.size
+            elif host.unlisted or host.tasks or host.offers:
+                seen = host.offered.at_least(host.ours)
+                host.unlisted = not size.covers(seen)
+                size = size.at_least(seen) if host.unlisted else size
             if host.info != info or host.size != size or not host.active:
                 host.info, host.size = info, size
                 host.expected_gpus = min(host.expected_gpus, size.gpus)
                 self._activate(host)
+
+    def set_quota(
+        self, quota: Quota | None, usage: Mapping[str, AgentUsage], executor: Resources
+    ) -> bool:
+        """Returns whether anything changed that may let a waiting job start."""
+        changed, self.quota = quota != self.quota, quota
+        for host in self.hosts.values() if quota or changed else ():
+            before = (host.others, host.offers_unaccounted_ids)
+            host.usage = usage.get(host.id)
+            known, ours = host.usage or AgentUsage(), host.ours_with_executors(executor)
+            host.others, host.others_in_role = known.taken - ours, known.taken_by_role - ours
+            changed |= before != (host.others, host.offers_unaccounted_ids)
+        return changed
+
+    def doubt_free(self, host: Host, until: float) -> None:
+        host.doubt_free_until = until
+
+    @contextmanager
+    def as_if_offered(self, resources: Mapping[Host, Resources]) -> Iterator[None]:
+        """Inside the block, placement sees these resources in place of the hosts' offers."""
+        real = {host: (host.offers, host.offered) for host in resources}
+        for host, each in resources.items():
+            host.offers, host.offered = {"not yet offered": each}, each
+            self._index_offers(host)
+        try:
+            yield
+        finally:
+            for host, (offers, offered) in real.items():
+                host.offers, host.offered = offers, offered
+                self._index_offers(host)
 
     def representatives(self, demand: Demand) -> list[tuple[Host, int]]:
         """One of each set of active hosts that are alike to the demand, with the set's size."""
@@ -161,8 +199,8 @@ class Cluster:
     def reset_failed_starts(self, host: Host) -> None:
         host.failed_starts = 0
 
-    def add_idle_executor(self, host: Host, executor_id: str, kind: Hashable) -> None:
-        host.idle_executors[executor_id] = kind
+    def add_idle_executor(self, host: Host, executor_id: str, executor: IdleExecutor) -> None:
+        host.idle_executors[executor_id] = executor
 
     def remove_idle_executor(self, host: Host, executor_id: str) -> None:
         host.idle_executors.pop(executor_id, None)
@@ -198,8 +236,11 @@ class Cluster:
         if host.info.total is None:
             host.info = offer.host
             self._grow(host, host.offered + host.ours)
-        elif not host.size.covers(host.offered):  # The agent has grown since the last survey.
-            self._grow(host, host.offered)
+        elif host.unlisted or not host.size.covers(host.offered):
+            host.unlisted = True  # If the agent has only grown, the next survey clears this.
+            # A task that is not yet known to run may have ended, and be part of this offer.
+            running = (t.resources for _, t in host.tasks.values() if t.phase == "running")
+            self._grow(host, sum(running, host.offered))
         if not host.active:
             self._activate(host)
         self.reindex(host)
@@ -208,7 +249,7 @@ class Cluster:
     def check_gpu_ids(self, host: Host) -> bool:
         """Update `unnamed_gpu_in_use` from the host's offers. Returns whether it became true."""
         before = host.unnamed_gpu_in_use
-        host.unnamed_gpu_in_use = len(host.offered.gpu_ids) > host.offered.gpus
+        host.unnamed_gpu_in_use = host.offers_unaccounted_ids
         return host.unnamed_gpu_in_use and not before
 
     def take_from_offers(self, host: Host, resources: Resources) -> None:
@@ -265,18 +306,19 @@ class Cluster:
 
     def reindex(self, host: Host) -> None:
         host.revision += 1
-        offered = host.offered.gpus if host.offers else None
-        self.by_offered.put(host, offered)
-        self._index_by_rack(host, offered)
+        self._index_offers(host)
         self.by_expected.put(host, host.expected_gpus if host.active else None)
 
     def reclassify(self, host: Host) -> None:
         host.cordons = self.cordons.get(host.name, {})
+        host.alone = self._has_routable_host and host.info.on_loopback
         host.refresh()
         self.version += self.kinds.put(host, host.kind if host.active else None)
         self.reindex(host)
 
-    def _index_by_rack(self, host: Host, offered_gpus: int | None) -> None:
+    def _index_offers(self, host: Host) -> None:
+        offered_gpus = host.offered.gpus if host.offers else None
+        self.by_offered.put(host, offered_gpus)
         rack = None if offered_gpus is None else host.info.attributes.get("rack")
         if (old := self._rack_of.get(host.info.id)) and old != rack:
             del self._rack_of[host.info.id]
@@ -303,3 +345,7 @@ class Cluster:
         host.inventory, host.isolated = self._inventories.get(host.id, (None, host.isolated))
         host.awaits_probe = host.inventory is None and host.id in self.unprobed
         self.reclassify(host)
+        if not (self._has_routable_host or host.info.on_loopback):
+            self._has_routable_host = True
+            for other in self.hosts.values():
+                self.reclassify(other)

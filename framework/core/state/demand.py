@@ -1,7 +1,7 @@
 """What a gang asks for, as placement sees it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gangline.framework.core.state.resources import Resources
 
@@ -34,6 +34,9 @@ class Demand:
     port_per_rank: bool = False
     require: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
+    mix_vendors: bool = False
+    vendor: str | None = None
+    """Set by placement, to try the gang on one vendor's devices at a time."""
     millicpus_per_rank: int | None = None
     memory_per_rank_mib: int | None = None
 
@@ -45,6 +48,15 @@ class Demand:
     def longest_s(self) -> float:
         """The longest that an attempt can keep its devices: its time limit and its grace."""
         return math.inf if self.time_limit_s is None else self.time_limit_s + self.grace_s
+
+    @property
+    def frugal(self) -> "Demand":
+        """The same gang with the least cpus and memory, where the job states none."""
+        return replace(
+            self,
+            millicpus_per_rank=self.millicpus_per_rank or LEAST_MILLICPUS,
+            memory_per_rank_mib=self.memory_per_rank_mib or LEAST_MEMORY_MIB,
+        )
 
     def ranks(self, slots: int) -> int:
         return 1 if self.per_host else slots

@@ -9,6 +9,7 @@ from gangline.discovery.devices import find_device
 from gangline.framework.core.state import device_matching
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.quota import AgentUsage
 from gangline.framework.core.state.resources import NOTHING, Resources
 
 
@@ -21,6 +22,10 @@ class HostInfo:
     total: Resources | None = None
     """The agent's resources that our role can use. None in an offer, which shows only a part."""
     attributes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def on_loopback(self) -> bool:
+        return self.address.startswith("127.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +44,14 @@ class Match:
     admitted: bool
     devices: tuple[Device, ...] | None = None
     """None where any of its GPUs will do, as far as we know."""
+
+
+@dataclass(frozen=True, slots=True)
+class IdleExecutor:
+    kind: Hashable
+    """The `executor_kind` of the jobs that it can run."""
+    memory_mib: int
+    """Its last task's. Mesos never lowers a container's limit, so no smaller task may reuse it."""
 
 
 _ANY, _NONE = Match(True), Match(False, ())
@@ -60,13 +73,24 @@ class Host:
     expected_gpus: int = 0
     """Free GPUs as last seen. Unlike `offered`, it outlasts a declined or accepted offer."""
     tasks: dict[str, tuple[Job, Task]] = field(default_factory=dict)
-    idle_executors: dict[str, Hashable] = field(default_factory=dict)
-    """By executor id, the `executor_kind` of the jobs that it can run."""
+    idle_executors: dict[str, IdleExecutor] = field(default_factory=dict)
     failed_starts: int = 0
     avoid_until: float = 0
     maintenance: tuple[float, float] | None = None
+    alone: bool = False
+    """It has a loopback address and other agents do not, so it cannot share a gang with them."""
+    unlisted: bool = False
+    """It has shown more than the master lists, as when ACLs hide reservations from us."""
     unnamed_gpu_in_use: bool = False
     """Its offers have more gpu_ids than gpus, so any of those ids may be another framework's."""
+
+    # Only under a quota.
+    usage: AgentUsage | None = None
+    others: Resources = NOTHING
+    """What other frameworks had at the last survey."""
+    others_in_role: Resources = NOTHING
+    doubt_free_until: float = 0
+    """Until then, only its offers count as free, because more was expected and did not come."""
 
     inventory: Inventory | None = None
     isolated: bool = False
@@ -92,6 +116,22 @@ class Host:
     def ours(self) -> Resources:
         return sum((task.resources for _, task in self.tasks.values()), NOTHING)
 
+    def free(self, executor: Resources) -> Resources:
+        """What no task or executor has, whether or not it is on offer. Only under a quota."""
+        return self.size - self.others - self.ours_with_executors(executor)
+
+    def ours_with_executors(self, executor: Resources) -> Resources:
+        return sum([executor] * (len(self.tasks) + len(self.idle_executors)), self.ours)
+
+    @property
+    def offers_unaccounted_ids(self) -> bool:
+        """Whether it offers more gpu_ids than gpus, and a quota is not the reason.
+
+        Mesos cuts an offer's gpus down to the quota, but offers a set whole.
+        """
+        surplus = len(self.offered.gpu_ids) > self.offered.gpus
+        return surplus and not (self.usage and self.usage.gpus_all_named)
+
     @property
     def devices(self) -> tuple[Device, ...]:
         return self.inventory.devices if self.inventory else ()
@@ -103,16 +143,29 @@ class Host:
 
     @property
     def usable_devices(self) -> list[Device]:
-        return [device for device in self.agents_devices if device.id not in self.cordons]
+        return [d for d in self.agents_devices if d.id not in self.cordons and not d.problem]
+
+    @property
+    def has_faults(self) -> bool:
+        """Whether its last probe met a failing driver, or found less than the agent advertises."""
+        if self.inventory is None:
+            return False
+        working = [device for device in self.agents_devices if not device.problem]
+        return not self.inventory.complete or len(working) < self.size.gpus
 
     @property
     def leaving(self) -> bool:
         """Whether maintenance with no end is scheduled."""
         return self.maintenance is not None and self.maintenance[1] == math.inf
 
-    def idle_executor_for(self, job: Job) -> str | None:
-        kind = job.executor_kind
-        return next((key for key, each in self.idle_executors.items() if each == kind), None)
+    def idle_executor_for(self, job: Job, memory_mib: int) -> str | None:
+        """The largest that can run a task with this much memory."""
+        suitable = (
+            key
+            for key, each in self.idle_executors.items()
+            if each.kind == job.executor_kind and each.memory_mib <= memory_mib
+        )
+        return max(suitable, key=lambda key: self.idle_executors[key].memory_mib, default=None)
 
     def runs_into_maintenance(self, demand: Demand, now: float) -> bool:
         window = self.maintenance
@@ -139,6 +192,7 @@ class Host:
                 self.isolated,
                 self.awaits_probe,
                 self.leaving,
+                self.alone,
                 frozenset(self.cordons),
             ),
             tuple(map(device_matching.traits, self.usable_devices)),
@@ -146,7 +200,7 @@ class Host:
         )
 
     def match(self, demand: Demand) -> Match:
-        key = (demand.require, min(demand.gpus, 2))
+        key = (demand.require, demand.vendor, min(demand.gpus, 2))
         if key not in self._matches:
             if len(self._matches) > 100:
                 self._matches.clear()
@@ -175,10 +229,13 @@ class Host:
         if not demand.gpus or self.awaits_probe:
             return _ANY
         if self.inventory is None:
-            choosy = self.cordons or not all(map(device_matching.is_about_agent, demand.require))
+            on_devices = not all(map(device_matching.is_about_agent, demand.require))
+            choosy = self.cordons or demand.vendor or on_devices
             return _NONE if choosy else _ANY
         suitable = [
-            d for d in self.usable_devices if not device_matching.unmet_by_device(demand, d)
+            d
+            for d in self.usable_devices
+            if demand.vendor in (None, d.vendor) and not device_matching.unmet_by_device(demand, d)
         ]
         if self.isolated and len(suitable) < len(self.devices):
             return _NONE  # Mesos might grant any of them.

@@ -66,6 +66,8 @@ class Attempt:
     """The waiting job that was holding one of these hosts, if this attempt was backfilled."""
     released: bool = False
     """Its executors have been told to start the ranks, so the user's code may have run."""
+    withdrawn: bool = False
+    """Under a quota, we gave up waiting for the offers of one of its hosts."""
     time_limit_changed: bool = False
     """The time limit has changed since the launch, so its executors have to be told."""
     started_at: float | None = None

@@ -47,6 +47,10 @@ class Resources:
         """The larger amount of each kind."""
         return other + (self - other)
 
+    def at_most(self, other: "Resources") -> "Resources":
+        """The smaller amount of each kind."""
+        return self - (self - other)
+
     @property
     def port_count(self) -> int:
         return sum(last - first + 1 for first, last in self.ports)

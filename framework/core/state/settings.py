@@ -17,6 +17,8 @@ class Settings:
     """How long an executor waits for its user's next task. With 0, none is reused."""
     probe_hosts: bool = True
     """Whether to learn hosts' devices with a task. Without it they are a bare count."""
+    probe_user: str | None = None
+    """The user that probes run as. By default, the one that the framework is registered with."""
     hold_timeout_s: float = 300
     """How long a gang may hold offers without gaining a GPU."""
     start_timeout_s: float = 120
