@@ -11,7 +11,7 @@ import select
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO, Any
 
@@ -33,13 +33,16 @@ class Findings:
     """False if some piece could not be read, so devices may be missing."""
 
 
-def run_probe(name: str, timeout_factor: int = 1) -> Findings:
+def run_probe(
+    name: str, extra_env: Mapping[str, str] | None = None, timeout_factor: int = 1
+) -> Findings:
     """Run the probe `gangline.discovery.probes.<name>`, with `name` in lower case."""
     pieces_to_skip: list[str] = []
     failures: list[str] = []
+    timeout_s = probe_timeout_s() * timeout_factor
     for _ in range(_MAX_FAILURES):
         found, reading = Findings(), None
-        for step in _steps(name.lower(), pieces_to_skip, _timeout_s() * timeout_factor):
+        for step in _steps(name.lower(), pieces_to_skip, extra_env or {}, timeout_s):
             match step:
                 case {"reading": piece}:
                     reading = piece
@@ -59,21 +62,26 @@ def run_probe(name: str, timeout_factor: int = 1) -> Findings:
     return Findings(found.devices, failures + found.notes, found.complete and not failures)
 
 
-def _steps(module: str, skipped: list[str], timeout_s: float) -> Iterator[dict[str, Any]]:
+def _steps(
+    module: str, skipped: list[str], extra_env: Mapping[str, str], timeout_s: float
+) -> Iterator[dict[str, Any]]:
     # NVML ignores masks. So that all probes see the same devices, run them all without masks. The
     # caller applies the masks to the merged result.
     env = {k: v for k, v in os.environ.items() if k not in MASKS} | cpus.pocl_environment()
+    env.update(extra_env)
     env["PATH"] = f"{env.get('PATH', '')}{os.pathsep}{os.defpath}"  # PoCL aborts without `ld`.
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", "gangline.discovery.probes", module, *skipped],
         env=env,
+        user=os.getuid(),  # The executor may be acting as a job's user.
+        group=os.getgid(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
     )
     assert child.stdout
     try:
-        for line in _lines(child.stdout, timeout_s):
+        for line in read_lines(child.stdout, timeout_s):
             if "done" in (step := json.loads(line)):
                 return
             yield step
@@ -88,7 +96,7 @@ def _steps(module: str, skipped: list[str], timeout_s: float) -> Iterator[dict[s
             child.wait(1)
 
 
-def _lines(pipe: IO[bytes], timeout_s: float) -> Iterator[bytes]:
+def read_lines(pipe: IO[bytes], timeout_s: float) -> Iterator[bytes]:
     poller = select.poll()
     poller.register(pipe, select.POLLIN)
     rest = b""
@@ -100,7 +108,7 @@ def _lines(pipe: IO[bytes], timeout_s: float) -> Iterator[bytes]:
     raise TimeoutError
 
 
-def _timeout_s() -> float:
+def probe_timeout_s() -> float:
     text = os.environ.get(_TIMEOUT) or "20"
     if not text.isdecimal() or not 0 < int(text) <= 3600:
         raise DiscoveryError(f"{_TIMEOUT} must be a number of seconds up to 3600, not {text!r}")
