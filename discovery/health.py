@@ -3,13 +3,20 @@
 from dataclasses import dataclass
 
 # The Xid errors for which NVIDIA's catalog prescribes a reset, a reboot or a hardware procedure.
-_HARDWARE_XIDS = frozenset({46, 48, 62, 64, 74, 79, 95, 109, 110, 119, 120, 140, 143, 149})
+_HARDWARE_XIDS = frozenset(
+    {46, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}  # reset
+    | {79}  # reboot
+    | {48}  # ECC
+    | {74, *range(144, 151)}  # NVLink
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     device_id: str
     lost: bool = False
+    error: str | None = None
+    """Why the device could not be read, although it is not known to be lost."""
     busy_percent: int | None = None
     memory_mib: int | None = None
     pids: tuple[int, ...] = ()

@@ -11,55 +11,103 @@ from dataclasses import replace
 
 import psutil
 
-from gangline.discovery import Device
+from gangline.discovery import Device, DiscoveryError
 from gangline.discovery.health import Reading
+from gangline.discovery.probing import probe_timeout_s, read_lines
 from gangline.executor.inbox import Inbox, Sampled
 from gangline.protocol import codec
 from gangline.protocol.executor_messages import DeviceUse
 
 _LAST_READING_S = 3
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 60
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The initial namespace has a fixed number.
 
 
 class Monitor:
     """Samples the task's NVIDIA devices. Other vendors' devices are not monitored.
 
-    The stop sequence kills the monitor's child process along with the ranks.
+    A child that crashes or hangs is replaced after a pause, which doubles each time. Call `stop`
+    before the stop sequence, which kills the child along with the ranks.
     """
 
     def __init__(self, inbox: Inbox, ranks: Mapping[Device, int]) -> None:
         self._inbox = inbox
-        self.use = {
-            device.id: DeviceUse(device_id=device.id, rank=rank)
-            for device, rank in ranks.items()
-            if device.cuda and device.uuid
-        }
+        devices = [device for device in ranks if device.cuda and device.uuid]
+        self._names = [f"{d.id}@{d.pci_address}" if d.pci_address else d.id for d in devices]
+        self.use = {d.id: DeviceUse(device_id=d.id, rank=ranks[d]) for d in devices}
         self.faults: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
         self._busy_at = dict.fromkeys(self.use, time.monotonic())
         self._foreign_last_sample: set[int] = set()
         self._child: subprocess.Popen[bytes] | None = None
-        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._stopped = threading.Event()
+        self._guard = threading.Lock()  # No child may start once `stop` has returned.
+        self._supervisor = threading.Thread(target=self._supervise, daemon=True)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Which devices are not being monitored, and why."""
+        errors = self._errors
+        return tuple(
+            f"not monitoring {', '.join(key for key in errors if errors[key] == why)}: {why}"
+            for why in dict.fromkeys(errors.values())
+        )
 
     def start(self) -> None:
         if self.use:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "gangline.discovery.probes.monitor", *self.use],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-            )
-            self._reader.start()
+            self._supervisor.start()
+
+    def stop(self) -> None:
+        """Start no more children. The present one keeps sampling."""
+        with self._guard:
+            self._stopped.set()
 
     def take_last_reading(self) -> None:
-        if self._child and self._child.stdin:
-            self._child.stdin.close()
-            self._reader.join(_LAST_READING_S)
+        """Stop, and read the devices once more, with a new child if none is running."""
+        self.stop()
+        if (child := self._child) and child.stdin:
+            child.stdin.close()
+            self._supervisor.join(_LAST_READING_S)
+        elif self.use:
+            with contextlib.suppress(OSError):  # The rank's own failure is reported instead.
+                self._follow(self._spawn(subprocess.DEVNULL), _LAST_READING_S)
 
-    def _read(self) -> None:
-        assert self._child
-        assert self._child.stdout
-        for line in self._child.stdout:
-            with contextlib.suppress(ValueError):  # half a line, from a child that was stopped
+    def _supervise(self) -> None:
+        pause_s = _FIRST_PAUSE_S
+        while True:
+            child = None
+            try:
+                timeout_s = probe_timeout_s()
+                with self._guard:
+                    if self._stopped.is_set():
+                        return
+                    child = self._child = self._spawn(subprocess.PIPE)
+                why = self._follow(child, timeout_s)
+            except (OSError, DiscoveryError) as error:
+                why = f"the monitor cannot start: {error}"
+            self._child = None
+            if self._stopped.is_set():
+                return
+            self._take([Reading(device_id=k, error=self._errors.get(k, why)) for k in self.use])
+            if child:
+                child.wait()  # One that is stuck in the driver outlives SIGKILL. Do not add more.
+            self._stopped.wait(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _spawn(self, stdin: int) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-P", "-m", "gangline.discovery.probes.monitor", *self._names]
+        return subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE)
+
+    def _follow(self, child: subprocess.Popen[bytes], timeout_s: float) -> str:
+        """Take the child's readings until it exits or hangs, and say which it did."""
+        assert child.stdout
+        try:
+            for line in read_lines(child.stdout, timeout_s):
                 self._take(codec.decode(line, list[Reading]))
+        except TimeoutError:
+            child.kill()
+            return f"the monitor gave no answer in {timeout_s:g} s"
+        return "the monitor crashed"
 
     def _take(self, readings: Sequence[Reading]) -> None:
         now = time.monotonic()
@@ -84,6 +132,7 @@ class Monitor:
             )
         self.use = use
         self.faults = self.faults | {r.device_id: r.fault for r in readings if r.fault}
+        self._errors = {r.device_id: r.error for r in readings if r.error}
         self._inbox.put(Sampled())
 
 

@@ -168,6 +168,7 @@ class TaskRunner:
                 self._monitor.take_last_reading()
                 self._blame_broken_devices()
         finally:
+            self._monitor.stop()
             self._stop(ranks)
         sessions.drain()
         for output in self._outputs.values():
@@ -210,6 +211,7 @@ class TaskRunner:
         running = set(self._launch.ranks)
         world = WorldCheck(self._launch, self._rendezvous_used)
         send_use_at = 0.0
+        monitor_notes: tuple[str, ...] = ()
         while running:
             if time.monotonic() >= time_limit.warn_at:
                 time_limit.mark_warned()
@@ -229,6 +231,9 @@ class TaskRunner:
             elif isinstance(message, Sampled):
                 if self._blame_broken_devices():
                     return
+                if self._monitor.notes != monitor_notes:
+                    monitor_notes = self._monitor.notes
+                    self._report("running")
                 if time.monotonic() >= send_use_at:
                     send_use_at = time.monotonic() + _SEND_USE_EVERY_S
                     self._link.send_unreliable(self._state("running"))
@@ -303,7 +308,7 @@ class TaskRunner:
             device_ids=tuple(device.id for device in self._claim.devices),
             failure=self._failure,
             use=tuple(self._monitor.use.values()),
-            notes=(*self._world_notes, *self._notes),
+            notes=(*self._world_notes, *self._monitor.notes, *self._notes),
         )
 
 

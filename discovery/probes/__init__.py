@@ -15,6 +15,7 @@ from gangline.discovery.devices import Device
 NOT_INSTALLED = "NVIDIA's driver is not installed"
 NOT_LOADED = "NVIDIA's kernel module is not loaded"
 MISMATCH = "the driver's library and its kernel module have different versions"
+STUB = "is the CUDA toolkit's stub"
 DOES_NOT_START = "does not start"
 NO_ICD = "there is no driver (ICD)"
 

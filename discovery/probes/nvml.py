@@ -9,8 +9,10 @@ from typing import Any
 import pynvml
 
 from gangline.discovery.devices import Cuda, Device, Link, cuda_version, pci_address
-from gangline.discovery.probes import MISMATCH, NOT_INSTALLED, NOT_LOADED, Piece, ProbeError
+from gangline.discovery.probes import MISMATCH, NOT_INSTALLED, NOT_LOADED, STUB, Piece, ProbeError
 
+# Newer releases of pynvml report some of the driver's missing functions with an error of their own.
+ERRORS = (pynvml.NVMLError, getattr(pynvml, "NVMLLibraryMismatchError", pynvml.NVMLError))
 _INIT_ERRORS = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: NOT_INSTALLED,
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: NOT_LOADED,
@@ -24,16 +26,27 @@ _Found = list[tuple[Any, Device]]
 
 
 def pieces() -> Iterator[Piece]:
+    start()
     try:
-        pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        raise ProbeError(_INIT_ERRORS.get(error.value, str(error))) from error
+        raise ProbeError(str(error)) from error
     found: _Found = []
     for index in range(count):
         yield f"GPU {index}", partial(_read_gpu, index, found)
     if len(found) > 1:
         yield "links", partial(_read_links, found)
+
+
+def start() -> None:
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError as error:
+        # The stub claims that the driver is not loaded, and only its error text gives it away.
+        not_loaded = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED
+        if not_loaded and "stub" in (optional(pynvml.nvmlErrorString, error.value) or ""):
+            raise ProbeError(f"libnvidia-ml {STUB}") from error
+        raise ProbeError(_INIT_ERRORS.get(error.value, str(error))) from error
 
 
 def optional(query: Callable[..., Any], *arguments: object) -> Any:
@@ -43,10 +56,25 @@ def optional(query: Callable[..., Any], *arguments: object) -> Any:
     """
     try:
         return query(*arguments)
-    except pynvml.NVMLError as error:
-        if error.value == pynvml.NVML_ERROR_GPU_IS_LOST:
-            raise
+    except pynvml.NVMLError_GpuIsLost:
+        raise
+    except ERRORS:
         return None
+
+
+def if_present(name: str, *arguments: object) -> Any:
+    """Like `optional`, for a query that older releases of pynvml do not have."""
+    return optional(getattr(pynvml, name), *arguments) if hasattr(pynvml, name) else None
+
+
+def slice_handles(gpu: Any) -> dict[str, Any]:
+    """The handle of each of the GPU's MIG slices, by UUID."""
+    handles = {}
+    for place in range(optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, gpu) or 0):
+        handle = optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, gpu, place)
+        if handle and (uuid := optional(pynvml.nvmlDeviceGetUUID, handle)):
+            handles[uuid] = handle
+    return handles
 
 
 def _read_gpu(index: int, found: _Found) -> list[Device]:
@@ -68,7 +96,7 @@ def _describe(gpu: Any) -> Device:
     ecc = optional(pynvml.nvmlDeviceGetEccMode, gpu)
     mig = optional(pynvml.nvmlDeviceGetMigMode, gpu)
     cpu_mask = optional(pynvml.nvmlDeviceGetCpuAffinity, gpu, _CPU_MASK_WORDS) or ()
-    numa_node = optional(pynvml.nvmlDeviceGetNumaNodeId, gpu)
+    numa_node = if_present("nvmlDeviceGetNumaNodeId", gpu)
     return Device(
         name=optional(pynvml.nvmlDeviceGetName, gpu) or "unknown",
         vendor="NVIDIA",
@@ -93,19 +121,17 @@ def _describe(gpu: Any) -> Device:
 
 def _slices(gpu: Any, parent: Device) -> list[Device]:
     slices = []
-    for place in range(optional(pynvml.nvmlDeviceGetMaxMigDeviceCount, gpu) or 0):
-        handle = optional(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, gpu, place)
-        if handle and (uuid := optional(pynvml.nvmlDeviceGetUUID, handle)):
-            memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
-            slices.append(
-                replace(
-                    parent,
-                    name=optional(pynvml.nvmlDeviceGetName, handle) or f"{parent.name} MIG",
-                    memory_mib=memory.total >> 20 if memory else None,
-                    uuid=uuid,
-                    parent=parent.uuid,
-                )
+    for uuid, handle in slice_handles(gpu).items():
+        memory = optional(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        slices.append(
+            replace(
+                parent,
+                name=optional(pynvml.nvmlDeviceGetName, handle) or f"{parent.name} MIG",
+                memory_mib=memory.total >> 20 if memory else None,
+                uuid=uuid,
+                parent=parent.uuid,
             )
+        )
     return slices
 
 

@@ -126,6 +126,47 @@ def test_only_a_hardware_xid_cordons_and_only_that_gpu(site, drivers, tmp_path):
         assert "no host or device gpu-9" in site.run("cordon", "gpu-9", code=1).stderr
 
 
+@pytest.mark.production
+def test_an_idle_gpu_that_falls_off_the_bus_costs_no_other_gpu_its_job(site, drivers, tmp_path):
+    machine = Machine(drivers, tmp_path / "gpus", [nvidia(n, busy_percent=80) for n in range(1, 5)])
+
+    def wait_for_a_reading(job, percent):
+        until(lambda: f"{percent}% busy" in site.run("status", job).stdout)
+
+    with LocalCluster(tmp_path / "mesos", [agent_from_flags(site, machine)]) as cluster:
+        before = site.serve_on(cluster).submit(until_exists("/never"), gpus=2)
+        wait_for_a_reading(before, 80)
+        busy = site.api.status(before).attempts[0].hosts[0].devices
+        lost, spare = (each for each in machine.ids if each not in busy)
+        for card in machine.devices:
+            card |= {"nvml_fault": 15} if card["uuid"] == lost else {"busy_percent": 70}
+        machine.save()
+        wait_for_a_reading(before, 70)
+
+        # The next job is the first to use the lost GPU. It finds the fault, and moves.
+        after = site.submit(until_exists("/never"))
+        wait_for_a_reading(after, 70)
+        tried = [attempt.hosts[0].devices for attempt in site.api.status(after).attempts]
+        assert tried == [(lost,), (spare,)]
+        assert [cordon.device for cordon in site.api.cluster().cordons] == [lost]
+        assert len(site.api.status(before).attempts) == 1
+
+
+@pytest.mark.production
+def test_status_says_while_a_jobs_gpus_are_not_monitored(site, drivers, tmp_path):
+    machine = Machine(drivers, tmp_path / "gpus", [nvidia(1, busy_percent=80)])
+    with LocalCluster(tmp_path / "mesos", [agent_from_flags(site, machine)]) as cluster:
+        job = site.serve_on(cluster).submit(until_exists("/never"))
+        until(lambda: "80% busy" in site.run("status", job).stdout)
+        machine.devices[0]["nvml_fault"] = "crash"
+        machine.save()
+        until(lambda: f"not monitoring {machine.ids[0]}" in site.run("status", job).stdout)
+        machine.devices[0]["nvml_fault"] = None
+        machine.save()
+        until(lambda: not site.api.status(job).notes)
+        assert len(site.api.status(job).attempts) == 1
+
+
 def test_an_agent_that_advertises_more_gpus_than_it_has(site, drivers, tmp_path):
     machine = Machine(drivers, tmp_path / "gpus", [nvidia(1)])
     with LocalCluster(tmp_path / "mesos", [Agent(gpus=2, executor_env=machine.env)]) as cluster:
