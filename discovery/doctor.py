@@ -5,20 +5,31 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gangline.discovery import pocl, probes
+from gangline.discovery import cpus, pocl, probes
 from gangline.discovery.devices import Device, Inventory
 from gangline.discovery.probing import run_probe
+from gangline.protocol import codec
 from gangline.units import counted
 
+_RELOAD = "reboot, or stop every process that uses the GPUs and reload the nvidia modules"
 _CURES = {
-    probes.MISMATCH: "the driver was upgraded while its old kernel module was loaded; reboot, or "
-    "stop every process that uses the GPUs and reload the nvidia modules",
+    probes.MISMATCH: f"if the driver was upgraded, {_RELOAD}; otherwise take the other version, "
+    "such as cuda-compat's, out of LD_LIBRARY_PATH and /etc/ld.so.conf.d",
+    probes.WRONG_COMPAT: "take cuda-compat's folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d; "
+    f"or, if the driver was upgraded, {_RELOAD}",
+    probes.STUB: "take the toolkit's `stubs` folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, "
+    "remove any link into it, and run `sudo ldconfig`",
     probes.NOT_LOADED: "run `sudo modprobe nvidia`; if that fails, rebuild the module",
+    probes.NOT_READY: "run `sudo systemctl enable --now nvidia-fabricmanager`, which hosts with "
+    "NVSwitch need; its version must be the driver's",
+    probes.NO_MPS: "start nvidia-cuda-mps-control, or correct CUDA_MPS_PIPE_DIRECTORY",
+    probes.NO_MEMORY: "lift any `ulimit -v`, since CUDA reserves much address space; or free "
+    "some of the host's memory",
     probes.NO_ICD: "install the vendor's OpenCL driver, so that /etc/OpenCL/vendors has an .icd "
     "file; jobs that use only CUDA do not need it",
-    probes.DOES_NOT_START: "see `dmesg` for the driver's reason; with NVSwitch, start "
-    "nvidia-fabricmanager",
 }
+# A kernel from a cache would hide a broken compiler or linker.
+_NO_KERNEL_CACHE = {"PYOPENCL_NO_CACHE": "1", "POCL_KERNEL_CACHE": "0", "CUDA_CACHE_DISABLE": "1"}
 
 
 @dataclass(frozen=True)
@@ -29,11 +40,16 @@ class Finding:
 
 
 def examine(inventory: Inventory) -> Iterator[Finding]:
+    """Check the drivers, and run a kernel on the inventory's devices and on no others."""
     nvidia = any(device.vendor == "NVIDIA" for device in inventory.devices)
+    broken_icds = run_probe("ICD").notes
+    for note in broken_icds:
+        cure = "reinstall the OpenCL driver that this file names, or delete the file"
+        yield Finding("warning", note, cure)
     for note in inventory.notes:
-        if finding := _from_note(note, nvidia):
+        if not (broken_icds and probes.NO_ICD in note) and (finding := _from_note(note, nvidia)):
             yield finding
-    if inventory.denied_nodes:
+    if inventory.denied_nodes and not _job_has_its_devices(inventory):
         yield Finding(
             "problem",
             f"this user is denied {', '.join(inventory.denied_nodes)}",
@@ -41,8 +57,9 @@ def examine(inventory: Inventory) -> Iterator[Finding]:
             "or cgroup that blocks access to them",
         )
     if all(device.type == "cpu" for device in inventory.devices):
-        yield Finding("warning", "no GPU was found", "to try CPU devices, add --cpu-devices 2")
-    yield from _run_test_kernels(inventory.devices)
+        hint = None if cpus.requested_count() else "to try CPU devices, add --cpu-devices 2"
+        yield Finding("warning", "no GPU was found", hint)
+    yield from map(_run_test_kernel, inventory.devices)
 
 
 def check_count(host: str, advertised: int, found: int) -> Finding:
@@ -57,42 +74,56 @@ def check_count(host: str, advertised: int, found: int) -> Finding:
     )
 
 
+def _job_has_its_devices(inventory: Inventory) -> bool:
+    """Whether this runs in a job whose own devices were found. The others may well be denied."""
+    own = os.environ.get("GANGLINE_DEVICE_IDS")
+    return own is not None and {d.id for d in inventory.devices} >= set(own.split(",")) - {""}
+
+
 def _from_note(note: str, nvidia: bool) -> Finding | None:
-    if probes.DOES_NOT_START in note and probes.MISMATCH not in note:
+    for words, cure in _CURES.items():
+        if words in note:
+            return Finding("warning" if words == probes.NO_ICD else "problem", note, cure)
+    if probes.DOES_NOT_START in note:
         if not nvidia:
             return None
         if not os.path.exists("/dev/nvidia-uvm"):
             cure = "run `sudo nvidia-modprobe -u -c 0`, and have it run at boot"
             return Finding("problem", f"{note}, and the nvidia_uvm module's node is missing", cure)
-    for words, cure in _CURES.items():
-        if words in note:
-            return Finding("warning" if words == probes.NO_ICD else "problem", note, cure)
+        return Finding("problem", note, f"see `dmesg` for the driver's reason; then {_RELOAD}")
     if "not installed" in note:
         return Finding("warning", note, "install the driver's libraries") if nvidia else None
     return Finding("problem", note, "see `dmesg`; to go on without a device, exclude or cordon it")
 
 
-def _run_test_kernels(devices: tuple[Device, ...]) -> Iterator[Finding]:
-    tried = run_probe("kernel")
-    passed = {(d.opencl.platform_index, d.opencl.device_index) for d in tried.devices if d.opencl}
-    for device in devices:
-        label, where = f"{device.id} ({device.name})", device.opencl
-        if where is None:
-            cure = f"install PoCL ({pocl.INSTALL})" if device.type == "cpu" else None
-            yield Finding("warning", f"{label} ran no kernel, since OpenCL does not see it", cure)
-        elif (where.platform_index, where.device_index) in passed:
-            yield Finding("ok", f"{label} ran a kernel")
-        else:
-            piece = (
-                f"platform {where.platform_index} ({where.platform}), device {where.device_index}: "
-            )
-            why = next(
-                (n.partition(piece)[2] for n in tried.notes if piece in n),
-                "the test stopped before it reached this device",
-            )
-            cure = (
-                "check whether another process has exclusive use of it; if not, reset or cordon it"
-            )
-            if device.type == "cpu" and (missing := pocl.missing_for_linking()):
-                cure = f"to link kernels, PoCL needs {missing}"
-            yield Finding("problem", f"{label} could not run a kernel: {why}", cure)
+def _run_test_kernel(device: Device) -> Finding:
+    label = f"{device.id} ({device.name})"
+    if device.opencl is None:
+        cure = f"install PoCL ({pocl.INSTALL})" if device.type == "cpu" else None
+        return Finding("warning", f"{label} ran no kernel, since OpenCL does not see it", cure)
+    env = _NO_KERNEL_CACHE | {probes.KERNEL_DEVICE: codec.encode(device).decode()}
+    tried = run_probe("kernel", extra_env=env)
+    if tried.devices:
+        return Finding("ok", f"{label} ran a kernel")
+    # Notes on other pieces are about listing the platforms. They matter if the kernel never ran.
+    notes = [note.removeprefix("kernel: ") for note in tried.notes]
+    own = [note.partition(": ")[2] for note in notes if note.startswith(probes.RUNNING)]
+    why = "; ".join(own or notes)
+    return Finding("problem", f"{label} could not run a kernel: {why}", _kernel_cure(device, why))
+
+
+def _kernel_cure(device: Device, why: str) -> str:
+    is_pocl = device.opencl and device.opencl.platform == pocl.PLATFORM
+    if probes.NOT_LISTED in why:
+        return "look for the device in `dmesg`, and in `gangline devices`"
+    if is_pocl and (missing := pocl.missing_for_linking()):
+        return f"to link kernels, PoCL needs {missing}"
+    if probes.DOES_NOT_BUILD in why:
+        return "the OpenCL driver's compiler failed, not the device; reinstall that driver"
+    if is_pocl and why.startswith("crashed"):
+        return (
+            "PoCL aborts if its linker fails; check that `ld` works and that ~/.cache is writable"
+        )
+    if device.type == "cpu":
+        return "reinstall its OpenCL driver"
+    return "check whether another process has exclusive use of it; if not, reset or cordon it"

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+PLATFORM = "Portable Computing Language"
 INSTALL = "on Debian 12: apt install pocl-opencl-icd"
 
 # Each file that the linker needs, its Debian package, and where Debian, Fedora and Arch keep it.

@@ -17,7 +17,17 @@ NOT_LOADED = "NVIDIA's kernel module is not loaded"
 MISMATCH = "the driver's library and its kernel module have different versions"
 STUB = "is the CUDA toolkit's stub"
 DOES_NOT_START = "does not start"
+NO_MEMORY = "it cannot reserve memory"
+NOT_READY = "a daemon that the driver needs is not ready"
+WRONG_COMPAT = "libcuda is newer than the kernel module, and these GPUs do not allow that"
+NO_MPS = "it cannot reach the MPS daemon"
 NO_ICD = "there is no driver (ICD)"
+NOT_LISTED = "OpenCL no longer lists it"
+DOES_NOT_BUILD = "the kernel does not build"
+
+# The variable that gives the kernel probe its device, and the piece in which the kernel runs.
+KERNEL_DEVICE = "GANGLINE_KERNEL_DEVICE"
+RUNNING = "running"
 
 Piece = tuple[str, Callable[[], list[Device]]]
 """The piece's name, which appears in failure notes, and the function that reads the piece."""

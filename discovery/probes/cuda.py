@@ -6,14 +6,23 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from gangline.discovery import probes
 from gangline.discovery.devices import Cuda, Device, cuda_version, pci_address
-from gangline.discovery.probes import DOES_NOT_START, MISMATCH, Piece, ProbeError
+from gangline.discovery.probes import Piece, ProbeError
 
 # From cuda.h.
 _MULTIPROCESSORS, _BLOCK_SHARED_MEMORY, _MULTIPROCESSOR_SHARED_MEMORY = 16, 8, 81
 _PCI_DOMAIN, _PCI_BUS, _PCI_DEVICE = 50, 33, 34
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
-_INIT_ERRORS = {34: "libcuda is the toolkit's stub", 100: "it sees no device", 803: MISMATCH}
+_STUB_LIBRARY = 34
+_INIT_ERRORS = {
+    2: probes.NO_MEMORY,
+    100: "it sees no device",
+    802: probes.NOT_READY,
+    803: probes.MISMATCH,
+    804: probes.WRONG_COMPAT,
+    805: probes.NO_MPS,
+}
 
 
 def pieces() -> Iterator[Piece]:
@@ -22,9 +31,18 @@ def pieces() -> Iterator[Piece]:
     except OSError as error:
         raise ProbeError("libcuda is not installed") from error
     if status := cuda.cuInit(0):
-        raise ProbeError(f"{DOES_NOT_START}: {_INIT_ERRORS.get(status, f'cuInit gave {status}')}")
+        raise ProbeError(f"{probes.DOES_NOT_START}: {_explain(cuda, status)}")
     for ordinal in range(_query(cuda, "cuDeviceGetCount", ctypes.c_int()) or 0):
         yield f"device {ordinal}", partial(_read_device, cuda, ordinal)
+
+
+def _explain(cuda: ctypes.CDLL, status: int) -> str:
+    if status == _STUB_LIBRARY:  # The stub cannot name its errors.
+        return f"libcuda {probes.STUB}"
+    name = ctypes.c_char_p()
+    cuda.cuGetErrorName(status, ctypes.byref(name))
+    error = f"{(name.value or b'an unnamed error').decode()} ({status})"
+    return f"{error}: {_INIT_ERRORS[status]}" if status in _INIT_ERRORS else error
 
 
 def _query(cuda: ctypes.CDLL, function: str, result: Any, *arguments: int) -> Any:

@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 
@@ -50,15 +49,11 @@ def test_doctor_runs_a_kernel_on_each_device(site):
         ({"nvml_init_fault": 18}, "have different versions", "reboot"),
         ({"nvml_init_fault": 9}, "module is not loaded", "modprobe nvidia"),
         ({}, "could not run a kernel", "cordon it"),
-        (
-            {"cuda_init_fault": 999},
-            "CUDA: does not start",
-            "dmesg" if os.path.exists("/dev/nvidia-uvm") else "nvidia-modprobe -u",
-        ),
     ],
 )
 def test_doctor_names_the_cause_and_the_cure(machine, site, host, cause, cure):
-    report = site.run("doctor", "--json", env=machine([nvidia(1)], **host).env, code=1).stdout
+    env = machine([nvidia(1)], **host).env | {"POCL_DEVICES": "none"}  # Its kernel takes seconds.
+    report = site.run("doctor", "--json", env=env, code=1).stdout
     assert any(cause in f["what"] and cure in f["cure"] for f in json.loads(report)["findings"])
 
 

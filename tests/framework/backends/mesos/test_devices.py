@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 
 from gangline.localcluster.cluster import Agent, LocalCluster
+from support.context_log import log_contexts
 from support.gpus import Machine, dgx1, nvidia
 from support.installation import until_exists
 from support.waiting import alive, until
 
+NO_CPU_DEVICE = {"POCL_DEVICES": "none"}  # Its test kernel takes seconds to build.
 OPEN_NODES = """
 import errno, json, os
 def opens(minor):
@@ -22,6 +24,12 @@ def opens(minor):
     except OSError as error:
         return error.errno != errno.EPERM
 print(json.dumps({**os.environ, "granted": [minor for minor in range(4) if opens(minor)]}))
+"""
+EXAMINE = """
+from gangline.discovery import discover
+from gangline.discovery.doctor import examine
+for finding in examine(discover()):
+    print(finding.what)
 """
 
 
@@ -79,16 +87,20 @@ def cgroups_root():
         until(lambda remove=remove: not subprocess.call(remove) or not os.path.exists(remove[1]))
 
 
+def isolated_agent(site, machine, cgroups_root):
+    script = str(Path(__file__).parents[3] / "support" / "isolated.sh")
+    wrapper = ["unshare", "--mount", "--propagation", "private", script, "4", "env"]
+    wrapper += [f"{name}={value}" for name, value in machine.env.items()]
+    flags = {"launcher": "linux", "cgroups_root": cgroups_root, "systemd_enable_support": "false"}
+    return agent_from_flags(site, machine, "--isolator", flags=flags, wrapper=wrapper)
+
+
 @pytest.mark.isolator
 def test_under_the_isolator_mesos_picks_and_the_kernel_enforces(
     site, drivers, tmp_path, cgroups_root
 ):
     machine = Machine(drivers, tmp_path / "gpus", [nvidia(n + 1, minor=3 - n) for n in range(4)])
-    script = str(Path(__file__).parents[3] / "support" / "isolated.sh")
-    wrapper = ["unshare", "--mount", "--propagation", "private", script, "4", "env"]
-    wrapper += [f"{name}={value}" for name, value in machine.env.items()]
-    flags = {"launcher": "linux", "cgroups_root": cgroups_root, "systemd_enable_support": "false"}
-    agent = agent_from_flags(site, machine, "--isolator", flags=flags, wrapper=wrapper)
+    agent = isolated_agent(site, machine, cgroups_root)
     with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
         cluster_devices(site.serve_on(cluster), 4)
         assert site.api.cluster().hosts[0].setup == "isolator"
@@ -97,6 +109,21 @@ def test_under_the_isolator_mesos_picks_and_the_kernel_enforces(
     ranks = [json.loads(text) for text in printed]
     assert [(r["granted"], r["CUDA_VISIBLE_DEVICES"]) for r in ranks] == [([1, 2], "0,1")] * 2
     assert [rank["GANGLINE_DEVICE_IDS"] for rank in ranks] == machine.ids[1:3]
+
+
+@pytest.mark.isolator
+@pytest.mark.production
+def test_under_the_isolator_the_doctor_tries_only_its_jobs_gpu(
+    site, drivers, tmp_path, cgroups_root
+):
+    cards = [nvidia(n + 1, f"card{n}", minor=3 - n) for n in range(4)]
+    machine, log = Machine(drivers, tmp_path / "gpus", cards), log_contexts(tmp_path)
+    with LocalCluster(tmp_path / "mesos", [isolated_agent(site, machine, cgroups_root)]) as cluster:
+        env = machine.env | {"PYTHONPATH": str(tmp_path)}
+        (printed,) = site.serve_on(cluster).finish([sys.executable, "-c", EXAMINE], env=env)
+    (finding,) = printed.splitlines()
+    assert finding.startswith(f"{machine.ids[3]} (card3) could not run a kernel: Context failed")
+    assert log.read_text().split() == ["card3"]
 
 
 def test_only_a_hardware_xid_cordons_and_only_that_gpu(site, drivers, tmp_path):
@@ -173,5 +200,5 @@ def test_an_agent_that_advertises_more_gpus_than_it_has(site, drivers, tmp_path)
         site.serve_on(cluster).reason(site.submit(["true"], gpus=2), "advertises 2 GPUs but has 1")
         direct = ("--agent", cluster.agents[0].address, "--credential", cluster.credential_file)
         for flags in ((), direct):
-            report = site.run("doctor", *flags, env=machine.env, code=1).stdout
+            report = site.run("doctor", *flags, env=machine.env | NO_CPU_DEVICE, code=1).stdout
             assert "gpu-1 advertises 2 GPUs but has 1" in report
