@@ -14,6 +14,12 @@ def get_platforms():
     raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
 pyopencl.get_platforms = get_platforms
 """
+_MOVE_KFD = """
+import pathlib
+from gangline.discovery.probes import amd
+amd.KFD_NODES = pathlib.Path({folder!r})
+"""
+_PLATFORMS = {0x10DE: "NVIDIA CUDA", 0x1002: "AMD APP", 0x8086: "Intel Graphics", 0x10EE: "Xilinx"}
 _serial = itertools.count(1)
 
 
@@ -50,6 +56,29 @@ def amd(bus, **fields):
 
 def intel(bus, **fields):
     return nvidia(bus, "Intel(R) Arc(TM) A770", 16384) | {"vendor_id": 0x8086} | fields
+
+
+def mi300a(domain, **fields):
+    known = {"name": "gfx942:sramecc+:xnack-", "pci_id": 0x74A0, "unified_memory": 1}
+    return amd(2, domain=domain, **known | fields)
+
+
+def uhd(**fields):
+    """Intel's driver makes a platform for each `family`."""
+    known = {"name": "Intel(R) UHD Graphics [0x9b41]", "family": "gen9", "unified_memory": 1}
+    return intel(0, **known | {"extensions": "cl_khr_pci_bus_info"} | fields)
+
+
+def mali():
+    return nvidia(0, "Mali-G610", 7902, vendor_id=0xA8670000, vendor="ARM", unified_memory=1) | {
+        "extensions": "cl_khr_device_uuid"
+    }
+
+
+def simulator():
+    """Oclgrind, which sets every type bit."""
+    known = {"vendor_id": 0x42, "vendor": "Oclgrind", "type_bits": 15, "extensions": ""}
+    return nvidia(0, "Oclgrind Simulator", 128) | known
 
 
 def fpga(bus):
@@ -91,25 +120,40 @@ class Machine:
             "OCL_ICD_VENDORS": str(drivers / "vendors"),
             "GANGLINE_RUNTIME_DIR": str(folder / "runtime"),
         }
-        lines = {}
-        for line, device in enumerate(devices, 1):
+        lines, platforms = {}, {}
+        # Masks count in PCI order, except that Intel's puts integrated GPUs last.
+        for line, device in sorted(
+            enumerate(devices, 1),
+            key=lambda each: each[1]["vendor_id"] == 0x8086 and "unified_memory" in each[1],
+        ):
             if not device["uuid"].startswith("MIG-"):
                 peers = lines.setdefault(device["vendor_id"], [])
                 device.setdefault("minor", len(peers))
                 device["mask_index"] = len(peers)
                 peers.append(line)
+                platforms.setdefault((device["vendor_id"], device.get("family")), []).append(line)
         self.host = {"driver": "550.54.15", "cuda_version": 12040, "nvml": lines.get(0x10DE, [])}
         self.host["cuda"] = self.host["nvml"]
-        names = {
-            0x10DE: "NVIDIA CUDA",
-            0x1002: "AMD APP",
-            0x8086: "Intel Graphics",
-            0x10EE: "Xilinx",
-        }
-        for number, (vendor, members) in enumerate(lines.items()):
-            self.host |= {f"platform_name{number}": names[vendor], f"platform{number}": members}
+        for number, ((vendor, _), members) in enumerate(platforms.items()):
+            name = _PLATFORMS.get(vendor) or devices[members[0] - 1]["vendor"]
+            self.host |= {f"platform_name{number}": name, f"platform{number}": members}
         self.host |= host
         self.save()
+
+    def with_kfd(self):
+        """Describe the AMD GPUs as sysfs does. Returns the PYTHONPATH that shows it to probes."""
+        folder = self._file.parent
+        nodes = ["cpu_cores_count 24\nsimd_count 0\nlocation_id 0\ndomain 0\n"] * 8 + [
+            f"cpu_cores_count 0\nsimd_count 912\nlocation_id {gpu['bus'] << 8}\n"
+            f"domain {gpu.get('domain', 0)}\nunique_id {gpu.get('unique_id', 0)}\n"
+            for gpu in self.devices
+            if gpu["vendor_id"] == 0x1002
+        ]
+        for number, properties in enumerate(nodes):
+            (folder / f"kfd/{number}").mkdir(parents=True)
+            (folder / f"kfd/{number}/properties").write_text(properties)
+        (folder / "sitecustomize.py").write_text(_MOVE_KFD.format(folder=f"{folder}/kfd"))
+        return str(folder)
 
     def save(self):
         def text(value):
