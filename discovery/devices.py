@@ -8,6 +8,7 @@ from typing import Literal
 from gangline.errors import GanglineError
 
 DeviceType = Literal["gpu", "cpu", "accelerator"]
+Subtype = Literal["integrated", "simulator"]
 
 
 class DiscoveryError(GanglineError):
@@ -25,6 +26,7 @@ class OpenCL:
     platform_index: int
     device_index: int
     """The device's index within its platform when no mask hides any device."""
+    device_name: str | None = None
     version: str | None = None
     c_version: str | None = None
     driver_version: str | None = None
@@ -72,12 +74,18 @@ class Device:
     id: str = ""
     """The UUID, if the device has one. An id is always valid as an item of a Mesos set resource."""
     name: str
+    other_names: tuple[str, ...] = ()
+    """An AMD GPU has a name for its board and one for its chip, such as gfx90a."""
     vendor: str
     type: DeviceType
+    subtype: Subtype | None = None
+    """Set for a GPU that is not a card: it shares the host's memory, or it is only software."""
     index: int | None = None
     """The device's number in its vendor's mask variable. NVIDIA GPUs are numbered in PCI order."""
     memory_mib: int | None = None
     uuid: str | None = None
+    rocm_uuid: str | None = None
+    """An AMD GPU's name in ROCR_VISIBLE_DEVICES, if it has one."""
     pci_address: str | None = None
     parent: str | None = None
     """For a MIG slice, the UUID of its physical GPU. That GPU is not listed as a device."""
@@ -87,7 +95,7 @@ class Device:
     opencl: OpenCL | None = None
     cuda: Cuda | None = None
     only_on_request: bool = False
-    """An integrated GPU or a simulator on a host with real cards. A job must ask for it."""
+    """A simulator, or an integrated GPU on a host with cards. A job must ask for it."""
     problem: str | None = None
     """Why no job can use the device, such as that CUDA does not start."""
 
@@ -148,3 +156,8 @@ def cuda_version(number: int | None) -> str | None:
 def pci_address(domain: int, bus: int, device: int, function: int) -> str:
     """Format a PCI address. Every probe uses this format, so addresses can be compared as text."""
     return f"{domain:04x}:{bus:02x}:{device:02x}.{function:x}"
+
+
+def pci_id(address: str) -> str:
+    """The id of a device that is known by its PCI address. Mesos allows no colon in it."""
+    return f"pci-{address.replace(':', '-')}"

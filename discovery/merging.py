@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
-from gangline.discovery.devices import Device, OpenCL
+from gangline.discovery.devices import Device, OpenCL, pci_id
+from gangline.discovery.masks import intel_order, obeys_mask
 
 _Record = TypeVar("_Record")
 
@@ -23,12 +24,11 @@ def merge(reports: Iterable[Device]) -> list[Device]:
         if seen.parent:
             slices.append(seen)
         elif same is not None:
-            devices[same] = _fill_missing(devices[same], seen)
+            devices[same] = _combined(devices[same], seen)
         elif not _may_be_a_repeat(seen, devices):
             devices.append(seen)
-    return _with_ids(
-        [part for device in _numbered(devices) for part in _usable_devices(device, slices)]
-    )
+    devices = _numbered(_with_only_on_request(devices))
+    return _with_ids([part for device in devices for part in _usable_devices(device, slices)])
 
 
 def _usable_devices(device: Device, slices: Sequence[Device]) -> list[Device]:
@@ -70,6 +70,13 @@ def _may_be_a_repeat(seen: Device, devices: Sequence[Device]) -> bool:
     )
 
 
+def _combined(known: Device, seen: Device) -> Device:
+    """Prefer the vendor's own OpenCL platform, because the mask counts in its order."""
+    if obeys_mask(seen) and not obeys_mask(known):
+        known = replace(known, opencl=seen.opencl)
+    return _fill_missing(known, seen)
+
+
 def _fill_missing(known: _Record, seen: _Record) -> _Record:
     if known is None or known == ():
         return seen
@@ -84,15 +91,21 @@ def _fill_missing(known: _Record, seen: _Record) -> _Record:
     return filled
 
 
+def _with_only_on_request(devices: list[Device]) -> list[Device]:
+    has_card = any(device.type == "gpu" and not device.subtype for device in devices)
+    kept_back = ("simulator", "integrated") if has_card else ("simulator",)
+    return [replace(device, only_on_request=device.subtype in kept_back) for device in devices]
+
+
 def _numbered(devices: list[Device]) -> list[Device]:
-    """Number each vendor's devices as its mask does: NVIDIA by PCI address, others as listed."""
+    """Number each vendor's devices as its mask does."""
     devices = sorted(
         devices,
         key=lambda d: (
             ("gpu", "accelerator", "cpu").index(d.type),
             d.vendor != "NVIDIA",
             d.vendor,
-            (d.pci_address or "").rjust(16, "0") if d.vendor == "NVIDIA" else "",
+            _mask_order(d),
         ),
     )
     counts: Counter[tuple[str, str]] = Counter()
@@ -103,15 +116,31 @@ def _numbered(devices: list[Device]) -> list[Device]:
     return numbered
 
 
+def _mask_order(device: Device) -> tuple[object, ...]:
+    if device.vendor == "NVIDIA":
+        return (0, (device.pci_address or "").rjust(16, "0"))
+    if not (device.opencl and obeys_mask(device)):
+        return (2,)  # The vendor's driver does not count it, so it follows those that it does.
+    if device.vendor == "Intel" and device.pci_address:
+        return (0, *intel_order(device, by_pci=False))
+    return (1, device.opencl.platform_index, device.opencl.device_index)
+
+
 def _with_ids(devices: list[Device]) -> list[Device]:
+    """Agents' gpu_ids and cordons hold these ids, so the rules for a unique one must not change."""
     uuids = Counter(device.uuid for device in devices)
 
     def name(device: Device) -> str:
         if device.uuid and uuids[device.uuid] == 1:
             return device.uuid
         if device.pci_address:
-            return f"pci-{device.pci_address.replace(':', '-')}"
+            return device.id or pci_id(device.pci_address)
         vendor = re.sub(r"[^a-z0-9]+", "-", device.vendor.lower()).strip("-")
         return f"{vendor}-{device.type}-{device.index}"
 
-    return [replace(device, id=name(device)) for device in devices]
+    # Devices that still share a name, such as the tiles of one card, are numbered.
+    names = list(map(name, devices))
+    return [
+        replace(device, id=each if names.count(each) == 1 else f"{each}-{names[:n].count(each)}")
+        for n, (device, each) in enumerate(zip(devices, names, strict=True))
+    ]

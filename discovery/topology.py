@@ -16,16 +16,18 @@ _MAX_COMBINATIONS = 1000
 def best_connected(free: Sequence[Device], count: int) -> list[Device]:
     """Choose the `count` best-connected devices.
 
-    If several sets tie, choose the one that leaves the best-connected devices free for other jobs.
+    Cards come before integrated GPUs and simulators. If several sets tie, choose the one that
+    leaves the best-connected devices free for other jobs.
     """
     scores = [[_score(one, other) for other in free] for one in free]
     indices = range(len(free))
     totals = list(map(sum, scores))
 
-    def merit(chosen: Sequence[int]) -> tuple[int, int]:
+    def merit(chosen: Sequence[int]) -> tuple[int, int, int]:
+        cards = sum(not free[one].only_on_request for one in chosen)
         within = sum(scores[one][other] for one, other in itertools.combinations(chosen, 2))
         # The fewer links the chosen devices have in total, the more the remaining devices keep.
-        return within, -sum(totals[one] for one in chosen)
+        return cards, within, -sum(totals[one] for one in chosen)
 
     candidates: Iterable[Sequence[int]]
     if math.comb(len(free), count) <= _MAX_COMBINATIONS:

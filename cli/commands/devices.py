@@ -100,6 +100,9 @@ def devices(
         print_table(_COLUMNS, map(_row, inventory.devices))
         if topology:
             _print_topology(inventory.devices)
+        for device in inventory.devices:
+            if device.only_on_request:
+                say(f"{device.id} goes only to jobs that require type={device.subtype}")
         for note in inventory.notes:
             say(note)
     else:
@@ -140,7 +143,7 @@ def cordoned_name(cordon: Cordon) -> str:
 def _row(device: "Device") -> tuple[object, ...]:
     return (
         device.id,
-        device.type,
+        device.subtype or device.type,
         device.name,
         device.memory_mib and format_mib(device.memory_mib),
         device.compute_units,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gangline.spec.memory_sizes import size_as_sold
 from gangline.units import parse_bytes
 
 ATTRIBUTE = "attr."
@@ -29,8 +30,8 @@ def _count(text: str) -> int:
 
 def _type(text: str) -> str:
     kind = {"fpga": "accelerator"}.get(text.lower(), text.lower())
-    if kind not in ("gpu", "cpu", "accelerator"):
-        raise ValueError(f"{text!r} is not gpu, cpu, accelerator or fpga")
+    if kind not in ("gpu", "integrated", "simulator", "cpu", "accelerator"):
+        raise ValueError(f"{text!r} is not gpu, integrated, simulator, cpu, accelerator or fpga")
     return kind
 
 
@@ -77,12 +78,16 @@ class Requirement:
         """Whether a device meets this requirement.
 
         `facts` holds the device's values for `key`. It is empty if the value is unknown, and has
-        several items for `extension`.
+        several items for `extension`, `model` and `type`.
         """
         if self.key.startswith(ATTRIBUTE):
             facts = [f for fact in facts if (f := _attribute(fact, self.comparison)) is not None]
         test = _TESTS[self.comparison]
-        return self.negated != any(test(fact, value) for fact in facts for value in self.values)
+        pairs = [(fact, value) for fact in facts for value in self.values]
+        if self.key == "memory":
+            # Every size from the one reported to the one sold counts as equal to the card's.
+            pairs = [(min(max(fact, value), size_as_sold(fact)), value) for fact, value in pairs]
+        return self.negated != any(test(fact, value) for fact, value in pairs)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,11 +5,13 @@ from typing import Any
 
 from gangline.discovery import Device
 from gangline.framework.core.state.demand import Demand
-from gangline.spec.requirements import ATTRIBUTE, HOST, parse_requirement, version
+from gangline.spec.requirements import ATTRIBUTE, HOST, Requirement, parse_requirement, version
 from gangline.units import format_bytes
 
 _ONE_RANK_ONLY = "a whole GPU (MIG slices go to one-rank jobs only)"
 _NOT_ASKED_FOR = "a GPU (other accelerators go to jobs that require type=accelerator)"
+_NOT_INTEGRATED = "a GPU card (integrated GPUs go to jobs that require type=integrated)"
+_NO_SIMULATOR = "a real GPU (simulators go to jobs that require type=simulator)"
 
 
 def unmet_by_agent(demand: Demand, hostname: str, attributes: Mapping[str, str]) -> list[str]:
@@ -44,9 +46,17 @@ def unmet_by_device(demand: Demand, device: Device) -> list[str]:
     unmet = [t for t, r in zip(texts, requirements, strict=True) if not r.holds(known[r.key])]
     if device.type == "accelerator" and not any(r.key == "type" for r in requirements):
         unmet.append(_NOT_ASKED_FOR)
+    if device.only_on_request and not any(_asks_for(device, each) for each in requirements):
+        unmet.append(_NO_SIMULATOR if device.subtype == "simulator" else _NOT_INTEGRATED)
     if device.is_slice and demand.gpus > 1:
         unmet.append(_ONE_RANK_ONLY)
     return unmet
+
+
+def _asks_for(device: Device, requirement: Requirement) -> bool:
+    """Naming the vendor is not enough: `vendor=AMD` means that a job was built for ROCm."""
+    names = {"model": facts(device)["model"], "type": (device.subtype or "",)}
+    return not requirement.negated and requirement.holds(names.get(requirement.key, ()))
 
 
 def is_about_agent(text: str) -> bool:
@@ -58,9 +68,7 @@ def facts(device: Device) -> dict[str, tuple[Any, ...]]:
     """A device's values for each key of a requirement. An unknown one has none."""
     cuda = device.cuda
     single = {
-        "model": device.name.lower(),
         "vendor": device.vendor.lower(),
-        "type": device.type,
         "memory": device.memory_mib and device.memory_mib << 20,
         "local_memory": device.local_memory_bytes,
         "compute_units": device.compute_units,
@@ -68,13 +76,17 @@ def facts(device: Device) -> dict[str, tuple[Any, ...]]:
         "cuda_version": _version(cuda.version if cuda else None),
         "opencl_version": _version(device.opencl_version),
     }
-    extensions = tuple(map(str.lower, device.opencl.extensions)) if device.opencl else ()
-    return {k: () if v is None else (v,) for k, v in single.items()} | {"extension": extensions}
+    several = {
+        "model": tuple(map(str.lower, (device.name, *device.other_names))),
+        "type": (device.subtype, device.type) if device.subtype else (device.type,),
+        "extension": tuple(map(str.lower, device.opencl.extensions)) if device.opencl else (),
+    }
+    return {k: () if v is None else (v,) for k, v in single.items()} | several
 
 
 def traits(device: Device) -> Hashable:
     """Devices with the same traits meet the same requirements."""
-    return device.is_slice, *facts(device).values()
+    return device.is_slice, device.only_on_request, *facts(device).values()
 
 
 def nearest(demand: Demand, devices: Iterable[Device]) -> Device | None:

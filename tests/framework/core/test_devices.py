@@ -17,7 +17,7 @@ def card(key, name="NVIDIA A100", gib=40, capability="8.0", **fields):
     )  # fmt: skip
     cuda = Cuda(compute_capability=capability, version="12.10")
     fields = {"vendor": "NVIDIA", "type": "gpu", "opencl": opencl, "cuda": cuda} | fields
-    return Device(id=key, name=name, memory_mib=gib * 1024, **fields)
+    return Device(id=key, name=name, memory_mib=round(gib * 1024), **fields)
 
 
 def t4(key):
@@ -66,6 +66,66 @@ def test_conditions(condition, met):
 def test_a_bad_condition_is_explained(condition, words):
     with pytest.raises(ValueError, match=words):
         parse_requirement(condition)
+
+
+@pytest.mark.parametrize(
+    ("reported_mib", "sold_gib"),
+    [
+        (10240, 10), (11019, 11), (11264, 11), (11441, 12), (15109, 16), (15360, 16), (20475, 20),
+        (22528, 22), (22731, 24), (23028, 24), (24564, 24), (40536, 40), (45056, 44), (46068, 48),
+        (65520, 64), (81559, 80), (85651, 84), (95830, 94), (97871, 96), (143771, 141),
+        (146831, 144), (183359, 180), (196592, 192),
+    ],
+)  # fmt: skip
+def test_a_card_has_the_memory_that_it_is_sold_with_and_no_more(reported_mib, sold_gib):
+    def true_of(size):
+        return " ".join(
+            symbol
+            for symbol in ("<", "<=", "=", "!=", ">=", ">")
+            if parse_requirement(f"memory{symbol}{size}").holds([reported_mib << 20])
+        )
+
+    assert true_of(f"{sold_gib}GB") == true_of(f"{reported_mib}MiB") == "<= = >="
+    assert true_of(f"{sold_gib + 1}GiB") == "< <= !="
+    assert true_of(f"{reported_mib - 1}MiB") == "!= >= >"
+
+
+def test_an_h100_runs_a_job_that_needs_80_gb():
+    harness = harness_with(a=[card("a100"), card("h100", gib=81559 / 1024)])
+    assert devices(harness.run(require=["memory>=80GB"])) == ["h100"]
+
+
+def integrated(key, only_on_request=True):
+    fields = {"vendor": "Intel", "subtype": "integrated", "only_on_request": only_on_request}
+    return card(key, "Intel UHD Graphics", **fields)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "given"),
+    [
+        ([], ["arc"]), (["type=gpu"], ["arc"]), (["vendor=Intel"], ["arc"]),
+        (["model!~T4", "type!=cpu"], ["arc"]), (["type=integrated"], ["uhd"]),
+        (["model~UHD"], ["uhd"]), (["type=simulator"], ["grind"]),
+        (["type=gpu|integrated"], ["arc", "uhd"]),
+    ],
+)  # fmt: skip
+def test_integrated_gpus_and_simulators_go_only_to_jobs_that_ask(conditions, given):
+    grind = card("grind", "Oclgrind", subtype="simulator", only_on_request=True)
+    harness = harness_with(a=[grind, integrated("uhd"), card("arc", "Arc A770", vendor="Intel")])
+    jobs = [harness.submit(require=conditions) for _ in range(3)]
+    harness.offer()
+    assert [devices(job)[0] for job in jobs if job.state == "starting"] == given
+
+
+def test_why_says_how_to_ask_for_an_integrated_gpu():
+    harness = harness_with(a=[integrated("uhd"), card("a")])
+    assert "jobs that require type=integrated" in harness.why(harness.submit(2))
+
+
+@pytest.mark.parametrize("conditions", [[], ["type=gpu"], ["type=integrated"]])
+def test_a_lone_integrated_gpu_is_a_gpu_like_any_other(conditions):
+    harness = harness_with(a=[integrated("uhd", only_on_request=False)])
+    assert devices(harness.run(require=conditions)) == ["uhd"]
 
 
 def test_requirements_hold_per_device_on_a_mixed_host():
