@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from gangline.discovery import Device
 from gangline.discovery.cpus import pocl_environment
 from gangline.discovery.masks import VENDOR_MASKS
+from gangline.executor.pyopencl_ctx import pyopencl_ctx
 
 # An empty ZE_AFFINITY_MASK hides nothing, so it gets a number that no device has.
 _NONE_VISIBLE = {"NVIDIA": "", "AMD": "", "Intel": "9999"}
+# These decide which devices and platforms there are, so a rank needs the values that the probe had.
+_FROM_THIS_HOST = ("ZE_FLAT_DEVICE_HIERARCHY", "RUSTICL_ENABLE", "OCL_ICD_PLATFORM_SORT")
 
 
 def pin(own: Sequence[Device], visible: Sequence[Device] | None, by_uuid: bool) -> dict[str, str]:
@@ -17,15 +20,15 @@ def pin(own: Sequence[Device], visible: Sequence[Device] | None, by_uuid: bool) 
     `visible` lists the devices that the rank may see, including `own`, in index order. If it is
     None, no device is hidden.
     """
+    masks = {} if visible is None else _masks(visible, by_uuid)
     env = {
         "GANGLINE_DEVICE_IDS": ",".join(device.id for device in own),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        **{name: os.environ[name] for name in _FROM_THIS_HOST if name in os.environ},
+        **masks,
     }
-    if visible is not None:
-        env |= _masks(visible, by_uuid)
-    if own and (opencl := own[0].opencl):
-        places = [str(_opencl_index(d, visible)) for d in own if _same_platform(d, own[0])]
-        env["PYOPENCL_CTX"] = f"{opencl.platform_selector}:{','.join(places)}"
+    if own and own[0].opencl:
+        env["PYOPENCL_CTX"] = pyopencl_ctx(own, visible, masks)
         if own[0].type == "cpu":
             env |= pocl_environment()
     return env
@@ -63,17 +66,3 @@ def _masks(visible: Sequence[Device], by_uuid: bool) -> dict[str, str]:
         else:
             del env["CUDA_VISIBLE_DEVICES"]
     return env
-
-
-def _opencl_index(device: Device, visible: Sequence[Device] | None) -> int:
-    """The device's index in its OpenCL platform, after the vendor's mask has renumbered it."""
-    assert device.opencl
-    if visible is None or device.type != "gpu" or device.vendor not in VENDOR_MASKS:
-        return device.opencl.device_index
-    return [other for other in visible if _same_platform(other, device)].index(device)
-
-
-def _same_platform(one: Device, other: Device) -> bool:
-    if one.opencl is None or other.opencl is None:
-        return False
-    return one.opencl.platform_index == other.opencl.platform_index

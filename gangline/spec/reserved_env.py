@@ -33,7 +33,11 @@ _OF_ANOTHER_SESSION = """
     SSH_CLIENT SSH_CONNECTION SSH_TTY GPG_TTY TMUX TMUX_PANE STY WAYLAND_DISPLAY OLDPWD
     INVOCATION_ID JOURNAL_STREAM NOTIFY_SOCKET
 """
-_NOT_INHERITED = RESERVED | {TOKEN, *_OF_ANOTHER_JOB.split(), *_OF_ANOTHER_SESSION.split()}
+# These would change what the numbers in a rank's masks and in its PYOPENCL_CTX count.
+_OF_ANOTHER_HOST = "ZE_FLAT_DEVICE_HIERARCHY OCL_ICD_PLATFORM_SORT"
+_NOT_INHERITED = RESERVED.union(
+    [TOKEN], _OF_ANOTHER_JOB.split(), _OF_ANOTHER_SESSION.split(), _OF_ANOTHER_HOST.split()
+)
 # If another launcher's variables reached a rank, frameworks would prefer them to Gangline's.
 _NOT_INHERITED_PREFIXES = (
     *("SLURM_", "SLURMD_", "PBS_", "LSB_", "JSM_", "FLUX_JOB_", "FLUX_TASK_", "KUBERNETES_"),
