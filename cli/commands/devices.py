@@ -3,14 +3,13 @@
 import os
 from collections.abc import Sequence
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 from typer import Option
 
-from gangline.cli.render.stderr import plain, say
+from gangline.cli.render.stderr import say
 from gangline.cli.render.tables import AsJson, print_json, print_table
 from gangline.client.api import Api
 from gangline.errors import GanglineError, InvalidRequestError
@@ -107,33 +106,6 @@ def devices(
             say(note)
     else:
         say(nothing)
-
-
-@app.command()
-def doctor(
-    agent: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Check this host's Mesos agent's GPU count.")
-    ] = None,
-    credential: Annotated[
-        Path | None, Option(metavar="FILE", help="The Mesos credential for --agent.")
-    ] = None,
-    cpu_devices: CpuDevices = None,
-    as_json: AsJson = False,
-) -> None:
-    """Check this host's drivers, run a kernel on each device, and say how to fix any problem."""
-    from gangline.cli.commands.doctor import gather_findings
-
-    findings = list(
-        gather_findings(local_inventory(cpu_devices, include_cpus=True), agent, credential)
-    )
-    if as_json:
-        print_json({"findings": findings})
-    else:
-        for finding in findings:
-            print(plain(f"{finding.verdict:8}{finding.what}"))
-            if finding.cure:
-                print(f"        cure: {finding.cure}")
-    raise typer.Exit(any(finding.verdict == "problem" for finding in findings))
 
 
 def cordoned_name(cordon: Cordon) -> str:
