@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gangline.discovery import Device
 from gangline.executor.inheritance import inherited_environment
-from gangline.executor.network import interface_of
+from gangline.executor.network import interface_variables
 from gangline.executor.pinning import pin
 from gangline.protocol.executor_messages import Launch
 from gangline.spec import reserved_env
@@ -27,7 +27,7 @@ def rank_environments(
     The job's `env` overrides inherited variables, which override Gangline's defaults.
     """
     inherited = inherited_environment(launch)
-    host_defaults, resources = _defaults(launch), _resource_variables(launch)
+    host_defaults, resources = _defaults(launch, inherited), _resource_variables(launch)
     environments = {}
     for rank, own in devices_by_rank(launch, devices).items():
         # A rank with several GPUs sees only its own, because a single LOCAL_RANK could not tell it
@@ -55,7 +55,7 @@ def rank_environments(
     return environments
 
 
-def _defaults(launch: Launch) -> dict[str, str]:
+def _defaults(launch: Launch, inherited: dict[str, str]) -> dict[str, str]:
     env = {
         "TORCH_NCCL_ASYNC_ERROR_HANDLING": "1",
         # The same as PyTorch's timeout. Horovod's default of 30 s is shorter than a slow import.
@@ -64,10 +64,7 @@ def _defaults(launch: Launch) -> dict[str, str]:
     if not launch.per_host:  # With --per-host, the user's launcher divides the cpus.
         cpus = min(launch.cpus / len(launch.ranks), os.cpu_count() or 1)
         env["OMP_NUM_THREADS"] = str(max(1, round(cpus)))
-    if interface := interface_of(launch.address):
-        env["GLOO_SOCKET_IFNAME"] = env["HOROVOD_GLOO_IFACE"] = interface
-        env["NCCL_SOCKET_IFNAME"] = interface
-    return env
+    return env | interface_variables(launch.address, inherited | launch.env, launch.directory or "")
 
 
 def _trainer_defaults(
