@@ -11,7 +11,10 @@ from gangline.discovery.masks import MASKS
 from gangline.protocol.executor_messages import Launch
 from gangline.spec import reserved_env
 
-_KEPT_FROM_AGENT = ("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS")
+_KEPT_FROM_AGENT = (
+    *("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS"),
+    *("GANGLINE_CPU_DEVICES", "GANGLINE_DEVICES_FILE", "GANGLINE_PROBE_TIMEOUT"),
+)
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
 _SESSION_PATHS = ("SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR", "VSCODE_IPC_HOOK_CLI")
 

@@ -38,7 +38,7 @@ def submit(
         if folder := fields.get("upload"):
             job["upload_id"] = _upload(connection, Path(str(folder)), progress)
         else:
-            job["directory"] = fields.get("directory") or _working_directory()
+            job["directory"] = fields.get("directory") or working_directory()
     if not fields.get("clean_env") and fields.get("inherited_env") is None:
         job["inherited_env"] = _environment()
     key, outage = os.urandom(16).hex(), Outage(on_outage, _RESUBMIT_S)
@@ -75,7 +75,7 @@ def _upload(connection: Connection, folder: Path, progress: Progress) -> str:
     )
 
 
-def _working_directory() -> str:
+def working_directory() -> str:
     """The working directory as $PWD gives it, with symbolic links unresolved.
 
     Hosts often have the same link, such as /home, pointing to different targets.

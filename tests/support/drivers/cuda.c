@@ -2,6 +2,7 @@
  *
  * -DSTUB makes the library that the CUDA toolkit ships for linking. */
 #include "machine.h"
+#include "cuda_mask.h"
 
 enum { INVALID_VALUE = 1, NOT_INITIALIZED = 3, STUB_LIBRARY = 34, NO_DEVICE = 100, INVALID_DEVICE = 101 };
 static int initialised;
@@ -12,7 +13,7 @@ int cuGetErrorName(int status, const char **name) { return STUB_LIBRARY; }
 #else
 int cuInit(unsigned flags) {
   int status = flags ? INVALID_VALUE : fault(HOST, "cuda_init_fault");
-  if (!status && !permitted("cuda", 0)) status = NO_DEVICE;
+  if (!status && !visible(0)) status = NO_DEVICE;
   initialised |= !status;
   return status;
 }
@@ -39,13 +40,13 @@ int cuDriverGetVersion(int *version) {
 
 int cuDeviceGetCount(int *count) {
   if (!initialised) return NOT_INITIALIZED;
-  for (*count = 0; permitted("cuda", *count) > 0;) ++*count;
+  for (*count = 0; visible(*count) > 0;) ++*count;
   return 0;
 }
 
 int cuDeviceGet(int *device, int ordinal) {
   if (!initialised) return NOT_INITIALIZED;
-  if (!(*device = permitted("cuda", ordinal))) return INVALID_DEVICE;
+  if (!(*device = visible(ordinal))) return INVALID_DEVICE;
   return fault(*device, "cuda_fault");
 }
 

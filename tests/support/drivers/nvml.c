@@ -114,6 +114,7 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, Gpu *gpu) {
 int nvmlDeviceGetName(Gpu gpu, char *out, unsigned size) { return give_text(gpu, "name", out, size); }
 int nvmlDeviceGetUUID(Gpu gpu, char *out, unsigned size) { return give_text(gpu, "uuid", out, size); }
 int nvmlDeviceGetMinorNumber(Gpu gpu, unsigned *out) { return give_number(gpu, "minor", out); }
+int nvmlDeviceGetPersistenceMode(Gpu gpu, unsigned *out) { return give_number(gpu, "persistence", out); }
 int nvmlDeviceGetEccMode(Gpu gpu, unsigned *now, unsigned *next) { return give_number(gpu, "ecc", now); }
 
 int nvmlDeviceGetCudaComputeCapability(Gpu gpu, unsigned *major, unsigned *minor) {
