@@ -25,7 +25,7 @@ _EXAMPLES = {
     "update": "12 --time-limit 2d",
     "simulate": "trace.csv --nodes 64 --preemptible",
     "devices": "--topology\n--cluster\n--format mesos",
-    "doctor": "--agent localhost:5051",
+    "doctor": "--cluster\n--agent localhost:5051",
     "cordon": "gpu-3 --reason fans\ngpu-3 5",
     "uncordon": "gpu-3",
     "serve": "--master zk://zk1:2181/mesos --role ml\n--config /etc/gangline/serve.yaml",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Sequence
 
 from gangline.discovery import Device
@@ -124,6 +125,7 @@ def _identity(launch: Launch, rank: int) -> dict[str, str]:
         GANGLINE_JOB_ID=launch.job_id,
         GANGLINE_ATTEMPT=launch.attempt,
         GANGLINE_RANK=rank,
+        GANGLINE_PYTHON=sys.executable,
         NODE_RANK=launch.host_index,
         NNODES=len(launch.ranks_by_host),
         MASTER_ADDR=launch.rendezvous.address,

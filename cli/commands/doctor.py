@@ -8,10 +8,13 @@ import typer
 from typer import Option
 
 from gangline.cli.commands.devices import CpuDevices, local_inventory
-from gangline.cli.render.stderr import plain
-from gangline.cli.render.tables import AsJson, print_json
+from gangline.cli.commands.jobs import connect
+from gangline.cli.render.stderr import plain, say
+from gangline.cli.render.tables import AsJson, duration, print_json
 from gangline.client.api import Api
-from gangline.errors import GanglineError, NotConfiguredError
+from gangline.client.submit import working_directory
+from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredError
+from gangline.units import listed
 
 if TYPE_CHECKING:
     from gangline.discovery import Inventory
@@ -28,21 +31,56 @@ def doctor(
     credential: Annotated[
         Path | None, Option(metavar="FILE", help="The Mesos credential for --agent.")
     ] = None,
+    cluster: Annotated[
+        bool, Option("--cluster", help="Check every free host, and their network, with small jobs.")
+    ] = False,
+    timeout: Annotated[
+        str | None,
+        Option(metavar="TIME", help="With --cluster: how long to wait for a job. [default: 2m]"),
+    ] = None,
     cpu_devices: CpuDevices = None,
     as_json: AsJson = False,
 ) -> None:
     """Check this host's drivers, run a kernel on each device, and say how to fix any problem."""
-    findings = list(
-        _local_findings(local_inventory(cpu_devices, include_cpus=True), agent, credential)
-    )
-    if as_json:
-        print_json({"findings": findings})
+    if cluster:
+        if agent or credential or cpu_devices:
+            raise InvalidRequestError("--agent, --credential and --cpu-devices exclude --cluster")
+        findings = _report_on_cluster(duration("--timeout", timeout or "2m"), as_json)
+    elif timeout:
+        raise InvalidRequestError("--timeout goes with --cluster")
     else:
-        for finding in findings:
-            print(plain(f"{finding.verdict:8}{finding.what}"))
-            if finding.cure:
-                print(f"        cure: {finding.cure}")
-    raise typer.Exit(any(finding.verdict == "problem" for finding in findings))
+        inventory = local_inventory(cpu_devices, include_cpus=True)
+        findings = list(_local_findings(inventory, agent, credential))
+        print_json({"findings": findings}) if as_json else _print(findings)
+    raise typer.Exit(any(map(_is_problem, findings)))
+
+
+def _report_on_cluster(timeout_s: float, as_json: bool) -> list["Finding"]:
+    from gangline.cli.cluster_doctor.cluster import check_cluster
+
+    by_host = check_cluster(connect(), working_directory(), timeout_s)
+    if as_json:
+        rows = [{"host": host, **vars(each)} for host, found in by_host.items() for each in found]
+        print_json({"findings": rows})
+    else:
+        for host, found in by_host.items():
+            print(plain(host or "the cluster"))
+            _print(found, indent="  ")
+        failed = [h for h, found in by_host.items() if h and any(map(_is_problem, found))]
+        if failed:
+            say(f"found problems on {listed(failed)}")
+    return [finding for found in by_host.values() for finding in found]
+
+
+def _is_problem(finding: "Finding") -> bool:
+    return finding.verdict == "problem"
+
+
+def _print(findings: list["Finding"], indent: str = "") -> None:
+    for finding in findings:
+        print(plain(f"{indent}{finding.verdict:8}{finding.what}"))
+        if finding.cure:
+            print(plain(f"{indent}        cure: {finding.cure}"))
 
 
 def _local_findings(

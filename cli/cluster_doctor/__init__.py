@@ -1,0 +1,1 @@
+"""`gangline doctor --cluster`: check every free host with ordinary jobs."""
