@@ -10,6 +10,7 @@ import http.client
 import itertools
 import json
 import os
+import pwd
 import shutil
 import statistics
 import subprocess
@@ -17,6 +18,8 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gangline.client.api import Api
@@ -53,8 +56,23 @@ def launch_ms(api, samples, idle_s):
 
 
 def handover_ms(api, samples):
-    jobs = [submit(8, rank(HOLD_S + n / samples)) for n in range(samples + 1)]
-    api.wait(jobs[-1])
+    return gap_ms(api, [submit(8, rank(HOLD_S + n / samples)) for n in range(samples + 1)])
+
+
+def handover_between_users_ms(api, samples):
+    """Each gang is the first that its user has run on these hosts."""
+    names = [user.pw_name for user in pwd.getpwall() if user.pw_uid][: samples + 1]
+    jobs = []
+    for n, name in enumerate(names):
+        token = subprocess.check_output([GANGLINE, "token", "create", name], text=True)
+        fields = {"command": rank(HOLD_S + n / samples), "gpus": 8, "hosts": 2, "directory": "/"}
+        jobs.append(Api(api.connection.url, token).submit(fields).id)
+    return gap_ms(api, jobs)
+
+
+def gap_ms(api, jobs):
+    for job in jobs:
+        api.wait(job)
     spans = sorted(times(api, job) for job in jobs)
     return 1000 * statistics.median(b[0] - a[1] for a, b in itertools.pairwise(spans))
 
@@ -91,7 +109,13 @@ def submits_per_s(api, clients=8, each=250):
 
 def measure_gangline(folder, samples):
     os.environ["GANGLINE_HOME"] = str(folder / "home")
-    with LocalCluster(folder / "mesos", cpu_agents([4, 4])) as cluster:
+    # As root, agents start each executor as its job's user, who must be able to run this Python.
+    as_root = os.geteuid() == 0
+    flags = {"switch_user": str(as_root).lower()}
+    agents = [replace(agent, flags=flags) for agent in cpu_agents([4, 4])]
+    with LocalCluster(folder / "mesos", agents) as cluster:
+        for each in (folder, cluster.folder) if as_root else ():
+            each.chmod(0o711)
         flags = ["--port=0", "--master", cluster.address, "--credential", cluster.credential_file]
         with subprocess.Popen([GANGLINE, "serve", *flags], stderr=subprocess.DEVNULL) as server:
             try:
@@ -100,11 +124,13 @@ def measure_gangline(folder, samples):
                 api = Api()
                 api.wait(submit(2, ["true"]))
                 job = {"command": ["true"], "gpus": 2, "hosts": 2}
+                between_users = partial(handover_between_users_ms, api, samples)
                 return {
                     "launch_ms": launch_ms(api, samples, IDLE_S),
                     # After 31 s without work, the idle executors have been shut down.
                     "cold_launch_ms": launch_ms(api, 1, 31),
                     "handover_ms": handover_ms(api, samples),
+                    **({"handover_between_users_ms": between_users()} if as_root else {}),
                     "drain_s": drain_s(api, lambda: submit(2, ["true"])),
                     "drain_by_api_s": drain_s(api, lambda: api.submit(job).id),
                     "submits_per_s": submits_per_s(api),

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from gangline.executor.processes import adopt_orphans
 from support import gpus
-from support.cgroups import CONTROLLERS
+from support.cgroups import CONTROLLERS, own_cgroup_tree
 from support.installation import Site
 from support.waiting import alive, until
 
@@ -88,6 +88,12 @@ def _no_process_left():
 def site(tmp_path):
     with Site(tmp_path) as site:
         yield site
+
+
+@pytest.fixture
+def cgroup_flags():
+    with own_cgroup_tree() as flags:
+        yield flags
 
 
 @pytest.fixture(scope="session")

@@ -19,8 +19,8 @@ _CURES = {
     "advertises": "if a GPU is missing, look for it in `dmesg`; otherwise restart the agent with "
     "the flags that `gangline devices --format mesos` prints on that host",
     "name no device": "restart the agent with the flags of `gangline devices --format mesos`",
-    "probe failed": "check that `serve --executor-command` works on that host, and that the job's "
-    "user exists there; the executor's stderr is in the agent's sandbox",
+    "could not be probed": "check that `serve --executor-command` works on that host, and that the "
+    "probe user exists there; the executor's stderr is in the agent's sandbox",
     "another framework": "have that framework take gpu_ids too, or give the agent the isolator",
     "loopback": "restart the agent with an --ip that the other hosts can reach",
 }
@@ -53,9 +53,6 @@ def known_problems(host: Host) -> Iterator[Finding]:
     for problem in view.problems:
         cures = (cure for words, cure in _CURES.items() if words in problem)
         yield Finding("problem", problem, next(cures, _ON_THAT_HOST))
-    for device in host.devices:
-        if device.problem:
-            yield Finding("problem", f"{device.id} takes no jobs: {device.problem}", _ON_THAT_HOST)
     for name, reason in host.cordons.items() if view.cordon is None else ():
         what = f"{name} was not checked, since it is cordoned: {reason}".removesuffix(": ")
         yield Finding("warning", what, f"once mended, run `gangline uncordon {view.name} {name}`")

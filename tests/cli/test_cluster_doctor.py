@@ -207,30 +207,18 @@ def test_each_hosts_problems_are_named_with_their_cures(site, drivers, tmp_path)
     assert has(cordoned, "warning: not checked, since it is cordoned: fans")
 
 
-@pytest.fixture
-def cgroups_root():
-    name = f"gangline-doctor-{os.getpid()}"
-    yield name
-    for folder in (f"/sys/fs/cgroup/{kind}/{name}" for kind in ("devices", "freezer")):
-        remove = ["find", folder, "-depth", "-type", "d", "-delete"]
-        until(lambda remove=remove: not subprocess.call(remove) or not os.path.exists(remove[1]))
-
-
 @pytest.mark.production
 @pytest.mark.isolator
-def test_the_isolator_denies_other_gpus_and_infiniband(site, drivers, tmp_path, cgroups_root):
+def test_the_isolator_denies_other_gpus_and_infiniband(site, drivers, tmp_path, cgroup_flags):
     cards = [nvidia(1, minor=1), nvidia(2, minor=0)]
     env = Machine(drivers, tmp_path / "gpus", cards, **CUDA_ONLY).env
     script = str(Path(__file__).parents[1] / "support" / "isolated.sh")
-    node = "mkdir /dev/infiniband; mknod -m 666 /dev/infiniband/uverbs0 c 231 192"
-    wrapper = ["unshare", "--mount", script, "2", *after(INFINIBAND + node), "env"]
+    wrapper = ["unshare", "--mount", script, "2", *after(INFINIBAND + "true"), "env"]
     wrapper += [f"{name}={value}" for name, value in env.items()]
     flags = {
         "isolation": "filesystem/linux,cgroups/devices,gpu/nvidia",
         "nvidia_gpu_devices": "0,1",
-        "launcher": "linux",
-        "cgroups_root": cgroups_root,
-        "systemd_enable_support": "false",
+        **cgroup_flags,
     }
     env = installed(tmp_path / "python", env)
     agent = Agent(gpus=2, flags=flags, wrapper=wrapper, executor_env=env)

@@ -14,7 +14,7 @@ CONTROLLERS = ("cpu", "cpuacct", "devices", "freezer", "memory")
 
 
 @contextlib.contextmanager
-def cgroup_flags():
+def own_cgroup_tree():
     """Agent flags for a cgroup tree of the test's own, which is removed afterwards."""
     name = f"gangline-test-{os.getpid()}"
     try:

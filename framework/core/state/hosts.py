@@ -237,6 +237,8 @@ class Host:
             for d in self.usable_devices
             if demand.vendor in (None, d.vendor) and not device_matching.unmet_by_device(demand, d)
         ]
-        if self.isolated and len(suitable) < len(self.devices):
-            return _NONE  # Mesos might grant any of them.
+        if self.isolated:
+            # Mesos might grant any of its cards, and nothing else.
+            cards = [device for device in self.devices if not device.only_on_request]
+            return Match(True, tuple(cards)) if all(d in suitable for d in cards) else _NONE
         return Match(True, tuple(suitable))

@@ -116,3 +116,12 @@ def test_jobs_of_one_shape_keep_reusing_an_executor_and_smaller_ones_do_not():
     assert executor(gpus=2, user="u2") != first
     assert executor(gpus=1) != first
     assert executor(gpus=2) == first
+
+
+def test_an_integrated_gpu_does_not_keep_jobs_off_an_isolated_host():
+    harness = CoreHarness({"a": 2})
+    uhd = Device(id="uhd", name="UHD", vendor="Intel", type="gpu", only_on_request=True)
+    inventory = Inventory((*gpus(NVIDIA=2).devices, uhd))
+    harness.send(events.InventoryKnown("a", inventory, isolated=True))
+    assert "cannot fit" in harness.why(harness.submit(require=["model~UHD"]))
+    assert placed(harness.run(2)) == {"a": 2}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gangline.localcluster.cluster import Agent, LocalCluster, cpu_agents
-from support.cgroups import cgroup_flags, isolated_agent
+from support.cgroups import isolated_agent
 from support.gpus import Machine, nvidia
 from support.installation import shell
 from support.waiting import until
@@ -28,14 +28,8 @@ print(json.dumps([opens(path) for path in sys.argv[1:]]))
 """
 
 
-@pytest.fixture
-def flags():
-    with cgroup_flags() as flags:
-        yield flags
-
-
-def test_a_jobs_memory_limit_is_its_own_whichever_executor_is_idle(site, tmp_path, flags):
-    flags |= {"isolation": "cgroups/cpu,cgroups/mem", "cgroups_enable_cfs": "true"}
+def test_a_jobs_memory_limit_is_its_own_whichever_executor_is_idle(site, tmp_path, cgroup_flags):
+    flags = cgroup_flags | {"isolation": "cgroups/cpu,cgroups/mem", "cgroups_enable_cfs": "true"}
     with LocalCluster(tmp_path / "mesos", [replace(*cpu_agents([1]), flags=flags)]) as cluster:
         site.serve_on(cluster).finish(TAKE_600_MIB, memory_per_rank="4G")
         job = site.reach(site.submit(TAKE_600_MIB, memory_per_rank="100M"), "failed")
@@ -47,9 +41,11 @@ def test_a_jobs_memory_limit_is_its_own_whichever_executor_is_idle(site, tmp_pat
         assert site.finish(shell("echo $PPID"), memory_per_rank="1G") == small
 
 
-def test_the_isolator_admits_infiniband_and_launches_do_not_probe(site, drivers, tmp_path, flags):
+def test_the_isolator_admits_infiniband_and_launches_do_not_probe(
+    site, drivers, tmp_path, cgroup_flags
+):
     machine = Machine(drivers, tmp_path / "gpus", [nvidia(1), nvidia(2)])
-    agent = isolated_agent(machine, flags)
+    agent = isolated_agent(machine, cgroup_flags)
     assert {"cgroups/cpu", "cgroups/mem"} < set(agent.flags["isolation"].split(","))
     with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
         site.serve_on(cluster)
@@ -64,7 +60,7 @@ def test_the_isolator_admits_infiniband_and_launches_do_not_probe(site, drivers,
         assert json.loads(site.output(job)[0]) == [True, True, False]
 
 
-def test_the_production_set_up_in_the_docs_runs_a_job(site, drivers, tmp_path, flags):
+def test_the_production_set_up_in_the_docs_runs_a_job(site, drivers, tmp_path, cgroup_flags):
     page = (Path(__file__).parents[4] / "docs" / "deploying.md").read_text()
     machine = Machine(drivers, tmp_path / "gpus", [nvidia(1)])
     printed = site.run("devices", "--format", "mesos", env=machine.env).stdout
@@ -75,7 +71,7 @@ def test_the_production_set_up_in_the_docs_runs_a_job(site, drivers, tmp_path, f
         return {k: v for k, v in re.findall(r"--(\w+)=(\S+)", text) if k not in local}
 
     master, agent = re.findall(r"(?s)```sh\nmesos-(?:master|agent) (.*?)```", page)
-    flags |= flags_of(agent) | flags_of(printed)
+    flags = cgroup_flags | flags_of(agent) | flags_of(printed)
     agents = [Agent(flags=flags, executor_env=machine.env)]
     with LocalCluster(tmp_path / "mesos", agents, master_flags=flags_of(master)) as cluster:
         site.serve_on(cluster, "--role", "ml")

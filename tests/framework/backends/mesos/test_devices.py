@@ -2,14 +2,12 @@
 
 import getpass
 import json
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from gangline.localcluster.cluster import Agent, LocalCluster
+from support.cgroups import isolated_agent
 from support.context_log import log_contexts
 from support.gpus import Machine, dgx1, nvidia
 from support.installation import until_exists
@@ -78,29 +76,12 @@ def test_gangs_on_a_dgx1_get_a_whole_quad(site, drivers, tmp_path):
         assert site.environments(gpus=4)[0]["CUDA_VISIBLE_DEVICES"] == "4,5,6,7"
 
 
-@pytest.fixture
-def cgroups_root():
-    name = f"gangline-test-{os.getpid()}"
-    yield name
-    for kind in ("devices", "freezer"):
-        remove = ["find", f"/sys/fs/cgroup/{kind}/{name}", "-depth", "-type", "d", "-delete"]
-        until(lambda remove=remove: not subprocess.call(remove) or not os.path.exists(remove[1]))
-
-
-def isolated_agent(site, machine, cgroups_root):
-    script = str(Path(__file__).parents[3] / "support" / "isolated.sh")
-    wrapper = ["unshare", "--mount", "--propagation", "private", script, "4", "env"]
-    wrapper += [f"{name}={value}" for name, value in machine.env.items()]
-    flags = {"launcher": "linux", "cgroups_root": cgroups_root, "systemd_enable_support": "false"}
-    return agent_from_flags(site, machine, "--isolator", flags=flags, wrapper=wrapper)
-
-
 @pytest.mark.isolator
 def test_under_the_isolator_mesos_picks_and_the_kernel_enforces(
-    site, drivers, tmp_path, cgroups_root
+    site, drivers, tmp_path, cgroup_flags
 ):
     machine = Machine(drivers, tmp_path / "gpus", [nvidia(n + 1, minor=3 - n) for n in range(4)])
-    agent = isolated_agent(site, machine, cgroups_root)
+    agent = isolated_agent(machine, cgroup_flags)
     with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
         cluster_devices(site.serve_on(cluster), 4)
         assert site.api.cluster().hosts[0].setup == "isolator"
@@ -114,11 +95,11 @@ def test_under_the_isolator_mesos_picks_and_the_kernel_enforces(
 @pytest.mark.isolator
 @pytest.mark.production
 def test_under_the_isolator_the_doctor_tries_only_its_jobs_gpu(
-    site, drivers, tmp_path, cgroups_root
+    site, drivers, tmp_path, cgroup_flags
 ):
     cards = [nvidia(n + 1, f"card{n}", minor=3 - n) for n in range(4)]
     machine, log = Machine(drivers, tmp_path / "gpus", cards), log_contexts(tmp_path)
-    with LocalCluster(tmp_path / "mesos", [isolated_agent(site, machine, cgroups_root)]) as cluster:
+    with LocalCluster(tmp_path / "mesos", [isolated_agent(machine, cgroup_flags)]) as cluster:
         env = machine.env | {"PYTHONPATH": str(tmp_path)}
         (printed,) = site.serve_on(cluster).finish([sys.executable, "-c", EXAMINE], env=env)
     (finding,) = printed.splitlines()
