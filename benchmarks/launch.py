@@ -107,14 +107,25 @@ def submits_per_s(api, clients=8, each=250):
     return clients * each / (time.monotonic() - began)
 
 
+def can_run_as_other_users():
+    try:
+        subprocess.run(
+            [sys.executable, "-c", "import gangline"], user="nobody", cwd="/", check=True
+        )
+    except (PermissionError, subprocess.CalledProcessError):
+        print("Hand-overs between users are left out. They need root, and a Python and a checkout")
+        print("that every user can read.")
+        return False
+    return True
+
+
 def measure_gangline(folder, samples):
     os.environ["GANGLINE_HOME"] = str(folder / "home")
-    # As root, agents start each executor as its job's user, who must be able to run this Python.
-    as_root = os.geteuid() == 0
-    flags = {"switch_user": str(as_root).lower()}
+    switch_user = can_run_as_other_users()
+    flags = {"switch_user": str(switch_user).lower()}
     agents = [replace(agent, flags=flags) for agent in cpu_agents([4, 4])]
     with LocalCluster(folder / "mesos", agents) as cluster:
-        for each in (folder, cluster.folder) if as_root else ():
+        for each in (folder, cluster.folder) if switch_user else ():
             each.chmod(0o711)
         flags = ["--port=0", "--master", cluster.address, "--credential", cluster.credential_file]
         with subprocess.Popen([GANGLINE, "serve", *flags], stderr=subprocess.DEVNULL) as server:
@@ -130,7 +141,7 @@ def measure_gangline(folder, samples):
                     # After 31 s without work, the idle executors have been shut down.
                     "cold_launch_ms": launch_ms(api, 1, 31),
                     "handover_ms": handover_ms(api, samples),
-                    **({"handover_between_users_ms": between_users()} if as_root else {}),
+                    **({"handover_between_users_ms": between_users()} if switch_user else {}),
                     "drain_s": drain_s(api, lambda: submit(2, ["true"])),
                     "drain_by_api_s": drain_s(api, lambda: api.submit(job).id),
                     "submits_per_s": submits_per_s(api),
