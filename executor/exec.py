@@ -12,8 +12,7 @@ from typing import Literal
 
 from gangline.executor.processes import Ranks
 from gangline.protocol import codec, sandbox_paths
-from gangline.protocol.api_types import ExecChunk
-from gangline.protocol.executor_messages import Exec
+from gangline.protocol.executor_messages import Exec, ExecChunk
 
 _LEASE_S = 10
 _MAX_OUTPUT_BYTES = 16 << 20

@@ -127,4 +127,4 @@ def test_a_submit_loads_nothing_heavy(site):
 
 def test_the_executor_loads_neither_the_client_nor_pydantic():
     loaded = loaded_by("import gangline.executor.task, gangline.executor.mesos_link")
-    assert not {"gangline.client", "pydantic"} & set(loaded)
+    assert not {"gangline.client", "gangline.protocol.api_types", "pydantic"} & set(loaded)

@@ -15,6 +15,7 @@ from starlette.background import BackgroundTask
 from gangline.errors import GanglineError
 from gangline.framework.api.request import Authenticated, body_of, json_response
 from gangline.protocol import api_types, archive, codec
+from gangline.protocol.executor_messages import ExecChunk
 from gangline.spec.model import Command, JobSpec, Priority, TimeLimit, parse_spec
 
 router = APIRouter()
@@ -150,9 +151,7 @@ class ExecRequest(BaseModel, extra="forbid"):
     rank: Annotated[int, Field(ge=0)] = 0
 
 
-@router.post(
-    "/jobs/{job_id}/exec", response_model=api_types.ExecChunk, openapi_extra=body_of(ExecRequest)
-)
+@router.post("/jobs/{job_id}/exec", response_model=ExecChunk, openapi_extra=body_of(ExecRequest))
 async def execute(context: Authenticated, job_id: int) -> Response:
     """Run a command in a rank's environment, and stream its output in the same way as logs.
 
@@ -178,7 +177,7 @@ async def execute(context: Authenticated, job_id: int) -> Response:
                 context.identify()
                 chunks = await run_in_threadpool(session.read)
             except GanglineError as error:
-                chunks = [api_types.ExecChunk(exit_code=1, problem=str(error))]
+                chunks = [ExecChunk(exit_code=1, problem=str(error))]
             yield b"".join(codec.encode(chunk) + b"\n" for chunk in chunks) or b"\n"
             if not chunks:
                 await asyncio.sleep(_EXEC_EVERY_S)

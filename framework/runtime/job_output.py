@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _BLOCK_BYTES = 1 << 20
 _COMPLETE = "complete"
 _EXPIRE_EVERY_S, _CATCH_UP_S = 3600, 2 * 3600
+# The next gang is being launched just as one ends, and copying would compete with that.
+_COPY_AFTER_S = 0.5
 
 Cursor = dict[tuple[int, int], int]
 """For each (attempt, rank), the byte offset up to which a client has read."""
@@ -59,6 +61,7 @@ class JobOutput:
         self.keep_s = keep_s
         self._expirer = Worker("log-expiry", self._expire, _EXPIRE_EVERY_S)
         self._pool = ThreadPoolExecutor(4, thread_name_prefix="logs")
+        self._closing = threading.Event()
         self._guard = threading.Lock()
         self._locks = weakref.WeakValueDictionary[str, threading.Lock]()
 
@@ -66,6 +69,7 @@ class JobOutput:
         self._expirer.submit(self._expire)
 
     def close(self) -> None:
+        self._closing.set()
         self._expirer.stop()
         self._pool.shutdown(cancel_futures=True)
 
@@ -76,7 +80,7 @@ class JobOutput:
         """Copy, in the background, the output of an attempt that has ended."""
         if job.attempts and job.attempt.ended_at is not None:
             for output in outputs_of(job.id, [job.attempt]):
-                self._pool.submit(self._keep, output)
+                self._pool.submit(self._keep, output, time.monotonic() + _COPY_AFTER_S)
 
     def chunks(
         self, outputs: Sequence[TaskOutput], cursor: Cursor, tail: int | None
@@ -155,7 +159,8 @@ class JobOutput:
             for job in self._store.jobs_ended_since(time.time() - min(self.keep_s, _CATCH_UP_S)):
                 self.keep(job)
 
-    def _keep(self, output: TaskOutput) -> None:
+    def _keep(self, output: TaskOutput, not_before: float) -> None:
+        self._closing.wait(not_before - time.monotonic())
         try:
             self._refresh(output)
         except OSError as error:

@@ -9,8 +9,7 @@ from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.protocol import codec, sandbox_paths
-from gangline.protocol.api_types import ExecChunk
-from gangline.protocol.executor_messages import Exec
+from gangline.protocol.executor_messages import Exec, ExecChunk
 
 _BLOCK_BYTES = 1 << 20
 

@@ -14,13 +14,13 @@ from gangline.protocol.api_types import (
     FINAL_STATES,
     ClusterView,
     Cordon,
-    ExecChunk,
     JobList,
     JobView,
     LogChunk,
     Usage,
     Why,
 )
+from gangline.protocol.executor_messages import ExecChunk
 
 # How long `watch` and `logs` keep retrying while the server is unreachable, as during a restart.
 _MAX_OUTAGE_S = 300

@@ -162,15 +162,5 @@ class LogChunk:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExecChunk:
-    stream: Literal["stdout", "stderr"] = "stdout"
-    data: bytes = b""
-    problem: str | None = None
-    """Why the command could not run, or was cut short."""
-    exit_code: int | None = None
-    """Set only in the last chunk."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class Upload:
     upload_id: str

@@ -135,6 +135,16 @@ class Exec:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExecChunk:
+    stream: Literal["stdout", "stderr"] = "stdout"
+    data: bytes = b""
+    problem: str | None = None
+    """Why the command could not run, or was cut short."""
+    exit_code: int | None = None
+    """Set only in the last chunk."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fetch:
     """An executor's request for the `Piece` of its job's upload that starts at `offset`."""
 

@@ -26,7 +26,7 @@ def upload_folder(task_id: str) -> str:
 
 
 def exec_name(exec_id: str) -> str:
-    """The file in the task's folder with an exec's output, one `api_types.ExecChunk` per line."""
+    """The file in the task's folder with an exec's output, one `ExecChunk` per line."""
     return f"exec-{exec_id}.jsonl"
 
 
