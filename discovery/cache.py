@@ -16,7 +16,7 @@ from pathlib import Path
 from gangline import __version__
 from gangline.discovery.devices import Inventory
 from gangline.discovery.runtime import runtime_folder
-from gangline.home import write_private
+from gangline.home import replace_file
 from gangline.protocol import codec
 
 _FINGERPRINT_FILES = (
@@ -53,7 +53,7 @@ def save(inventory: Inventory) -> None:
         return
     with contextlib.suppress(OSError):  # Without a cache, launches are only slower.
         text = codec.encode((_fingerprint(), inventory)).decode()
-        write_private(_path(os.getuid()), text, others_may_read=True)
+        replace_file(_path(os.getuid()), text, 0o644)
 
 
 def _read(owner: int) -> Inventory | None:

@@ -35,20 +35,23 @@ def read_line(path: Path) -> str | None:
         raise GanglineError(f"cannot read {path}: {error.strerror}") from None
 
 
-def write_private(path: Path, text: str, others_may_read: bool = False) -> None:
-    """Replace a file atomically, with one that by default only its owner can read.
+def write_private(path: Path, text: str) -> None:
+    """Replace a file atomically, making it readable only by its owner.
 
     If the content is unchanged, nothing is written, so this then succeeds even on a full disk.
     """
-    if read_line(path) == text.strip():
-        return
+    if read_line(path) != text.strip():
+        replace_file(path, text, 0o600)
+
+
+def replace_file(path: Path, text: str, mode: int) -> None:
+    """Atomically, whatever the umask, and without opening what is there now."""
     scratch = path.with_name(f".{path.name}.{os.urandom(8).hex()}")
     descriptor = os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
-            if others_may_read:
-                os.fchmod(descriptor, 0o644)
+            os.fchmod(descriptor, mode)
         os.replace(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)

@@ -49,7 +49,7 @@ def _host(host: Host, core: Scheduler) -> HostView:
     held = core.reservations().get(host.id)
     problems = (
         *device_problems(host),
-        loopback_problem(host) if host.alone else None,
+        loopback_problem(host) if host.whole_gangs_only else None,
         UNNAMED_GPU if host.unnamed_gpu_in_use else None,
     )
     return HostView(

@@ -72,3 +72,11 @@ def test_access_is_checked_without_opening_a_gpu():
         "['/dev/nvidia1'] []",
         "user nobody may not open /dev/nvidia1; add the user to its group (video or render)",
     ]
+
+
+@pytest.mark.parametrize("plant", [os.mkdir, os.mkfifo])
+def test_what_another_user_plants_under_our_files_name_breaks_nothing(folder, plant):
+    plant(folder / f"inventory-{os.getuid()}.json")
+    assert cache.load([]) is None
+    cache.save(GPU)
+    assert cache.load([]) in (None, GPU)

@@ -80,7 +80,7 @@ def _lack(demand: Demand, hosts: Sequence[Host]) -> str | None:
 def _obstacle(demand: Demand, host: Host) -> str | None:
     for device, reason in host.cordons.items():
         return f"{f'{device} on ' if device else ''}{host.name} is cordoned ({reason})"
-    if host.alone and demand.slots > 1:
+    if host.whole_gangs_only and demand.slots > 1:
         return f"{host.name} {loopback_problem(host)}"
     if host.size.port_count < RENDEZVOUS_PORTS:
         return f"{host.name} offers fewer than {RENDEZVOUS_PORTS} ports"
@@ -103,7 +103,7 @@ def loopback_problem(host: Host) -> str:
 
 
 def device_problems(host: Host) -> list[str]:
-    """What its probes have found wrong. Each reads on from the host's name."""
+    """What its probes have found wrong. Each is a phrase that follows the host's name."""
     problems = [f"could not be probed: {host.probe_problem}"] if host.probe_problem else []
     if host.inventory is None or not host.has_faults:
         return problems

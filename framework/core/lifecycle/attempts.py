@@ -103,7 +103,7 @@ class Attempts:
         self._context.save(job)
         self.advance(job)
 
-    def withdraw(self, unsent: Sequence[Task], why: str) -> None:
+    def drop_unsent(self, unsent: Sequence[Task], why: str) -> None:
         """End tasks that never reached Mesos. Their attempt counts against no limit of the job."""
         for task in unsent:
             if task.id in self._jobs.live_tasks:

@@ -45,12 +45,16 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         return Outcome("succeeded", "every rank exited with code 0")
     if failure.fault == "preemption":
         return Outcome("pending", failure.message)
+    if job.attempt.withdrawn:
+        # Nothing else is placed while we wait for its offers, so do not try again too soon.
+        backoff_s = _backoff_s(sum(attempt.withdrawn for attempt in job.current_attempts))
+        return Outcome("pending", f"requeued: {failure.message}", backoff_s)
     counted = [attempt for attempt in job.current_attempts if not attempt.withdrawn]
     alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in counted)
     if failure.fault == "job":
         if alike > job.retries:
             return Outcome("failed", failure.message)
-        backoff_s = min(_FIRST_BACKOFF_S * 2 ** min(alike - 1, 16), _LONGEST_BACKOFF_S)
+        backoff_s = _backoff_s(alike)
         words = f"retry {alike} of {job.retries} in {format_seconds(backoff_s)}: {failure.message}"
         return Outcome("pending", words, backoff_s)
     if job.no_requeue and job.attempt.released:
@@ -64,3 +68,7 @@ def outcome(job: Job, settings: Settings) -> Outcome:
             "failed", f"gave up after {settings.max_requeues} requeues; {failure.message}"
         )
     return Outcome("pending", f"requeued: {failure.message}")
+
+
+def _backoff_s(failures: int) -> float:
+    return float(min(_FIRST_BACKOFF_S * 2 ** min(failures - 1, 16), _LONGEST_BACKOFF_S))

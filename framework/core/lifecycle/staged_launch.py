@@ -15,7 +15,7 @@ from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.resources import NOTHING, Resources
 
 _OFFER_TIMEOUT_S = 15
-_DOUBT_S = 60
+_TRUST_ONLY_OFFERS_S = 60
 _REFUSE_S = 5  # The REVIVE for the next host cancels this.
 
 
@@ -46,6 +46,9 @@ class StagedLaunch:
         if job.stopping or any(each.task.phase == "ended" for each, _ in self._unsent):
             self.abandon("the gang was stopped before this task was launched")
             return
+        if not all(self._cluster.hosts[each.task.host_id].active for each, _ in self._unsent):
+            self.abandon("one of the gang's hosts was lost before this task was launched")
+            return
         while self._unsent and self._is_offered(*self._unsent[0]):
             assignment, _ = self._unsent.popleft()
             host = self._cluster.hosts[assignment.task.host_id]
@@ -56,13 +59,17 @@ class StagedLaunch:
             self._ask_for(self._unsent[0][0])
         else:
             host = self._cluster.hosts[self._unsent[0][0].task.host_id]
-            self._cluster.doubt_free(host, until=context.now + _DOUBT_S)
-            context.timers.set(("doubt", host.id), host.doubt_free_until, context.replan_and_revive)
+            self._cluster.trust_only_offers(host, until=context.now + _TRUST_ONLY_OFFERS_S)
+            context.timers.set(
+                ("trust only offers", host.id),
+                host.trust_only_offers_until,
+                context.replan_and_revive,
+            )
             self.abandon("Mesos did not offer the resources that seemed to be free")
 
     def abandon(self, why: str) -> None:
         if self._unsent:
-            self._attempts.withdraw([assignment.task for assignment, _ in self._unsent], why)
+            self._attempts.drop_unsent([assignment.task for assignment, _ in self._unsent], why)
             self._unsent.clear()
             self._finish()
 

@@ -27,7 +27,7 @@ class View(NamedTuple):
     resources: Resources
     devices: Sequence[Device] | None = None
     """Those GPUs, if we know them and may choose among them."""
-    alone: bool = False
+    whole_gangs_only: bool = False
     """The host can take only a whole gang."""
 
 
@@ -50,7 +50,7 @@ def slots(view: View, demand: Demand, executor: Resources) -> int:
         count = min(count, ranks)
     if exactly := 1 if demand.slot_per_host else demand.slots_per_host:
         count = exactly if count >= exactly else 0
-    if view.alone and (count < demand.slots or (demand.hosts or 1) > 1):
+    if view.whole_gangs_only and (count < demand.slots or (demand.hosts or 1) > 1):
         return 0
     return count
 
@@ -63,7 +63,7 @@ def as_offered(host: Host, demand: Demand, reserved: Reservation | None = None) 
     free = host.offered - reserved.resources if reserved else host.offered
     if match.devices is None or host.isolated:
         named = _with_at_most(len(free.gpu_ids), free) if host.size.gpu_ids else free
-        return View(named, None, host.alone)
+        return View(named, None, host.whole_gangs_only)
     busy = {device for _, task in host.tasks.values() for device in task.device_ids}
     devices = [
         device
@@ -72,7 +72,7 @@ def as_offered(host: Host, demand: Demand, reserved: Reservation | None = None) 
         and not (reserved and device.id in reserved.device_ids)
         and (not host.size.gpu_ids or host.gpu_id_of[device.id] in free.gpu_ids)
     ]
-    return View(_with_at_most(len(devices), free), devices, host.alone)
+    return View(_with_at_most(len(devices), free), devices, host.whole_gangs_only)
 
 
 def as_empty(host: Host, demand: Demand) -> View:
@@ -80,14 +80,14 @@ def as_empty(host: Host, demand: Demand) -> View:
     if not match.admitted or host.size.port_count < RENDEZVOUS_PORTS:
         return _NO_ROOM
     size = host.size if match.devices is None else _with_at_most(len(match.devices), host.size)
-    return View(size, None, host.alone)
+    return View(size, None, host.whole_gangs_only)
 
 
 def after_our_jobs(host: Host, demand: Demand) -> View:
     """As empty, but without the GPUs that other frameworks seem to have."""
     ours = sum(task.resources.gpus for _, task in host.tasks.values())
     size = _with_at_most(host.expected_gpus + ours, as_empty(host, demand).resources)
-    return View(size, None, host.alone)
+    return View(size, None, host.whole_gangs_only)
 
 
 def without(victims: Collection[Job], host: Host, demand: Demand, executor: Resources) -> View:
@@ -107,7 +107,9 @@ def without(victims: Collection[Job], host: Host, demand: Demand, executor: Reso
             busy += task.device_ids
     if match.devices is not None:
         gpus = min(gpus, sum(device.id not in busy for device in match.devices))
-    return View(Resources(gpus, millicpus, memory_mib, host.size.ports), None, host.alone)
+    return View(
+        Resources(gpus, millicpus, memory_mib, host.size.ports), None, host.whole_gangs_only
+    )
 
 
 def _with_at_most(gpus: int, resources: Resources) -> Resources:

@@ -82,6 +82,10 @@ class Holds:
         self.by_job[job.id] = hold
         self.reservations |= hold.reservations
 
+    def held_before(self, job: Job) -> bool:
+        """Whether the job held hosts in the previous pass."""
+        return job.id in self._previous
+
     def is_open(self, host: Host, demand: Demand) -> bool:
         """Whether the host could be held: it is usable, and no earlier gang holds it."""
         now = self._context.now

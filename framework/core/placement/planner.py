@@ -19,7 +19,7 @@ from gangline.framework.core.placement.fit import Placer
 from gangline.framework.core.placement.gang_size import Sizer
 from gangline.framework.core.placement.gpu_range import options, smallest
 from gangline.framework.core.placement.holds import Holds
-from gangline.framework.core.placement.preemption import Preemption
+from gangline.framework.core.placement.preemption import Eviction, Preemption
 from gangline.framework.core.placement.quota_budget import QuotaBudget
 from gangline.framework.core.queueing.policy import Policy, SortKey
 from gangline.framework.core.queueing.queue import Queue
@@ -31,7 +31,9 @@ from gangline.framework.core.state.resources import NOTHING, Resources
 # Hosts that free up together are offered moments apart. A job with a range waits for the rest.
 _SETTLE_S = 0.25
 _MOST_WAITING = 4  # How many gangs with the same requirements may hold or preempt in one pass.
-_MOST_QUOTA_SEARCHES = 8  # in one pass, since each looks at every host
+# A search beyond the offers looks at every host. So a pass makes only this many, and one for each
+# gang that holds hosts.
+_MOST_QUOTA_SEARCHES = 8
 
 
 class Planner:
@@ -50,8 +52,7 @@ class Planner:
         self.holds.begin_pass()
         self.budget.begin_pass()
         self._quota_searches = 0
-        yield from self._follow_up_evictions()
-        reached_end = yield from self._walk_queue()
+        reached_end = (yield from self._follow_up_evictions()) and (yield from self._walk_queue())
         yield Accept(self.holds.reservations)
         if reached_end:
             self._settled_at = None
@@ -68,25 +69,41 @@ class Planner:
         """How many more GPUs the user's limit allows."""
         return self._context.limits.gpus_for(user) - self.policy.accounts.users[user].gpus
 
-    def _follow_up_evictions(self) -> Iterator[Decision]:
-        """A gang that has preempted others goes first, or another would take the freed hosts."""
+    def _follow_up_evictions(self) -> Generator[Decision, None, bool]:
+        """A gang that has preempted others goes first, or another would take the freed hosts.
+
+        Returns False if the pass must end here.
+        """
         for eviction in self.preemption.begin_pass():
-            job = eviction.job
-            if found := self._fit(job):
-                yield self.placer.plan_launch(job, *found)
+            if found := self._fit(eviction.job):
+                yield self.placer.plan_launch(eviction.job, *found)
+            elif staged := self._fit_beyond_offers(eviction.job):
+                yield staged
+                return False
             else:
-                self.holds.hold_for_preemption(job, self.awaited(job), eviction.allocation)
+                self._hold_for(eviction)
+        return True
+
+    def _hold_for(self, eviction: Eviction) -> None:
+        demand = self.awaited(eviction.job)
+        self.holds.hold_for_preemption(eviction.job, demand, eviction.allocation)
+        if self._cluster.quota and (size := self.sizer.size(demand)):
+            self.budget.set_aside_for(eviction, demand, size)
 
     def _walk_queue(self) -> Generator[Decision, None, bool]:
-        """Returns False if it stopped early, to let more offers arrive."""
+        """Returns False if it stopped early, to let more offers arrive or to launch in stages."""
         # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
         waiting: Counter[tuple[str, ...]] = Counter()
         for job, sort_key in self._queue.walk():
             if job.id in self.holds.by_job:
                 continue
             if found := self._fit(job):
-                if found[0].gpus < job.demand.gpus and self._offers_are_settling():
-                    return False
+                if found[0].gpus < job.demand.gpus:
+                    if self._offers_are_settling():
+                        return False
+                    if staged := self._fit_beyond_offers(job, more_gpus_than=found[0].gpus):
+                        yield staged
+                        return False
                 yield self.placer.plan_launch(job, *found)
                 continue
             demand = self.awaited(job)
@@ -94,7 +111,7 @@ class Planner:
                 self._queue.skip_bucket(job)
             elif self._cluster.quota and self._is_beyond_quota(demand):
                 self._queue.skip_demand(job)
-            elif self._cluster.quota and (staged := self._fit_beyond_offers(job, demand)):
+            elif staged := self._fit_beyond_offers(job):
                 yield staged
                 return False
             elif waiting[demand.require] < _MOST_WAITING and (
@@ -110,10 +127,12 @@ class Planner:
     ) -> Generator[Decision, None, bool]:
         """For a job that cannot start now. Returns whether it did either."""
         size = self.sizer.size(demand)
-        if size and (eviction := self.preemption.choose_victims(job, demand, size)):
+        eviction = size and self.preemption.choose_victims(job, demand, size)
+        if size and eviction and self.budget.suffices_after(eviction, demand, size):
+            self.preemption.begin(eviction)
             for victim in eviction.victims:
                 yield Preempt(victim, by=job)
-            self.holds.hold_for_preemption(job, demand, eviction.allocation)
+            self._hold_for(eviction)
             return True
         return self.holds.hold(
             job, demand, size, only_if_start_known=not self.policy.may_hold(job, sort_key)
@@ -153,27 +172,31 @@ class Planner:
         size = self.sizer.size(demand)
         return size is not None and self.budget.excess(demand, size) != NOTHING
 
-    def _fit_beyond_offers(self, job: Job, least: Demand) -> LaunchInStages | None:
-        """Place the job on what is free, offered or not. Note it if it lacks only quota."""
+    def _fit_beyond_offers(self, job: Job, more_gpus_than: int = -1) -> LaunchInStages | None:
+        """Under a quota, place the job on what is free, offered or not.
+
+        If it lacks only quota, it is noted as waiting for that.
+        """
+        if self._cluster.quota is None:
+            return None
+        least = self.awaited(job)
         size = self.sizer.size(least)
-        if size is None or self._quota_searches >= _MOST_QUOTA_SEARCHES:
+        may_search = self._quota_searches < _MOST_QUOTA_SEARCHES or self.holds.held_before(job)
+        if size is None or not may_search:
             return None
         self._quota_searches += 1
         left, free = self.budget.left(), self.budget.free_resources(least)
         with self._cluster.as_if_offered(free):
             found = self._fit_within(job, left)
-            if found is None:
-                if self.placer.fit(job, least, size):
-                    self.budget.waiting[job.id] = self.budget.needs(least, size)
+            if found is None and self.placer.fit(job, least, size):
+                self.budget.waiting[job.id] = self.budget.needs(least, size)
+            if found is None or found[0].gpus <= more_gpus_than:
                 return None
             demand, allocation = found
             launches = [
                 self.placer.plan_launch(job, d, allocation) for d in (demand, demand.frugal)
             ]
-        for launch in launches:
-            if (kept := self.budget.hosts_to_keep(launch.grants)) is not None:
-                return LaunchInStages(launch, kept)
-        return None
+        return next(filter(None, map(self.budget.pay_for, launches)), None)
 
     def _offers_are_settling(self) -> bool:
         if self._settled_at is None:

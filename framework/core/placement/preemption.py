@@ -87,8 +87,10 @@ class Preemption:
         victims = self._drop_needless(allocation, demand, list(each.values()), order=each.values())
         if not victims:
             return None  # There is room already, and its offers are on their way.
-        self.under_way[job.id] = Eviction(job, allocation, victims)
-        return self.under_way[job.id]
+        return Eviction(job, allocation, victims)
+
+    def begin(self, eviction: Eviction) -> None:
+        self.under_way[eviction.job.id] = eviction
 
     def _likely_hosts(self, job: Job, size: Size) -> Iterator[Host]:
         """The emptiest hosts and those of the longest running victims, if there is any victim."""

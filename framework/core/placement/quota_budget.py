@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.placement.decisions import Grant
+from gangline.framework.core.placement.decisions import Launch, LaunchInStages
 from gangline.framework.core.placement.gang_size import Size
 from gangline.framework.core.placement.holds import Holds
+from gangline.framework.core.placement.preemption import Eviction
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
@@ -43,6 +44,20 @@ class QuotaBudget:
             )
         )
 
+    def suffices_after(self, eviction: Eviction, demand: Demand, size: Size) -> bool:
+        """Whether the quota will have room for the gang once its victims have stopped."""
+        if (quota := self._cluster.quota) is None:
+            return True
+        victims = {victim.id for victim in eviction.victims}
+        live = self._context.jobs.live_tasks.values()
+        staying = _total(task.resources for job, task in live if job.id not in victims)
+        return quota.excess(staying + self.needs(demand, size)) == NOTHING
+
+    def set_aside_for(self, eviction: Eviction, demand: Demand, size: Size) -> None:
+        """Keep for a gang the part of its needs that its victims will not free."""
+        freed = _total(t.resources for v in eviction.victims for t in v.attempt.live_tasks)
+        self.waiting.setdefault(eviction.job.id, self.needs(demand, size) - freed)
+
     def excess(self, demand: Demand, size: Size) -> Resources:
         """By how much the gang exceeds the whole quota."""
         quota = self._cluster.quota
@@ -51,7 +66,7 @@ class QuotaBudget:
     def left(self) -> Resources:
         """The budget, less what earlier gangs are waiting for."""
         offered = _total(host.offered for host in self._cluster.offering())
-        return offered + self._unseen() - self._set_aside()
+        return offered + self._unofferable_gpus() - self._set_aside()
 
     def free_resources(self, demand: Demand) -> dict[Host, Resources]:
         """What is free, offered or not, on the hosts that no earlier gang holds."""
@@ -59,31 +74,30 @@ class QuotaBudget:
         return {
             host: free
             for host in self._cluster.hosts.values()
-            if host.doubt_free_until <= now and self._holds.is_open(host, demand)
+            if host.trust_only_offers_until <= now and self._holds.is_open(host, demand)
             if (free := host.free(executor)).gpus >= demand.gpus_per_slot
         }
 
-    def hosts_to_keep(self, grants: Iterable[Grant]) -> frozenset[str] | None:
-        """The held hosts whose offers we can keep while we collect these grants.
-
-        None if the budget does not cover the grants.
-        """
+    def pay_for(self, launch: Launch) -> LaunchInStages | None:
+        """None if the budget does not cover the launch. Held offers are spent only if need be."""
         executor = self._context.settings.executor
         cost = self._set_aside() + _total(
             grant.resources + executor - (grant.host.offered - _movable(grant.host))
-            for grant in grants
+            for grant in launch.grants
         )
         offering = self._cluster.offering()
         held = [host for host in offering if host.id in self._holds.reservations]
         # An earlier gang gives up its offers only if they show that the quota has run out.
         cut = [h for h in held if not h.offered.covers(self._limited(h.free(executor)))]
         for kept in (held, [] if cut else held):
-            budget = _total(_movable(h) for h in offering if h not in kept) + self._unseen()
+            budget = (
+                _total(_movable(h) for h in offering if h not in kept) + self._unofferable_gpus()
+            )
             if budget.covers(self._limited(cost)):
-                return frozenset(host.id for host in kept)
+                return LaunchInStages(launch, frozenset(host.id for host in kept))
         return None
 
-    def _unseen(self) -> Resources:
+    def _unofferable_gpus(self) -> Resources:
         """GPUs that the quota has left, but that Mesos cannot offer.
 
         It makes no offer that has neither cpus nor memory. So once some hosts' offers have used up
@@ -97,7 +111,12 @@ class QuotaBudget:
             for host in self._cluster.hosts.values()
         )
         left = Resources(quota.gpus, quota.millicpus, quota.memory_mib) - spent
-        return Resources(gpus=left.gpus) if _LEAST_OFFER.covers(replace(left, gpus=0)) else NOTHING
+        # Where other roles' guarantees set the quota, it can run out before our own sums say so.
+        cuts = (host.free(executor) - host.offered for host in self._cluster.offering())
+        used_up = _LEAST_OFFER.covers(replace(left, gpus=0)) or any(
+            cut.millicpus and cut.memory_mib and not cut.gpus for cut in cuts
+        )
+        return Resources(gpus=left.gpus) if used_up else NOTHING
 
     def _set_aside(self) -> Resources:
         """For the waiting gangs that may hold, so that smaller jobs cannot starve them."""

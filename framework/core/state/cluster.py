@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 from gangline.discovery import Inventory
@@ -106,12 +107,12 @@ class Cluster:
         for info in infos:
             host = self._find_or_add(info)
             size = info.total or NOTHING
-            if host.unlisted and info.total == host.info.total:
+            if host.exceeds_listed_total and info.total == host.info.total:
                 size = host.size
-            elif host.unlisted or host.tasks or host.offers:
-                seen = host.offered.at_least(host.ours)
-                host.unlisted = not size.covers(seen)
-                size = size.at_least(seen) if host.unlisted else size
+            elif host.exceeds_listed_total or host.tasks or host.offers:
+                host.exceeds_listed_total = not size.covers(host.ours)
+                seen = host.offered.at_least(host.ours)  # The offer may be about to be rescinded.
+                size = size if size.covers(seen) else size.at_least(seen)
             if host.info != info or host.size != size or not host.active:
                 host.info, host.size = info, size
                 host.expected_gpus = min(host.expected_gpus, size.gpus)
@@ -127,11 +128,14 @@ class Cluster:
             host.usage = usage.get(host.id)
             known, ours = host.usage or AgentUsage(), host.ours_with_executors(executor)
             host.others, host.others_in_role = known.taken - ours, known.taken_by_role - ours
+            if host.usage and (gpus := host.free(executor).gpus) > host.expected_gpus:
+                host.expected_gpus = gpus  # It may never be offered while the quota is used up.
+                self.reindex(host)
             changed |= before != (host.others, host.offers_unaccounted_ids)
         return changed
 
-    def doubt_free(self, host: Host, until: float) -> None:
-        host.doubt_free_until = until
+    def trust_only_offers(self, host: Host, until: float) -> None:
+        host.trust_only_offers_until = until
 
     @contextmanager
     def as_if_offered(self, resources: Mapping[Host, Resources]) -> Iterator[None]:
@@ -233,12 +237,21 @@ class Cluster:
             host.maintenance = offer.maintenance
             self.reclassify(host)
         host.expected_gpus = host.offered.gpus
+        if host.usage:  # A quota may have cut the offer.
+            host.expected_gpus = max(host.offered.gpus, host.free(NOTHING).gpus)
         if host.info.total is None:
             host.info = offer.host
             self._grow(host, host.offered + host.ours)
-        elif host.unlisted or not host.size.covers(host.offered):
-            host.unlisted = True  # If the agent has only grown, the next survey clears this.
-            # A task that is not yet known to run may have ended, and be part of this offer.
+        elif host.exceeds_listed_total or not host.size.covers(host.offered):
+            host.exceeds_listed_total = (
+                True  # If the agent has only grown, the next survey clears this.
+            )
+            # A task may have ended and be part of this offer, above all one that is not yet known
+            # to run. So GPUs are counted afresh whenever the host is idle.
+            if not host.tasks:
+                counted = max(host.info.total.gpus, host.offered.gpus)
+                host.size = replace(host.size, gpus=min(host.size.gpus, counted))
+                host.expected_gpus = host.offered.gpus
             running = (t.resources for _, t in host.tasks.values() if t.phase == "running")
             self._grow(host, sum(running, host.offered))
         if not host.active:
@@ -311,7 +324,7 @@ class Cluster:
 
     def reclassify(self, host: Host) -> None:
         host.cordons = self.cordons.get(host.name, {})
-        host.alone = self._has_routable_host and host.info.on_loopback
+        host.whole_gangs_only = self._has_routable_host and host.info.on_loopback
         host.refresh()
         self.version += self.kinds.put(host, host.kind if host.active else None)
         self.reindex(host)

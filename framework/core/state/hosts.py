@@ -77,9 +77,9 @@ class Host:
     failed_starts: int = 0
     avoid_until: float = 0
     maintenance: tuple[float, float] | None = None
-    alone: bool = False
+    whole_gangs_only: bool = False
     """It has a loopback address and other agents do not, so it cannot share a gang with them."""
-    unlisted: bool = False
+    exceeds_listed_total: bool = False
     """It has shown more than the master lists, as when ACLs hide reservations from us."""
     unnamed_gpu_in_use: bool = False
     """Its offers have more gpu_ids than gpus, so any of those ids may be another framework's."""
@@ -89,7 +89,7 @@ class Host:
     others: Resources = NOTHING
     """What other frameworks had at the last survey."""
     others_in_role: Resources = NOTHING
-    doubt_free_until: float = 0
+    trust_only_offers_until: float = 0
     """Until then, only its offers count as free, because more was expected and did not come."""
 
     inventory: Inventory | None = None
@@ -192,7 +192,7 @@ class Host:
                 self.isolated,
                 self.awaits_probe,
                 self.leaving,
-                self.alone,
+                self.whole_gangs_only,
                 frozenset(self.cordons),
             ),
             tuple(map(device_matching.traits, self.usable_devices)),

@@ -11,6 +11,7 @@ from gangline.framework.core.actions import LaunchTasks, LimitOffers, Warn
 from gangline.framework.core.state.hosts import HostInfo
 from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.resources import NOTHING, Resources
+from gangline.framework.core.state.settings import Limits
 from support.core_harness import CoreHarness, host, only, placed
 
 
@@ -73,6 +74,7 @@ def test_a_gang_that_is_cut_off_from_the_master_starts_over(harness, interruptio
     harness.send(events.Connected())
     harness.send(events.Reconciled())
     harness.end(job := harness.jobs[1], "killed")
+    harness.wait(2)
     harness.allocate()
     harness.allocate()
     assert len(harness.start(job).attempts) == 2
@@ -85,7 +87,7 @@ def test_offers_that_never_come_cost_the_job_nothing(harness):
         harness.wait(15)
         harness.end(job, "killed")
         assert (job.state, "Mesos did not offer" in job.timeline[-1].what) == ("pending", True)
-        harness.wait(60)
+        harness.wait(300)
     assert len(job.attempts) == 30
 
 
@@ -161,3 +163,69 @@ def test_every_gang_within_the_quota_starts_in_whatever_order_hosts_are_offered(
         harness.wait(2)
     assert [(job.state, len(job.attempts)) for job in jobs] == [("succeeded", 1)] * 6
     assert "Mesos's quotas leave role ml only" in harness.why(beyond)
+
+
+def test_gpus_are_found_when_other_roles_make_the_cpus_and_memory_run_out_early():
+    harness = QuotaHarness({"a": 4, "b": 4}, Quota("ml", 8, 32_000, 131_072))
+    job = harness.submit(8)
+    harness.offer("a", part=host(4, cpus=30, memory_gib=124))
+    assert job.state == "starting"
+
+
+def test_jobs_that_wait_for_a_busy_host_do_not_keep_a_gang_from_being_tried():
+    harness = QuotaHarness({"busy": 16, "a": 4, "b": 4}, Quota("ml", millicpus=12_000))
+    harness.usage["busy"] = AgentUsage(taken=Resources(gpus=16))
+    harness.survey()
+    for hours in range(1, 12):
+        harness.submit(require=["host=busy"], time_limit=f"{hours}h")
+    job = harness.submit(8, hosts=2, require=["host!=busy"])
+    harness.allocate("a")
+    assert job.state == "starting"
+
+
+def test_a_range_is_not_kept_to_the_one_host_that_was_offered(harness):
+    job = harness.submit("1-8")
+    harness.allocate("a")
+    harness.wait(1)
+    assert placed(job) == {"a": 4, "b": 4}
+
+
+def preemptible_on_a(harness, gpus):
+    harness.send(events.LimitsChanged(Limits(min_run_s=0)))
+    victim = harness.submit(gpus, preemptible=True, cpus_per_rank=1)
+    harness.allocate("a")
+    return harness.start(victim)
+
+
+def test_the_quota_that_a_preemption_frees_goes_to_the_gang():
+    harness = QuotaHarness({"a": 4, "b": 4, "c": 2}, Quota("ml", millicpus=10_000))
+    victim = preemptible_on_a(harness, 2)
+    gang, later = harness.submit(8, hosts=2, priority=5), harness.submit(2, priority=-1)
+    harness.allocate("c")
+    harness.end(victim, "killed")
+    harness.allocate("c")
+    assert (gang.state, later.state) == ("starting", "pending")
+
+
+def test_a_cut_offer_does_not_make_a_victims_host_look_full():
+    harness = QuotaHarness({"a": 4, "b": 2}, Quota("ml", gpus=4))
+    victim = preemptible_on_a(harness, 1)
+    harness.allocate("b", "a")
+    harness.submit(4, priority=5)
+    assert victim.stopping
+
+
+def test_a_launch_is_given_up_as_soon_as_the_awaited_host_is_lost(harness):
+    job = half_launched(harness)
+    assert only(LimitOffers, harness.lose_host("b")) == [LimitOffers(None)]
+    assert job.stopping
+
+
+def test_nobody_is_preempted_for_a_gang_that_would_still_lack_quota():
+    harness = QuotaHarness({"a": 4, "b": 4}, Quota("ml", gpus=5))
+    victim = preemptible_on_a(harness, 1)
+    harness.submit(3, require=["host=b"])
+    harness.allocate("b")
+    harness.submit(4, priority=5)
+    harness.allocate()
+    assert not victim.stopping

@@ -125,3 +125,24 @@ def test_an_integrated_gpu_does_not_keep_jobs_off_an_isolated_host():
     harness.send(events.InventoryKnown("a", inventory, isolated=True))
     assert "cannot fit" in harness.why(harness.submit(require=["model~UHD"]))
     assert placed(harness.run(2)) == {"a": 2}
+
+
+def test_a_host_that_shrinks_before_its_offer_is_rescinded_does_not_stay_large():
+    harness = CoreHarness({"a": 4, "b": 4})
+    harness.submit(8)
+    harness.offer("a")
+    harness.totals["a"] = host(2)
+    harness.survey()
+    harness.rescind("offer-1")
+    harness.survey()
+    assert harness.core.gpu_counts()[0] == 6
+
+
+def test_an_offer_that_overtakes_its_tasks_end_does_not_double_a_hidden_host_for_good():
+    harness = CoreHarness({"a": 4})
+    harness.send(events.HostsSurveyed((HostInfo("a", "a", total=host(0)),)))
+    job = harness.run(4)
+    harness.offer("a", part=host(4))
+    harness.end(job)
+    harness.offer("a", part=host(4))
+    assert harness.core.gpu_counts()[0] == 4
