@@ -1,4 +1,4 @@
-"""What can be checked of vagrant/ with no VM."""
+"""What can be checked of vagrant/ without booting a machine. tests/boot/ has the rest."""
 
 import contextlib
 import os
@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from gangline.localcluster.install import fetch_library
 from support.installation import GANGLINE
+from support.private_network import private_network
 from support.waiting import until
 
 NODES = {"master": "192.168.56.10", "gpu-1": "192.168.56.11", "gpu-2": "192.168.56.12"}
@@ -28,36 +28,9 @@ def test_vagrant_accepts_the_vagrantfile(tmp_path, pytestconfig):
     subprocess.run(["bash", "-n", folder / "provision.sh"], check=True)
 
 
-def ip(line):
-    return subprocess.check_output(["ip", *line.split()], text=True)
-
-
-def kill_all_in(namespace):
-    pids = ip(f"netns pids {namespace}").split()
-    for pid in pids:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            psutil.Process(int(pid)).kill()
-    return not pids
-
-
 @pytest.fixture
 def namespaces():
-    """Joined by a bridge in the master's. They have no way out."""
-    names = {node: f"gangline-{os.getpid()}-{node}" for node in NODES}
-    hub = names["master"]
-    with contextlib.ExitStack() as cleanup:
-        for node, name in names.items():
-            ip(f"netns add {name}")
-            cleanup.callback(ip, f"netns delete {name}")
-            cleanup.callback(until, lambda name=name: kill_all_in(name))
-            if name == hub:
-                ip(f"-n {hub} link add eth1 type bridge")
-            else:
-                ip(f"-n {hub} link add {node} type veth peer name eth1 netns {name}")
-                ip(f"-n {hub} link set {node} master eth1 up")
-            ip(f"-n {name} address add {NODES[node]}/24 dev eth1")
-            for interface in ("lo", "eth1"):
-                ip(f"-n {name} link set {interface} up")
+    with private_network(NODES) as names:
         yield names
 
 

@@ -46,21 +46,28 @@ def bootstrap(folder, packages):
     subprocess.run([*_PRIVATELY, "mmdebstrap", *flags, release, folder, *sources], check=True)
 
 
+def copy_root(bootstrapped, folder):
+    """Make a copy that reaches this machine's package sources. Return the variables it needs."""
+    subprocess.run(["cp", "--archive", bootstrapped, folder], check=True)
+    env = _pip_settings() | {
+        name: value for name, value in os.environ.items() if name.lower() in _NETWORK_VARIABLES
+    }
+    for path in (*_NETWORK_FILES, *" ".join(env.values()).split()):
+        if os.path.isabs(path) and os.path.isfile(path):
+            inside = folder / path.lstrip("/")
+            inside.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, inside)
+    return env
+
+
 class DebianRoot:
     """A copy of a bootstrapped folder, whose user has a clone of `repository`."""
 
     def __init__(self, bootstrapped, folder, repository):
         self.folder = folder
-        self._env = _pip_settings() | {
-            name: value for name, value in os.environ.items() if name.lower() in _NETWORK_VARIABLES
-        }
-        subprocess.run(["cp", "--archive", bootstrapped, folder], check=True)
-        for path in (*_NETWORK_FILES, *" ".join(self._env.values()).split()):
-            if os.path.isabs(path) and os.path.isfile(path):
-                self._inside(path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, self._inside(path))
+        self._env = copy_root(bootstrapped, folder)
         clone = ["git", "clone", "--quiet", "--no-hardlinks", repository]
-        subprocess.run([*clone, self._inside(f"{_HOME}/gangline")], check=True)
+        subprocess.run([*clone, f"{folder}{_HOME}/gangline"], check=True)
         self.as_root(f"chown --recursive {_USER}: {_HOME}")
 
     def as_user(self, script, code=0):
@@ -85,9 +92,6 @@ class DebianRoot:
         )
         assert ended.returncode == code, ended.stdout
         return ended.stdout
-
-    def _inside(self, path):
-        return self.folder / path.lstrip("/")
 
 
 def _pip_settings():
