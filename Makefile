@@ -10,7 +10,7 @@ FOR_test := gcc libc6-dev git openssl $(MESOS) \
 FOR_test-training := cmake g++ default-jre-headless $(MESOS)
 FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
 FOR_test-production := gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS)
-FOR_test-boot := git iproute2 mmdebstrap systemd-container
+FOR_test-boot := git iproute2 mmdebstrap slirp4netns systemd-container
 FOR_chaos := zookeeper $(MESOS)
 FOR_bench := $(MESOS)
 
@@ -33,7 +33,7 @@ test-production: packages-for-test-production .venv/dev
 	$(PYTEST) -m production -n 2 --dist loadfile
 
 test-boot: packages-for-test-boot .venv/dev
-	$(BIN)/pytest -m boot
+	$(PYTEST) -m boot
 
 test-gpu:
 	scripts/test-gpu.sh

@@ -14,6 +14,7 @@ from gangline.cli.commands.devices import NO_DEVICES, CpuDevices, cpu_device_env
 from gangline.cli.config_file import load_config
 from gangline.cli.render.log_format import log_to_stderr
 from gangline.cli.render.tables import duration
+from gangline.cli.systemd import notify_ready
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.home import home, read_line
 
@@ -140,6 +141,7 @@ def serve(
     try:
         with serving(settings) as server:
             logging.info("serving at %s, with state in %s", server.url, settings.home)
+            notify_ready()
             server.ended.wait()
     except KeyboardInterrupt:
         return
