@@ -10,11 +10,15 @@ prepare)
   install -d -m 700 "$state"
   python -Pm gangline.localcluster "$state/bin"
   credential="{\"principal\": \"gangline\", \"secret\": \"$MESOS_SECRET\"}"
+  umask 077
   echo "$credential" >"$state/credential"
   echo "{\"credentials\": [$credential]}" >"$state/credentials"
   ;;
 master)
+  # With no ZooKeeper, agents return to a restarted master only after missing five pings, which by
+  # default takes 75 s.
   exec "$state/bin/mesos-master" --ip="$NODE_ADDRESS" --work_dir="$state/master" \
+    --agent_ping_timeout=3secs \
     --credentials="$state/credentials" "${authenticate[@]}" --authenticate_frameworks \
     --authenticate_http_frameworks --http_framework_authenticators=basic
   ;;

@@ -1,0 +1,15 @@
+import pytest
+
+from support.booted import MESOS_SYSROOT, in_memory
+from support.debian_root import bootstrap
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    """Less than any real Debian machine has. udev brings the `render` group."""
+    packages = ["systemd-sysv", "udev", "ca-certificates", "python3"]
+    if MESOS_SYSROOT:  # Such a processor has no wheel of PoCL either.
+        packages += ["qemu-user", "pocl-opencl-icd"]
+    with in_memory(tmp_path_factory.mktemp("image") / "memory") as folder:
+        bootstrap(folder / "root", packages)
+        yield folder / "root"
