@@ -6,10 +6,11 @@ PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 # The Debian packages of each target. Only x86-64 runs Mesos unemulated and has a wheel of PoCL.
 MESOS := $(if $(filter x86_64,$(shell uname -m)),libsasl2-2,qemu-user pocl-opencl-icd)
 FOR_test := gcc libc6-dev git openssl $(MESOS) \
-	--optional chromium fonts-dejavu-core iproute2 systemd vagrant zookeeper
+	--optional chromium fonts-dejavu-core iproute2 systemd vagrant
 FOR_test-training := cmake g++ default-jre-headless $(MESOS)
 FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
-FOR_test-production := gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS)
+FOR_test-production := gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS) \
+	--optional zookeeper
 FOR_test-boot := git iproute2 mmdebstrap slirp4netns systemd-container
 FOR_chaos := zookeeper $(MESOS)
 FOR_bench := $(MESOS)
@@ -30,7 +31,7 @@ test-packaging: packages-for-test-packaging .venv/dev
 	$(PYTEST) -m packaging
 
 test-production: packages-for-test-production .venv/dev
-	$(PYTEST) -m production -n 2 --dist loadfile
+	$(PYTEST) -m production -n 3 --dist loadfile
 
 test-boot: packages-for-test-boot .venv/dev
 	$(PYTEST) -m boot

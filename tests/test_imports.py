@@ -39,8 +39,8 @@ MAY_IMPORT = {
     "cli": f"{FRAMEWORK_WIDE} client executor localcluster backends core runtime server simulation",
 }
 PURE = """
-    bisect collections dataclasses enum functools gangline heapq itertools math operator random sys
-    typing
+    bisect collections contextlib dataclasses enum functools gangline heapq itertools math operator
+    random sys typing
 """
 SHARED = {path.stem for path in (ROOT / "gangline").glob("*.py")} | {"__version__", "_pymesos"}
 SOURCES = [

@@ -124,7 +124,7 @@ def test_a_broken_gpu_does_not_hide_the_others(machine, monkeypatch, fault, word
     inventory = discover()
     assert [(d.id, d.cuda.minor_number) for d in inventory.devices] == [(ids[0], 0), (ids[2], 2)]
     assert inventory.devices[0].link_to(inventory.devices[1]) == "SYS"
-    (note,) = inventory.notes
+    (note,) = (note for note in inventory.notes if note.startswith("NVML"))
     assert note.startswith("NVML: GPU 1: ")
     assert words in note
 

@@ -14,6 +14,8 @@ from support.faults import QUICK_PINGS, agent_of, frozen, recorded, starts, two_
 from support.installation import shell
 from support.waiting import alive, until
 
+pytestmark = pytest.mark.production
+
 
 @pytest.mark.parametrize("executor_dies_too", [False, True])
 def test_an_exit_while_the_agent_is_down_is_not_lost(site, tmp_path, executor_dies_too):

@@ -1,8 +1,12 @@
 """In a file of its own, so that other tests run during its minute."""
 
+import pytest
+
 from support.faults import agent_of, two_agents
 from support.installation import shell
 from support.waiting import until
+
+pytestmark = pytest.mark.production
 
 
 def test_ranks_run_on_through_a_minute_without_their_agent(site, tmp_path):

@@ -9,6 +9,8 @@ from support.faults import QUICK_PINGS, recorded, starts, two_agents
 from support.waiting import alive, until
 from support.zookeeper import zookeeper
 
+pytestmark = pytest.mark.production
+
 
 @pytest.mark.zookeeper
 def test_the_scheduler_follows_a_new_leader_and_gangs_run_on(site, tmp_path):

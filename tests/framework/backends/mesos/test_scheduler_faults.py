@@ -13,6 +13,8 @@ from support import master
 from support.faults import frozen, recorded, starts, two_agents
 from support.waiting import alive, until
 
+pytestmark = pytest.mark.production
+
 
 @pytest.fixture
 def cluster(tmp_path):
@@ -74,7 +76,7 @@ if "serve" in sys.argv:
     accept = MesosBackend._accept
     def accept_and_die(self, offer_ids, requests):
         accept(self, offer_ids, requests)
-        if requests[0].user:
+        if not requests[0].task.id.startswith("probe."):
             os._exit(9)
     MesosBackend._accept = accept_and_die
 """
