@@ -11,6 +11,8 @@ from gangline.framework.core.state.jobs import Job, Task
 
 # An agent deletes a sandbox, with all its output, only after its executor has exited.
 _MOST_TASKS = 100
+# On one host. This many fit in the cpu and GiB that jobs' shares leave spare.
+_MOST_IDLE = 8
 
 
 class WarmExecutors:
@@ -41,6 +43,8 @@ class WarmExecutors:
             self._cluster.add_idle_executor(host, key, idle)
             retire = partial(self.retire, host, key)
             self._context.timers.set(("executor", key), self._context.now + idle_s, retire)
+            if len(host.idle_executors) > _MOST_IDLE:
+                self.retire(host, next(iter(host.idle_executors)))
         elif idle_s:
             self.retire(host, key)
         else:

@@ -146,3 +146,12 @@ def test_an_offer_that_overtakes_its_tasks_end_does_not_double_a_hidden_host_for
     harness.end(job)
     harness.offer("a", part=host(4))
     assert harness.core.gpu_counts()[0] == 4
+
+
+def test_many_users_idle_executors_do_not_shrink_the_next_jobs():
+    harness = CoreHarness({"a": 1}, executor_idle_s=30)
+    memory = set()
+    for user in range(12):
+        harness.end(job := harness.run(user=f"u{user}"))
+        memory.add(job.attempt.tasks[0].resources.memory_mib)
+    assert len(memory) == 1
