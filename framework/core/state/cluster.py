@@ -243,17 +243,7 @@ class Cluster:
             host.info = offer.host
             self._grow(host, host.offered + host.ours)
         elif host.exceeds_listed_total or not host.size.covers(host.offered):
-            host.exceeds_listed_total = (
-                True  # If the agent has only grown, the next survey clears this.
-            )
-            # A task may have ended and be part of this offer, above all one that is not yet known
-            # to run. So GPUs are counted afresh whenever the host is idle.
-            if not host.tasks:
-                counted = max(host.info.total.gpus, host.offered.gpus)
-                host.size = replace(host.size, gpus=min(host.size.gpus, counted))
-                host.expected_gpus = host.offered.gpus
-            running = (t.resources for _, t in host.tasks.values() if t.phase == "running")
-            self._grow(host, sum(running, host.offered))
+            self._estimate_size(host, host.info.total)
         if not host.active:
             self._activate(host)
         self.reindex(host)
@@ -343,6 +333,20 @@ class Cluster:
             if rack not in self.racks:
                 self.racks[rack] = GpuIndex()
             self.racks[rack].put(host, offered_gpus)
+
+    def _estimate_size(self, host: Host, listed: Resources) -> None:
+        """For a host that offers more than the master lists, until the master's total changes.
+
+        A task may have ended and be part of the offer, above all one that is not yet known to run.
+        So GPUs are counted afresh whenever the host is idle.
+        """
+        host.exceeds_listed_total = True
+        if not host.tasks:
+            counted = max(listed.gpus, host.offered.gpus)
+            host.size = replace(host.size, gpus=min(host.size.gpus, counted))
+            host.expected_gpus = host.offered.gpus
+        running = (task.resources for _, task in host.tasks.values() if task.phase == "running")
+        self._grow(host, sum(running, host.offered))
 
     def _grow(self, host: Host, seen: Resources) -> None:
         had_gpus, host.size = host.size.gpus, host.size.at_least(seen)
