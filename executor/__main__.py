@@ -6,6 +6,7 @@ import os
 import queue
 import signal
 import sys
+import threading
 
 from gangline.executor.inbox import Inbox, Link, Shutdown
 from gangline.executor.probe_task import probe
@@ -18,14 +19,28 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     adopt_orphans()
     inbox = Inbox()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: inbox.put(Shutdown("the executor was told to stop")))
+    _shut_down_on_signals(inbox)
     link = _connect(inbox)
     # `queue.Empty` means that no further task arrived, which is a normal reason to exit.
     with contextlib.suppress(queue.Empty):
         _serve(inbox, link)
     link.close()
     os._exit(0)  # Mesos frees our resources only once we are gone, so skip Python's teardown.
+
+
+def _shut_down_on_signals(inbox: Inbox) -> None:
+    """Python's handlers run only once the main thread wakes, and any thread may get the signal."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+
+    def relay() -> None:
+        while os.read(reader, 1):
+            inbox.put(Shutdown("the executor was told to stop"))
+
+    threading.Thread(target=relay, daemon=True).start()
 
 
 def _serve(inbox: Inbox, link: Link) -> None:
