@@ -78,7 +78,8 @@ def _run_jobs(api: Api, folder: Path, library: str) -> None:
     _tell(f"\nJob {short.id}, a short one, is {short.reason}.")
 
     gang = api.submit({"name": "train", "gpus": 2, "command": [*_RANK, "train", library]})
-    gang = _await(api, gang, lambda job: "holding" in job.reason)
+    # On a slow machine, the free host's probe may still be running.
+    gang = _await(api, gang, lambda job: "holding" in job.reason and "a probe" not in job.reason)
     _tell(f"Job {gang.id}, a gang, is {gang.state}. `gangline why {gang.id}` says:")
     _tell(f"    {gang.reason}")
 
