@@ -56,9 +56,8 @@ def examine(inventory: Inventory) -> Iterator[Finding]:
             "add the user to the group that owns these files, or run this outside the container "
             "or cgroup that blocks access to them",
         )
-    if all(device.type == "cpu" for device in inventory.devices):
-        hint = None if cpus.requested_count() else "to try CPU devices, add --cpu-devices 2"
-        yield Finding("warning", "no GPU was found", hint)
+    if all(device.type == "cpu" for device in inventory.devices) and not cpus.requested_count():
+        yield Finding("warning", "no GPU was found", "to try CPU devices, add --cpu-devices 2")
     yield from map(_run_test_kernel, inventory.devices)
 
 
