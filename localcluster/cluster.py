@@ -20,6 +20,7 @@ from gangline.localcluster.install import LocalClusterError, fetch_library, writ
 
 _PRINCIPAL = "gangline"
 _FIRST_TASK_PORT, _PORTS_PER_AGENT = 21000, 200  # below Linux's ephemeral ports
+_PORT_BLOCKS, _PORTS_PER_BLOCK, _USUAL_MASTER_PORT = 20, 400, 5050
 _START_TIMEOUT_S = 120
 
 
@@ -79,6 +80,9 @@ class LocalCluster:
         self.master = self.masters[0]
         """The leading master, as found by the most recent `call`."""
         self.address = zookeeper or self.master.address
+        # So that clusters that run side by side seldom offer the same ports to their tasks.
+        block = (ports[0] - _USUAL_MASTER_PORT) % _PORT_BLOCKS
+        self._first_task_port = _FIRST_TASK_PORT + block * _PORTS_PER_BLOCK
         self.agents = [self._agent(number, agent) for number, agent in enumerate(agents, 1)]
 
     def __enter__(self) -> Self:
@@ -176,7 +180,7 @@ class LocalCluster:
 
     def _agent(self, number: int, agent: Agent) -> Daemon:
         name = f"gpu-{number}"
-        first_port = _FIRST_TASK_PORT + _PORTS_PER_AGENT * (number - 1)
+        first_port = self._first_task_port + _PORTS_PER_AGENT * (number - 1)
         resources = (
             f"gpus:{agent.gpus};cpus:{agent.cpus};mem:{agent.memory_mib};disk:1024;"
             f"ports:[{first_port}-{first_port + _PORTS_PER_AGENT - 1}]"

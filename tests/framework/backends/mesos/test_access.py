@@ -144,4 +144,4 @@ def test_another_users_rank_can_open_its_own_output_and_hostfile(site):
     nobody = client(site, "nobody")
     script = "echo out > /dev/stdout; echo err > /dev/stderr; cat $GANGLINE_HOSTFILE"
     job = nobody.wait(nobody.submit({"command": shell(script), "directory": "/"}).id)
-    assert site.output(job.id) == {0: f"out\nerr\n{job.attempts[0].hosts[0].host} slots=1\n"}
+    assert site.output(job.id) == {0: f"out\nerr\n{job.attempts[-1].hosts[0].host} slots=1\n"}

@@ -67,7 +67,7 @@ def test_ranks_learn_their_places(site):
     assert len({e["GANGLINE_DEVICE_IDS"] for e in environments}) == 6
     assert len({e["PYOPENCL_CTX"] for e in environments}) == 6
     (port,) = {int(e["MASTER_PORT"]) for e in environments}
-    assert 21000 <= port < 21400  # from the offer
+    assert 21000 <= port < 29000  # from the offer
 
 
 def test_per_host_starts_one_process_on_each(site):
