@@ -25,6 +25,8 @@ class Claim:
     locks: tuple[int, ...] = ()
     """Ranks inherit these descriptors, so a lock lasts while any rank lives."""
     by_uuid: bool = False
+    notes: tuple[str, ...] = ()
+    """For the job's user, such as that a device was passed over."""
 
 
 def claim(launch: Launch, cleanup: ExitStack) -> Claim:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
-from gangline.protocol.executor_messages import Fetch, Launch, Probe, Report, ToExecutor
+from gangline.protocol.executor_messages import Launch, Probe, Report, ToExecutor, ToScheduler
 
 
 @dataclass(frozen=True)
 class Kill:
     task_id: str
     most_grace_s: float = math.inf
-    """From an agent that is being drained, which may allow less than the job's own grace."""
+    """A drain, `cancel --force` or the site's `max_grace` may allow less than the job's grace."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Link(Protocol):
     def report(self, report: Report) -> None:
         """Deliver in order and at least once, without blocking."""
 
-    def send_unreliable(self, message: Report | Fetch) -> None:
+    def send_unreliable(self, message: ToScheduler) -> None:
         """Send without blocking. The message may be lost."""
 
     def close(self) -> None:

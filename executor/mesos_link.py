@@ -13,7 +13,12 @@ from typing import Any
 from gangline.executor.inbox import Inbox, Kill, Shutdown
 from gangline.mesos_compat import Reconnecting, pymesos
 from gangline.protocol import codec
-from gangline.protocol.executor_messages import Fetch, Report, decode_for_executor, decode_task
+from gangline.protocol.executor_messages import (
+    Report,
+    ToScheduler,
+    decode_for_executor,
+    decode_task,
+)
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +72,7 @@ class MesosLink(Reconnecting, pymesos.MesosExecutorDriver):  # type: ignore[misc
             self.updates[key] = {"status": status}  # pymesos resends these on subscribing.
             self._sender.submit(self._deliver, key)
 
-    def send_unreliable(self, message: Report | Fetch) -> None:
+    def send_unreliable(self, message: ToScheduler) -> None:
         # The message is allowed to be lost, so an exception from sending it is ignored.
         if self.connected:
             self._sender.submit(

@@ -6,7 +6,7 @@ import threading
 
 from gangline.executor.inbox import Inbox, Kill, Shutdown
 from gangline.protocol import codec
-from gangline.protocol.executor_messages import Fetch, Report, decode_for_executor, decode_task
+from gangline.protocol.executor_messages import ToScheduler, decode_for_executor, decode_task
 
 
 class PipeLink:
@@ -18,13 +18,13 @@ class PipeLink:
         os.dup2(2, 1)
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def report(self, report: Report | Fetch) -> None:
+    def report(self, report: ToScheduler) -> None:
         # A broken pipe means that the server has exited. `_listen` then posts Shutdown.
         with contextlib.suppress(BrokenPipeError):
             self._reports.write(codec.encode(report) + b"\n")
             self._reports.flush()
 
-    def send_unreliable(self, message: Report | Fetch) -> None:
+    def send_unreliable(self, message: ToScheduler) -> None:
         self.report(message)
 
     def close(self) -> None:
@@ -37,6 +37,7 @@ class PipeLink:
                     self._inbox.put(decode_task(data))
                 case [b"tell", data] if message := decode_for_executor(data):
                     self._inbox.put(message)
-                case [b"kill", task_id]:
-                    self._inbox.put(Kill(task_id.decode()))
+                case [b"kill", arguments]:
+                    task_id, _, grace_s = arguments.decode().partition(" ")
+                    self._inbox.put(Kill(task_id, float(grace_s or "inf")))
         self._inbox.put(Shutdown("the server stopped"))

@@ -308,7 +308,7 @@ class TaskRunner:
             device_ids=tuple(device.id for device in self._claim.devices),
             failure=self._failure,
             use=tuple(self._monitor.use.values()),
-            notes=(*self._world_notes, *self._monitor.notes, *self._notes),
+            notes=(*self._claim.notes, *self._world_notes, *self._monitor.notes, *self._notes),
         )
 
 

@@ -17,6 +17,7 @@ EXECUTOR_COMMAND = (sys.executable, "-P", "-m", "gangline.executor")
 Call = (
     actions.StartRanks
     | actions.TellTimeLimit
+    | actions.AskForStacks
     | actions.KillTask
     | actions.RetireExecutor
     | actions.DeclineOffers
@@ -53,6 +54,9 @@ def update_from(report: Report, host_id: str) -> TaskUpdated:
         report.use,
         inventory,
         notes=report.notes,
+        rank_statuses=report.ranks,
+        filled_devices=report.filled_devices,
+        health_problem=report.health_problem,
     )
 
 

@@ -31,6 +31,8 @@ from gangline.protocol.executor_messages import (
     Fetch,
     Go,
     SetTimeLimit,
+    Stacks,
+    TakeStacks,
     ToExecutor,
     decode_for_scheduler,
 )
@@ -93,8 +95,13 @@ class StandaloneBackend:
                 self.tell(task, Go(task_id=task.id))
             case actions.TellTimeLimit(task, limit_s):
                 self.tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
-            case actions.KillTask(task_id):
-                self._write(task_id, b"kill " + task_id.encode())
+            case actions.AskForStacks(task, request_id):
+                self.tell(task, TakeStacks(task_id=task.id, request_id=request_id))
+            case actions.KillTask(task_id, _, grace_s):
+                grace = "" if grace_s is None else f" {grace_s}"
+                self._write(task_id, f"kill {task_id}{grace}".encode())
+            case actions.RetireExecutor(executor_id):
+                self._kill_executor(executor_id)
             case actions.DeclineOffers(offer_ids):
                 with self._lock:
                     self._take_back(offer_ids)
@@ -160,6 +167,12 @@ class StandaloneBackend:
         listener.start()
         self._write(request.task.id, b"launch " + codec.encode(request.message))
 
+    def _kill_executor(self, executor_id: str) -> None:
+        """No executor is reused here, so this one has failed to stop its task."""
+        process, _ = self._executors.get(executor_id, (None, None))
+        if process:
+            process.kill()
+
     def _write(self, task_id: str, line: bytes) -> None:
         process, _ = self._executors.get(task_id, (None, None))
         # The executor has exited; `_listen` reports that.
@@ -177,6 +190,8 @@ class StandaloneBackend:
                 message = decode_for_scheduler(line)
                 if isinstance(message, Fetch):
                     self._fetch(message)
+                elif isinstance(message, Stacks):
+                    self._post(events.StacksTaken(message))
                 elif message.phase in FINAL_PHASES:
                     final = message
                 else:

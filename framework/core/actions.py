@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gangline.discovery import Inventory
 from gangline.framework.core.state.jobs import Attempt, Job, Task, TaskHandle
-from gangline.protocol.api_types import Cordon
+from gangline.protocol.api_types import Cordon, JobStacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +73,23 @@ class TellTimeLimit:
 
 
 @dataclass(frozen=True, slots=True)
+class AskForStacks:
+    task: TaskHandle
+    request_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeliverStacks:
+    request_id: str
+    stacks: JobStacks
+
+
+@dataclass(frozen=True, slots=True)
 class KillTask:
     task_id: str
     host_id: str
+    grace_s: float | None = None
+    """Set if it is to be shorter than the job's own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +150,8 @@ Action = (
     | LaunchTasks
     | StartRanks
     | TellTimeLimit
+    | AskForStacks
+    | DeliverStacks
     | KillTask
     | RetireExecutor
     | DeclineOffers

@@ -10,7 +10,7 @@ from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.settings import Limits
 from gangline.protocol.api_types import Cordon, State
-from gangline.protocol.executor_messages import DeviceUse, Failure, Phase
+from gangline.protocol.executor_messages import DeviceUse, Failure, Phase, RankStatus, Stacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +56,29 @@ class LimitsChanged:
 @dataclass(frozen=True, slots=True)
 class CancelRequested:
     job_id: int
+    force: bool = False
+    """Skip the grace period, also of a stop that has begun."""
+
+
+@dataclass(frozen=True, slots=True)
+class RequeueRequested:
+    """Stop a gang, or a sweep's gangs, and queue them again at no cost to their retries."""
+
+    job_id: int
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
+class StacksRequested:
+    """Answered by `DeliverStacks`."""
+
+    job_id: int
+    request_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class StacksTaken:
+    stacks: Stacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,12 +149,16 @@ class TaskUpdated:
     executor_gone: bool = False
     notes: tuple[str, ...] | None = None
     """None in an update that Mesos made, and not the executor."""
+    rank_statuses: tuple[RankStatus, ...] = ()
+    filled_devices: Mapping[str, str] = field(default_factory=dict)
+    health_problem: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class UseSampled:
     task_id: str
     use: tuple[DeviceUse, ...]
+    rank_statuses: tuple[RankStatus, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +204,9 @@ Event = (
     | JobChanged
     | LimitsChanged
     | CancelRequested
+    | RequeueRequested
+    | StacksRequested
+    | StacksTaken
     | Connected
     | Reconciled
     | MaintenanceProposed

@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -22,7 +23,7 @@ from gangline.framework.runtime.gpu_history import GpuHistory
 from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.metrics import Metrics
 from gangline.framework.store.database import Store, Submission
-from gangline.protocol.api_types import State
+from gangline.protocol.api_types import JobStacks, State
 from gangline.protocol.executor_messages import Fetch, Piece, Probe
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class SchedulerLoop:
         self._after_commit: deque[Callable[[], None]] = deque()
         self._submissions: list[tuple[Submission, _Present[Any], Future[Any]]] = []
         self._queries: list[tuple[Callable[[Scheduler], Any], Future[Any]]] = []
+        self._awaited_stacks: dict[str, Future[JobStacks]] = {}
         self.unknown_tasks: set[str] = set()
         self._stopping = False
 
@@ -138,6 +140,18 @@ class SchedulerLoop:
                 self._handle(events.UploadFetched(task.id, fetch.offset))
 
         self._inbox.put(send_piece)
+
+    def take_stacks(self, check: Callable[[Scheduler], int]) -> JobStacks:
+        """Wait for the stacks of a running job. `check` returns its id, or raises, as a command."""
+        request_id, future = uuid.uuid4().hex, Future[JobStacks]()
+
+        def request(core: Scheduler) -> events.StacksRequested:
+            event = events.StacksRequested(check(core), request_id)
+            self._awaited_stacks[request_id] = future
+            return event
+
+        self.command(request)
+        return _wait_for(future)
 
     def kill_stray(self, task_id: str) -> None:
         def kill() -> None:
@@ -264,6 +278,8 @@ class SchedulerLoop:
                 self._store.save_cordon(cordon, lifted)
                 if not lifted:
                     log.warning("cordoned %s: %s", cordon.device or cordon.host, cordon.reason)
+            case actions.DeliverStacks(request_id, stacks):
+                self._awaited_stacks.pop(request_id).set_result(stacks)
             case actions.Warn(message):
                 log.warning("%s", message)
             case actions.InspectStray(task_id, host_id):

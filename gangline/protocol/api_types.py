@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gangline.protocol.executor_messages import DeviceUse, Failure
+from gangline.protocol.executor_messages import DeviceUse, Failure, Frame, RankStatus
 
 State = Literal["pending", "starting", "running", "succeeded", "failed", "cancelled"]
 FINAL_STATES: tuple[State, ...] = ("succeeded", "failed", "cancelled")
@@ -18,6 +18,24 @@ class HostShare:
     memory_mib: int
     devices: tuple[str, ...]
     use: tuple[DeviceUse, ...]
+    rank_statuses: tuple[RankStatus, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackGroup:
+    """Ranks whose Python stacks are alike, or are missing for the same reason."""
+
+    ranks: tuple[int, ...]
+    frames: tuple[Frame, ...] = ()
+    """The innermost first."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStacks:
+    summary: str
+    groups: tuple[StackGroup, ...]
+    """The odd ones first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +46,8 @@ class AttemptView:
     ended_at: float | None
     hosts: tuple[HostShare, ...]
     failure: Failure | None
+    stacks: JobStacks | None = None
+    """Where its ranks were when it stalled. Only the job's user sees this."""
 
 
 @dataclass(frozen=True)
@@ -82,12 +102,23 @@ class Why:
     """Why the job could not use each host."""
 
 
+CordonCause = Literal[
+    "admin", "gpu_fault", "health_script", "quarantine", "stuck_task", "other_process"
+]
+"""A cordon replaces one whose cause comes later in this list."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Cordon:
     host: str
     device: str | None = None
     """None for the whole host."""
     reason: str = ""
+    cause: CordonCause = "admin"
+    until: float | None = None
+    """When a quarantine ends."""
+    drain_at: float | None = None
+    """When the jobs that are still on the host are requeued."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -88,13 +88,20 @@ class Launch:
 
 @dataclass(frozen=True, kw_only=True)
 class Probe:
-    """A task that reports the host's devices."""
+    """A task that reports the host's devices, or makes one of the two checks below instead.
+
+    An older executor ignores a check, and so answers with an inventory.
+    """
 
     version: int = VERSION
     task_id: str
     probe: bool = True
     timeout_factor: int = 1
     """How many times longer than usual to wait for each driver."""
+    start_check: Launch | None = None
+    """Check that this job's user, directory and program are there, and run nothing."""
+    health_script: str | None = None
+    """Run this program of the admin's. The task finishes, with any verdict in `health_problem`."""
 
 
 def decode_task(data: bytes) -> Launch | Probe:
@@ -162,7 +169,40 @@ class Piece:
     data: bytes
 
 
-ToExecutor = Go | SetTimeLimit | Exec | Piece
+@dataclass(frozen=True, kw_only=True)
+class TakeStacks:
+    """Asks for `Stacks`. The scheduler repeats it until the answer arrives."""
+
+    kind: Literal["take_stacks"] = "take_stacks"
+    task_id: str
+    request_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frame:
+    function: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankStack:
+    rank: int
+    frames: tuple[Frame, ...] = ()
+    """Those of its script's main thread, the innermost first."""
+    problem: str | None = None
+    """Why there are no frames, as a phrase such as "exited with code 0"."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stacks:
+    kind: Literal["stacks"] = "stacks"
+    task_id: str
+    request_id: str
+    ranks: tuple[RankStack, ...]
+
+
+ToExecutor = Go | SetTimeLimit | Exec | Piece | TakeStacks
 
 
 def decode_for_executor(data: bytes) -> ToExecutor | None:
@@ -187,6 +227,19 @@ class Failure:
     at: float | None = None
     last_lines: tuple[str, ...] = ()
     broken_devices: tuple[str, ...] = ()
+    filled_devices: dict[str, str] = field(default_factory=dict)
+    """For each device whose memory is taken from outside Gangline, by which process."""
+    could_not_start: bool = False
+    """The job's user, directory or program is missing on this host. Another host may have it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankStatus:
+    rank: int
+    exit_code: int | None = None
+    """None while it runs. 128 + N for signal N."""
+    silent_s: float = 0
+    """How long ago it last printed, or started if it has printed nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,8 +263,8 @@ FINAL_PHASES = ("finished", "failed", "killed")
 class Report:
     """A task's complete state. Each report includes everything that earlier reports said.
 
-    It is sent in a status update's `data` field or, if only `use` has changed, as a framework
-    message.
+    It is sent in a status update's `data` field or, if only `use` and `ranks` have changed, as a
+    framework message.
     """
 
     version: int = VERSION
@@ -224,9 +277,18 @@ class Report:
     """Things that the job's user should know about, but that are not failures."""
     inventory: dict[str, Any] | None = None
     """A probe's result: `gangline.discovery.Inventory` as JSON."""
+    filled_devices: dict[str, str] = field(default_factory=dict)
+    """A probe's result, as in `Failure`."""
+    health_problem: str | None = None
+    """Why the admin's health script failed the host."""
+    ranks: tuple[RankStatus, ...] = ()
 
 
-def decode_for_scheduler(data: bytes) -> Report | Fetch:
+ToScheduler = Report | Fetch | Stacks
+
+
+def decode_for_scheduler(data: bytes) -> ToScheduler:
     """Raises ValueError."""
+    kinds: dict[str, type[ToScheduler]] = {"fetch": Fetch, "stacks": Stacks}
     name, fields = _kind_and_fields(data)
-    return codec.convert(fields, Fetch) if name == "fetch" else codec.convert(fields, Report)
+    return codec.convert(fields, kinds.get(name, Report))

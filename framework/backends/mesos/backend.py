@@ -31,6 +31,8 @@ from gangline.protocol.executor_messages import (
     Go,
     Report,
     SetTimeLimit,
+    Stacks,
+    TakeStacks,
     ToExecutor,
     decode_for_scheduler,
 )
@@ -245,8 +247,10 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             message = decode_for_scheduler(base64.b64decode(data))
             if isinstance(message, Fetch):
                 self._fetch(message)
+            elif isinstance(message, Stacks):
+                self._post(events.StacksTaken(message))
             else:
-                self._post(events.UseSampled(message.task_id, message.use))
+                self._post(events.UseSampled(message.task_id, message.use, message.ranks))
 
     def _on_agent_lost(self, agent_id: str) -> None:
         self._surveyed.discard(agent_id)
@@ -323,8 +327,11 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                 self._tell(task, Go(task_id=task.id))
             case actions.TellTimeLimit(task, limit_s):
                 self._tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
-            case actions.KillTask(task_id, host_id):
-                driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id))
+            case actions.AskForStacks(task, request_id):
+                self._tell(task, TakeStacks(task_id=task.id, request_id=request_id))
+            case actions.KillTask(task_id, host_id, grace_s):
+                policy = translate.kill_policy(grace_s)
+                driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id), **policy)
             case actions.RetireExecutor(executor_id, host_id):
                 self._executors.pop(executor_id, None)
                 driver.send("SHUTDOWN", executor_id=_id(executor_id), agent_id=_id(host_id))

@@ -63,6 +63,15 @@ def offer_constraints(role: str, hostname: str | None) -> dict[str, Any]:
     return {"role_constraints": {role: {"groups": [{"attribute_constraints": [constraint]}]}}}
 
 
+def kill_policy(grace_s: float | None) -> dict[str, Any]:
+    """The fields of a KILL call that shorten the task's grace period."""
+    return {} if grace_s is None else {"kill_policy": {"grace_period": _duration(grace_s)}}
+
+
+def _duration(seconds: float) -> dict[str, int]:
+    return {"nanoseconds": int(seconds * 1e9)}
+
+
 def parse_offer(offer: Dict, role: str) -> Offer:
     where = offer.url.address
     host = HostInfo(
@@ -142,7 +151,7 @@ def _failure(update: Dict) -> Failure:
     if update.reason == "REASON_TASK_UNAUTHORIZED":
         return Failure(fault="job", message=f"Mesos's run_tasks ACL refused it ({detail})")
     if match := re.search(r"No such user '([^']*)'", detail):
-        return Failure(fault="job", message=f"there is no user {match[1]}")
+        return Failure(fault="job", message=f"there is no user {match[1]}", could_not_start=True)
     if update.reason == "REASON_EXECUTOR_TERMINATED":
         detail = f"the executor died ({detail}); its sandbox's stderr may say why"
     return Failure(fault="cluster", message=detail)
@@ -170,7 +179,7 @@ def executor_info(
         "name": "gangline executor",
         "executor_id": {"value": request.task.executor_id},
         "resources": resources,
-        "shutdown_grace_period": {"nanoseconds": int((request.grace_s + _SHUTDOWN_MARGIN_S) * 1e9)},
+        "shutdown_grace_period": _duration(request.grace_s + _SHUTDOWN_MARGIN_S),
         "command": {
             "shell": False,
             "value": settings.executor_command[0],

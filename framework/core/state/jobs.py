@@ -9,8 +9,8 @@ from typing import Literal
 
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.resources import Resources
-from gangline.protocol.api_types import FINAL_STATES, Moment, State
-from gangline.protocol.executor_messages import DeviceUse, Failure, Rendezvous
+from gangline.protocol.api_types import FINAL_STATES, JobStacks, Moment, State
+from gangline.protocol.executor_messages import DeviceUse, Failure, RankStatus, Rendezvous
 from gangline.units import counted
 
 TaskPhase = Literal["launched", "ready", "running", "ended"]
@@ -47,6 +47,9 @@ class Task:
     phase: TaskPhase = "launched"
     succeeded: bool = False
     unreachable_at: float | None = None
+    rank_statuses: tuple[RankStatus, ...] = ()
+    heard_at: float | None = None
+    """When `rank_statuses` arrived. An older executor sends none."""
 
     @property
     def handle(self) -> TaskHandle:
@@ -73,6 +76,11 @@ class Attempt:
     started_at: float | None = None
     ended_at: float | None = None
     failure: Failure | None = None
+    failed_on: tuple[str, ...] = ()
+    """The names of the hosts on which `failure` began."""
+    stacks: JobStacks | None = None
+    """Taken when it stalled."""
+    stop_began_at: float | None = None
 
     @property
     def gpus(self) -> int:
@@ -109,9 +117,12 @@ class Job:
     priority: int = 0
     retries: int = 0
     no_requeue: bool = False
+    stall_timeout_s: float | None = None
     retry_at: float = 0
     state: State = "pending"
     cancelling: bool = False
+    skip_grace: bool = False
+    """It was cancelled with `--force`."""
     ended_at: float | None = None
     attempts: list[Attempt] = field(default_factory=list)
     timeline: list[Moment] = field(default_factory=list)

@@ -29,6 +29,9 @@ class Settings:
     """A job fails after this many attempts in a row that the cluster could not start."""
     max_requeues: int = 20
     """A job fails after it has been requeued this often for faults of the cluster."""
+    health_script: str | None = None
+    """The path, on every agent, of an admin's program that exits with 0 on a healthy host."""
+    health_interval_s: float = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +45,10 @@ class Limits:
     max_time_limit_s: float | None = None
     min_run_s: float = 300
     """How long a preemptible job runs before it can be preempted."""
+    default_stall_timeout_s: float | None = None
+    max_grace_s: float | None = None
+    quarantine_s: float = 300
+    """How long a host's first quarantine lasts. With 0, no host is quarantined."""
 
     def gpus_for(self, user: str) -> int:
         limit = self.users.get(user, self.gpus_per_user)
