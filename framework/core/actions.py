@@ -35,12 +35,6 @@ class Warn:
 
 
 @dataclass(frozen=True, slots=True)
-class ProbeAssignment:
-    task: Task
-    timeout_factor: int = 1
-
-
-@dataclass(frozen=True, slots=True)
 class Assignment:
     job: Job
     attempt: Attempt
@@ -50,6 +44,16 @@ class Assignment:
     @property
     def task(self) -> Task:
         return self.attempt.tasks[self.host_index]
+
+
+@dataclass(frozen=True, slots=True)
+class ProbeAssignment:
+    task: Task
+    timeout_factor: int = 1
+    start_check: Assignment | None = None
+    """A task that could not start, to be checked on this host instead of probing its devices."""
+    health_script: str | None = None
+    """To be run instead."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Hashable
 from random import Random
 
@@ -10,6 +11,9 @@ from gangline.framework.core.state.job_table import JobTable
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.settings import Limits, Settings
 from gangline.protocol.api_types import State
+
+# After a pause or a reconnection, what happened meanwhile gets this long to reach us.
+_CATCH_UP_S = 10
 
 
 class Timers:
@@ -36,6 +40,10 @@ class Timers:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
+    def shift(self, step_s: float) -> None:
+        self._times = {key: at + step_s for key, at in self._times.items()}
+        self._heap = sorted((at + step_s, order, key) for at, order, key in self._heap)
+
     def fire_due(self, now: float) -> None:
         while (at := self.earliest()) is not None and at <= now:
             key = heapq.heappop(self._heap)[2]
@@ -54,6 +62,8 @@ class Context:
         self.timers = Timers()
         self.now = 0.0
         self.connected_at: float | None = None
+        self.away_until = -math.inf
+        """When we last reconnected, or resumed after a pause."""
         self.replan = False
         """Whether the planner should run before this event is over."""
         self.want_offers = False
@@ -79,6 +89,35 @@ class Context:
 
     def replan_at(self, key: Hashable, at: float) -> None:
         self.timers.set(key, at, lambda: setattr(self, "replan", True))
+
+    @property
+    def caught_up_at(self) -> float:
+        return self.away_until + _CATCH_UP_S
+
+    @property
+    def catching_up(self) -> bool:
+        return self.now < self.caught_up_at
+
+    def deadline(self, since: float, limit_s: float) -> float:
+        """When a task is overdue. It gets the whole limit again after we reconnect."""
+        at = max(since, self.connected_at or 0) + limit_s
+        return max(at, self.caught_up_at) if since < self.away_until else at
+
+    def set_deadline(self, key: Hashable, at: float, overdue: Callable[[], None]) -> None:
+        """A timer for an answer that has not come. It waits until we have caught up."""
+
+        def expire() -> None:
+            self.set_deadline(key, self.caught_up_at, overdue) if self.catching_up else overdue()
+
+        self.timers.set(key, at, expire)
+
+    def shift(self, step_s: float) -> None:
+        self.connected_at = self.connected_at and self.connected_at + step_s
+        self.away_until += step_s
+        self.timers.shift(step_s)
+        for job in self.jobs.unfinished.values():
+            job.shift(step_s)
+            self.save(job)
 
     def pop_actions(self) -> list[Action]:
         actions: list[Action] = [*map(SaveJob, self.jobs.pop_changed()), *self._actions]

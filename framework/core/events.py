@@ -193,6 +193,18 @@ class ExecutorExited:
 
 
 @dataclass(frozen=True, slots=True)
+class Resumed:
+    """The scheduler was paused, so updates from that time may still be on their way."""
+
+
+@dataclass(frozen=True, slots=True)
+class ClockStepped:
+    """The clock has jumped since the last event, by this much more than the time that passed."""
+
+    step_s: float
+
+
+@dataclass(frozen=True, slots=True)
 class TimePassed:
     """To be sent when the time reaches `Scheduler.wake_at`."""
 
@@ -221,5 +233,7 @@ Event = (
     | InventoryKnown
     | CordonChanged
     | ExecutorExited
+    | Resumed
+    | ClockStepped
     | TimePassed
 )

@@ -6,18 +6,28 @@ from random import Random
 from typing import assert_never
 
 from gangline.framework.core import events
-from gangline.framework.core.actions import Action, AnswerInverseOffer, SaveCordon, Warn
+from gangline.framework.core.actions import Action, AnswerInverseOffer, DeliverStacks, Warn
 from gangline.framework.core.context import Context
 from gangline.framework.core.explain.pending import UNNAMED_GPU, Explainer
 from gangline.framework.core.explain.unknown_names import UnknownNames
+from gangline.framework.core.health import check_tasks, host_probes
+from gangline.framework.core.health.cordons import Cordons
+from gangline.framework.core.health.gpu_faults import GpuFaults
+from gangline.framework.core.health.health_script import HealthScript
+from gangline.framework.core.health.quarantine import Quarantine
 from gangline.framework.core.invariants import check_invariants
-from gangline.framework.core.lifecycle import host_probes
 from gangline.framework.core.lifecycle.admission import Admission
 from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.lifecycle.dependencies import Dependencies
 from gangline.framework.core.lifecycle.launch import Launcher
+from gangline.framework.core.lifecycle.requeues import Requeues
+from gangline.framework.core.lifecycle.results import Results
 from gangline.framework.core.lifecycle.revive import OfferRequests
+from gangline.framework.core.lifecycle.stack_requests import StackRequests
 from gangline.framework.core.lifecycle.staged_launch import StagedLaunch
+from gangline.framework.core.lifecycle.stalls import Stalls
+from gangline.framework.core.lifecycle.start_checks import StartChecks
+from gangline.framework.core.lifecycle.stops import Stops
 from gangline.framework.core.lifecycle.strays import Strays
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
 from gangline.framework.core.placement import decisions
@@ -31,6 +41,7 @@ from gangline.framework.core.state.hosts import Host, Offer
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.core.state.settings import Settings
 from gangline.protocol.api_types import Cordon
+from gangline.protocol.executor_messages import Failure
 
 
 class Scheduler:
@@ -49,14 +60,33 @@ class Scheduler:
         policy = Policy(context, self._accounts)
         self._queue = Queue(context, policy)
         self._planner = Planner(context, cluster, self._queue, policy)
-        self._admission = Admission(context, self._queue, self._accounts)
+        self._cordons = cordons = Cordons(context, cluster)
+        self._probes = host_probes.HostProbes(context, cluster, cordons)
+        self._checks = check_tasks.CheckTasks(context, cluster)
+        self._health_script = HealthScript(context, cluster, self._checks, cordons)
+        self._gpu_faults = GpuFaults(context, cluster, cordons)
+        self._quarantine = Quarantine(context, cluster, cordons)
+        self._admission = Admission(context, self._queue, self._accounts, self._planner.could_fit)
         self._executors = WarmExecutors(context, cluster)
+        self._start_checks = StartChecks(context, cluster, self._checks)
+        self._stops = Stops(context, cluster, cordons)
         self._attempts = Attempts(
-            context, cluster, self._admission, self._accounts, self._executors
+            context,
+            cluster,
+            self._admission,
+            self._accounts,
+            self._executors,
+            self._stops,
+            self._gpu_faults,
+            Results(
+                context, self._admission, self._start_checks, self._quarantine, self._health_script
+            ),
         )
         self._dependencies = Dependencies(context, self._admission, self._attempts)
-        self._probes = host_probes.HostProbes(context, cluster)
-        self._launcher = Launcher(context, cluster, self._attempts, self._executors, self._probes)
+        self._stacks = StackRequests(context)
+        self._stalls = Stalls(context, self._attempts, self._stacks)
+        self._requeues = Requeues(context, cluster, self._attempts)
+        self._launcher = Launcher(context, cluster, self._attempts, self._executors)
         self._staged = StagedLaunch(context, cluster, self._attempts)
         self._strays = Strays(context)
         self._offer_requests = OfferRequests(context)
@@ -72,13 +102,13 @@ class Scheduler:
             self._staged.advance()
         self._dependencies.follow_up_finished()
         if self._cluster.version != version:
+            self._health_script.hosts_changed()
             context.replan_and_revive()
         if self.connected:
             # After a restart nothing starts until the master has reported every task that it knows.
             if context.replan and not self._jobs.restored and not self._staged.under_way:
                 self._plan()
-            waiting = self._queue or self._cluster.unprobed or self._staged.under_way
-            self._offer_requests.regulate(waiting=bool(waiting))
+            self._offer_requests.regulate(waiting=self._wants_offers())
         return context.pop_actions()
 
     # Queries
@@ -162,12 +192,23 @@ class Scheduler:
                 host = cluster.hosts.get(host_id)
                 clear = not (host and host.tasks) or host.free_at(context.now) <= starts_at
                 context.emit(AnswerInverseOffer(offer_id, accept=clear))
-            case events.UseSampled(task_id, use):
+            case events.UseSampled(task_id, use, rank_statuses):
                 self._attempts.note_use(task_id, use)
+                self._stalls.note(task_id, rank_statuses)
             case events.UploadFetched(task_id, size):
                 self._attempts.note_fetch(task_id, size)
-            case events.CancelRequested(job_id):
-                self._dependencies.cancel(job_id)
+            case events.CancelRequested(job_id, force):
+                self._dependencies.cancel(job_id, force)
+            case events.RequeueRequested(job_id, by):
+                self._requeues.request(job_id, by)
+            case events.StacksRequested(job_id, request_id):
+                self._stacks.begin(
+                    request_id,
+                    self._jobs.unfinished[job_id].attempt,
+                    lambda stacks: context.emit(DeliverStacks(request_id, stacks)),
+                )
+            case events.StacksTaken(stacks):
+                self._stacks.take(stacks)
             case events.OfferRescinded(offer_id):
                 cluster.rescind(offer_id)
                 context.replan = True
@@ -190,24 +231,31 @@ class Scheduler:
                 cluster.lose(host_id)
             case events.InventoryKnown(host_id, inventory, isolated):
                 cluster.set_inventory(host_id, inventory, isolated)
-            case events.CordonChanged(cordon, lifted, restored):
-                cluster.set_cordon(cordon, lifted)
-                if not restored:
-                    context.emit(SaveCordon(cordon, lifted))
+            case events.CordonChanged():
+                self._change_cordon(event)
             case events.Connected():
                 self._connect()
             case events.Disconnected():
                 context.connected_at = None
                 cluster.void_offers()
                 self._staged.abandon("the master was lost before this task was launched")
+            case events.Resumed():
+                context.away_until = context.now
+            case events.ClockStepped(step_s):
+                self._shift(step_s)
             case events.TimePassed():
                 pass
             case _:
                 assert_never(event)
 
+    def _wants_offers(self) -> bool:
+        for_jobs = self._queue or self._staged.under_way or self._start_checks.wants_offers
+        return bool(for_jobs or self._cluster.unprobed or self._health_script.wants_offers)
+
     def _plan(self) -> None:
         self._context.replan = False
-        self._launcher.launch_probes()
+        for source in (self._probes, self._start_checks, self._health_script):
+            self._launcher.launch_probes(source.launch())
         for decision in self._planner.plan():
             self._apply_decision(decision)
         if self._staged.under_way:
@@ -224,22 +272,55 @@ class Scheduler:
             case decisions.Decline():
                 self._launcher.decline(decision.hosts)
             case decisions.Preempt():
-                self._attempts.preempt(decision.victim, decision.by)
+                why = Failure(fault="preemption", message=f"preempted for job {decision.by.id}")
+                self._attempts.stop(decision.victim, why)
             case decisions.RetireIdleExecutors():
                 self._executors.retire_idle(decision.host)
             case _:
                 assert_never(decision)
 
     def _update_task(self, event: events.TaskUpdated) -> None:
+        self._stalls.note(event.task_id, event.rank_statuses)
         if event.task_id in self._jobs.live_tasks:
             self._attempts.update(event)
         elif event.task_id.startswith(host_probes.PREFIX):
             self._probes.update(event)
-        elif job := self._strays.update(event):
-            self._admission.note_unrecorded_task(job)
+        elif event.task_id.startswith(check_tasks.PREFIX):
+            self._checks.update(event)
+        else:
+            self._stops.update(event)
+            if job := self._strays.update(event):
+                self._admission.note_unrecorded_task(job)
+
+    def _change_cordon(self, event: events.CordonChanged) -> None:
+        cordon = event.cordon
+        if event.lifted:
+            self._cordons.lift(cordon.host, cordon.device)
+            return
+        self._cordons.restore(cordon) if event.restored else self._cordons.impose(cordon)
+        self._requeues.schedule_drain(cordon)
+        if not self._context.settings.health_script:  # Nothing else would ever lift it.
+            self._cordons.lift(cordon.host, cordon.device, "health_script")
+
+    def _shift(self, step_s: float) -> None:
+        """Move every time that the core remembers, so that no duration changes."""
+        for part in (
+            self._context,
+            self._cluster,
+            self._accounts,
+            self._queue,
+            self._planner,
+            self._cordons,
+            self._gpu_faults,
+            self._quarantine,
+            self._attempts,
+            self._stops,
+            self._offer_requests,
+        ):
+            part.shift(step_s)
 
     def _connect(self) -> None:
-        self._context.connected_at = self._context.now
+        self._context.connected_at = self._context.away_until = self._context.now
         self._offer_requests.subscribed()
         for host in self._cluster.hosts.values():  # We cannot know which of them still live.
             self._executors.retire_idle(host)

@@ -1,18 +1,17 @@
 """What an executor is told about its task."""
 
-from gangline.framework.backends.base import LaunchRequest
 from gangline.framework.core.actions import Assignment
 from gangline.framework.core.state.jobs import Attempt
 from gangline.protocol.executor_messages import Launch
 from gangline.spec.model import JobSpec, parse_signal
 
 
-def launch_request(assignment: Assignment, spec: JobSpec, probe_user: str | None) -> LaunchRequest:
+def launch(assignment: Assignment, spec: JobSpec, probe_user: str | None) -> Launch:
     job, attempt, task = assignment.job, assignment.attempt, assignment.task
     warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
     # TensorFlow makes a replica on every GPU that it sees.
     own_gpus_only = spec.launcher == "tensorflow" and spec.visible == "gang"
-    launch = Launch(
+    return Launch(
         version=2 if warning_signal or spec.launcher == "jax" else 1,
         task_id=task.id,
         job_id=job.id,
@@ -51,7 +50,6 @@ def launch_request(assignment: Assignment, spec: JobSpec, probe_user: str | None
         # Waiting for Go lets the scheduler know whether the user's code may have run.
         wait_for_go=job.no_requeue,
     )
-    return LaunchRequest(task.handle, launch, job.user, launch.grace_s)
 
 
 def _workers(attempt: Attempt) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from random import SystemRandom
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job, job_of_task
 from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime import launch_message
+from gangline.framework.runtime.clock import TICK_S, Clock
 from gangline.framework.runtime.gpu_history import GpuHistory
 from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.metrics import Metrics
@@ -31,7 +33,6 @@ log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _Present = Callable[[Job, Scheduler], _T]
 _BATCH_S = 0.02  # For up to this long, queued events are handled together and saved in one commit.
-_RETRY_STORE_S = 1.0
 _RECALLED_JOBS = 10_000
 
 
@@ -45,8 +46,9 @@ class SchedulerLoop:
     def __init__(self, settings: Settings, store: Store, backend: Backend, logs: JobOutput) -> None:
         self._core = Scheduler(settings, SystemRandom())
         self._probe_user = settings.probe_user
+        self._clock = Clock()
         self._saved_at = time.time()
-        self.metrics = Metrics(self._saved_at)
+        self.metrics = Metrics(time.monotonic())
         self.gpu_history = GpuHistory()
         self.ended = threading.Event()
         self.store_error: str | None = None
@@ -175,7 +177,7 @@ class SchedulerLoop:
                 self._take_batch()
                 self._admit()
                 self._commit()
-                self.metrics.tick(self._core, time.time())
+                self.metrics.tick(self._core, time.monotonic())
                 self._run_queries()
         except Exception:
             log.exception("the scheduler failed; running jobs go on until it is started again")
@@ -183,10 +185,9 @@ class SchedulerLoop:
             self.ended.set()
 
     def _take_batch(self) -> None:
-        wake_at = self._core.wake_at
-        wait_s = _RETRY_STORE_S if self.store_error else 3600
-        if wake_at is not None:
-            wait_s = min(wait_s, max(0, wake_at - time.time()))
+        now, wake_at = self._now(), self._core.wake_at
+        # A failing store is also tried again at each tick.
+        wait_s = TICK_S if wake_at is None else min(TICK_S, max(0, wake_at - now))
         try:
             self._inbox.get(timeout=wait_s)()
             until = time.monotonic() + _BATCH_S
@@ -195,7 +196,8 @@ class SchedulerLoop:
         except queue.Empty:
             # No more events are waiting, so the batch is complete.
             pass
-        if (wake_at := self._core.wake_at) is not None and wake_at <= time.time():
+        now, wake_at = self._now(), self._core.wake_at
+        if wake_at is not None and wake_at <= now:
             self._handle(events.TimePassed())
 
     def _admit(self) -> None:
@@ -219,10 +221,28 @@ class SchedulerLoop:
                 (partial(present, self._core.unfinished_job(job.id) or job), future)
             )
 
+    def _now(self) -> float:
+        """The time, once the core has been told of any step of the clock or pause of ours."""
+        now, step_s, paused_s = self._clock.read()
+        if step_s:
+            log.warning("the clock stepped by %+.0f s; time limits and timers follow it", step_s)
+            self._saved_at += step_s
+            # As of before any pause, so that nothing that fell due in it fires yet.
+            self._take_actions(self._core.handle(events.ClockStepped(step_s), now - paused_s))
+        if paused_s:
+            self._take_actions(self._core.handle(events.Resumed(), now))
+        return now
+
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
+        now = self._now()
         if isinstance(event, events.UseSampled) and (live := self._core.live_task(event.task_id)):
-            self.gpu_history.add(live[0], event.use, time.time())
-        for action in self._core.handle(event, time.time()):
+            self.gpu_history.add(live[0], event.use, now)
+        self._take_actions(self._core.handle(event, now))
+        if committed:
+            self._after_commit.append(committed)
+
+    def _take_actions(self, taken: list[actions.Action]) -> None:
+        for action in taken:
             if isinstance(action, actions.SaveJob):
                 self._unsaved[action.job.id] = action.job
             elif isinstance(action, actions.DeclineOffers | actions.Suppress) and self.store_error:
@@ -230,8 +250,6 @@ class SchedulerLoop:
                 self._perform(action)
             else:
                 self._after_commit.append(partial(self._perform, action))
-        if committed:
-            self._after_commit.append(committed)
 
     def _commit(self) -> None:
         try:
@@ -239,7 +257,7 @@ class SchedulerLoop:
                 self._store.save_jobs(self._unsaved.values())
                 for job in self._unsaved.values():
                     self._follow_up(job)
-                self._saved_at = time.time()
+                self._saved_at = self._clock.last_read
                 self._unsaved.clear()
             while self._after_commit:
                 self._after_commit[0]()
@@ -276,7 +294,9 @@ class SchedulerLoop:
                 self._store.save_inventory(host_id, inventory, isolated)
             case actions.SaveCordon(cordon, lifted):
                 self._store.save_cordon(cordon, lifted)
-                if not lifted:
+                if lifted:
+                    log.info("uncordoned %s", cordon.device or cordon.host)
+                else:
                     log.warning("cordoned %s: %s", cordon.device or cordon.host, cordon.reason)
             case actions.DeliverStacks(request_id, stacks):
                 self._awaited_stacks.pop(request_id).set_result(stacks)
@@ -293,10 +313,22 @@ class SchedulerLoop:
         self, assignment: actions.Assignment | actions.ProbeAssignment
     ) -> LaunchRequest:
         if isinstance(assignment, actions.ProbeAssignment):
-            probe = Probe(task_id=assignment.task.id, timeout_factor=assignment.timeout_factor)
-            return LaunchRequest(assignment.task.handle, probe, self._probe_user)
+            return self._probe_request(assignment)
         spec = self._store.spec(assignment.job.id)
-        return launch_message.launch_request(assignment, spec, self._probe_user)
+        launch = launch_message.launch(assignment, spec, self._probe_user)
+        return LaunchRequest(assignment.task.handle, launch, launch.user, launch.grace_s)
+
+    def _probe_request(self, assignment: actions.ProbeAssignment) -> LaunchRequest:
+        probe = Probe(
+            task_id=assignment.task.id,
+            timeout_factor=assignment.timeout_factor,
+            health_script=assignment.health_script,
+        )
+        if (failed := assignment.start_check) is None:
+            return LaunchRequest(assignment.task.handle, probe, self._probe_user)
+        launch = launch_message.launch(failed, self._store.spec(failed.job.id), self._probe_user)
+        probe = replace(probe, start_check=launch)
+        return LaunchRequest(assignment.task.handle, probe, failed.job.user)
 
     def _inspect_stray(self, task_id: str, host_id: str) -> None:
         job = self._store.job(job_of_task(task_id) or 0)

@@ -131,13 +131,22 @@ class Store:
         with self._transaction() as db:
             db.execute("DELETE FROM cordons WHERE host = ? AND device = ?", key)
             if not lifted:
-                db.execute("INSERT INTO cordons VALUES (?, ?, ?)", (*key, cordon.reason))
+                values = (*key, cordon.reason, cordon.cause, cordon.until, cordon.drain_at)
+                db.execute("INSERT INTO cordons VALUES (?, ?, ?, ?, ?, ?)", values)
 
     def cordons(self) -> list[Cordon]:
         with self._transaction() as db:
-            rows = db.execute("SELECT host, device, reason FROM cordons")
+            rows = db.execute("SELECT host, device, reason, cause, until, drain_at FROM cordons")
             return [
-                Cordon(host=host, device=device or None, reason=why) for host, device, why in rows
+                Cordon(
+                    host=host,
+                    device=device or None,
+                    reason=why,
+                    cause=cause,
+                    until=until,
+                    drain_at=drain_at,
+                )
+                for host, device, why, cause, until, drain_at in rows
             ]
 
     def tokens_by_hash(self) -> dict[str, TokenView]:

@@ -47,6 +47,12 @@ MIGRATIONS = (
     -- A search reads this index, and not every job's record.
     CREATE INDEX jobs_by_submission ON jobs (submitted_at, name);
     """,
+    """
+    ALTER TABLE cordons ADD COLUMN cause TEXT NOT NULL DEFAULT 'admin';
+    ALTER TABLE cordons ADD COLUMN until REAL;
+    ALTER TABLE cordons ADD COLUMN drain_at REAL;
+    UPDATE cordons SET cause = 'gpu_fault' WHERE reason GLOB 'job [0-9]* found that *';
+    """,
 )
 
 

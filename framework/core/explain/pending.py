@@ -52,6 +52,8 @@ class Explainer:
             needs += f", {demand.slots_per_host * demand.gpus_per_slot} on each host"
         if demand.require:
             needs += f" with {listed(demand.require)}"
+        if demand.excluded_hosts:
+            needs += f", not on {listed(demand.excluded_hosts)}, where it failed"
         sentence = f"{needs}; {self._obstacle(job, demand)}"
         if job.demand.least_slots == 0:
             left_s = max(0, job.waiting_since + demand.patience_s - self._context.now)

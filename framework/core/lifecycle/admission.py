@@ -1,10 +1,13 @@
 """Put jobs into the queue, take them out again, and finish them."""
 
+from collections.abc import Callable
 from functools import partial
 
 from gangline.framework.core.context import Context
+from gangline.framework.core.lifecycle.retry_hosts import RECONSIDER_S, steered_demand
 from gangline.framework.core.queueing.queue import Queue
 from gangline.framework.core.queueing.usage import Accounts
+from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job
 from gangline.protocol.api_types import State
 
@@ -15,7 +18,15 @@ _HAS_UNRECORDED_TASK = (
 
 
 class Admission:
-    def __init__(self, context: Context, queue: Queue, accounts: Accounts) -> None:
+    def __init__(
+        self,
+        context: Context,
+        queue: Queue,
+        accounts: Accounts,
+        could_fit: Callable[[Demand], bool],
+    ) -> None:
+        """`could_fit` says whether a gang would fit the cluster if that were idle."""
+        self._could_fit = could_fit
         self._context, self._queue, self._accounts = context, queue, accounts
         self._have_unrecorded_task: set[int] = set()
 
@@ -29,6 +40,9 @@ class Admission:
         elif job.retry_at > context.now:
             context.timers.set(("queue", job.id), job.retry_at, partial(self.enqueue, job))
         else:
+            if job.attempts:
+                job.demand = steered_demand(job, context.now, self._could_fit)
+                self._reconsider_hosts_later(job)
             if self._queue.add(job):  # Otherwise an equal job is ahead of it, and cannot start.
                 context.replan_and_revive()
             if job.demand.patience_s:
@@ -38,6 +52,7 @@ class Admission:
     def withdraw(self, job: Job) -> None:
         self._queue.discard(job)
         self._context.timers.clear(("queue", job.id))
+        self._context.timers.clear(("hosts", job.id))
 
     def finish(self, job: Job, state: State, why: str) -> None:
         if job.state == "pending":
@@ -53,3 +68,15 @@ class Admission:
             self._have_unrecorded_task.add(job.id)
             if job.state == "pending":
                 self.finish(job, "failed", _HAS_UNRECORDED_TASK)
+
+    def _reconsider_hosts_later(self, job: Job) -> None:
+        if any(attempt.failed_on for attempt in job.current_attempts):
+            at = self._context.now + RECONSIDER_S
+            self._context.timers.set(("hosts", job.id), at, partial(self._reconsider_hosts, job))
+
+    def _reconsider_hosts(self, job: Job) -> None:
+        if steered_demand(job, self._context.now, self._could_fit) == job.demand:
+            self._reconsider_hosts_later(job)
+        else:
+            self.withdraw(job)
+            self.enqueue(job)

@@ -4,22 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from gangline.framework.core.actions import (
-    KillTask,
-    Reconcile,
-    SaveCordon,
-    StartRanks,
-    TellTimeLimit,
-)
+from gangline.framework.core.actions import Reconcile, StartRanks, TellTimeLimit
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import ALIVE, TaskUpdated
+from gangline.framework.core.health.gpu_faults import GpuFaults
 from gangline.framework.core.lifecycle.admission import Admission
-from gangline.framework.core.lifecycle.retry_policy import blame, outcome
+from gangline.framework.core.lifecycle.results import Results
+from gangline.framework.core.lifecycle.retry_policy import blame
+from gangline.framework.core.lifecycle.stops import Stops
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
 from gangline.framework.core.queueing.usage import Accounts
+from gangline.framework.core.state.backoff import backoff_s
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.jobs import Attempt, Job, Task
-from gangline.protocol.api_types import Cordon
 from gangline.protocol.executor_messages import FINAL_PHASES, DeviceUse, Failure
 from gangline.units import format_seconds
 
@@ -27,8 +24,6 @@ _REPEAT_S = 1  # Framework messages and kills can be lost.
 _REPEAT_TIME_LIMIT_S = 30
 _RECONCILE_S = 5
 _AVOID_S, _LONGEST_AVOID_S = 2, 600
-# After we reconnect, time limits wait this long, in case a gang finished while we were away.
-_CATCH_UP_S = 10
 
 
 class Attempts:
@@ -39,7 +34,11 @@ class Attempts:
         admission: Admission,
         accounts: Accounts,
         executors: WarmExecutors,
+        stops: Stops,
+        gpu_faults: GpuFaults,
+        results: Results,
     ) -> None:
+        self._stops, self._gpu_faults, self._results = stops, gpu_faults, results
         self._context, self._cluster, self._jobs = context, cluster, context.jobs
         self._admission, self._accounts, self._executors = admission, accounts, executors
         self._unconfirmed: dict[str, Task] = {}
@@ -67,15 +66,15 @@ class Attempts:
         self._track(job)
         self.advance(job)
 
-    def cancel(self, job_id: int) -> None:
+    def cancel(self, job_id: int, force: bool = False) -> None:
         job = self._jobs.unfinished.get(job_id)
-        if job is None or job.cancelling:
+        if job is None or (job.cancelling and job.skip_grace >= force):
             return
-        job.cancelling = True
+        job.cancelling, job.skip_grace = True, force
         if job.state == "pending":
             self._admission.finish(job, "cancelled", "cancelled")
         else:
-            self._context.save(job, "cancel requested")
+            self._context.save(job, "forced cancel requested" if force else "cancel requested")
             self.advance(job)
 
     def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
@@ -98,8 +97,8 @@ class Attempts:
         self.advance(job) if launched else self._admission.enqueue(job)
         self._context.replan_and_revive()
 
-    def preempt(self, job: Job, by: Job) -> None:
-        job.attempt.failure = Failure(fault="preemption", message=f"preempted for job {by.id}")
+    def stop(self, job: Job, why: Failure) -> None:
+        job.attempt.failure = why
         self._context.save(job)
         self.advance(job)
 
@@ -135,6 +134,10 @@ class Attempts:
         job, _ = self._jobs.live_tasks[task_id]
         if size > self._upload_progress.get(job.id, (0, 0))[1]:
             self._upload_progress[job.id] = (self._context.now, size)
+
+    def shift(self, step_s: float) -> None:
+        for job_id, (at, size) in self._upload_progress.items():
+            self._upload_progress[job_id] = (at + step_s, size)
 
     def update(self, event: TaskUpdated) -> None:
         """For a live task."""
@@ -173,14 +176,15 @@ class Attempts:
             context.transition(job, "running", "running")
             self._replan_after_min_run(job)
         deadlines = [*self._enforce_time_limit(job), *self._enforce_deadlines(job)]
+        if job.stopping and attempt.live_tasks and context.connected_at is not None:
+            for task in self._stops.advance(job):
+                self._end(job, task, healthy=False)
         live = attempt.live_tasks
         waiting = [task for task in live if task.phase != "running"]
         if not live:
             self._conclude(job)
         elif context.connected_at is not None:
             if job.stopping:
-                for task in live:
-                    context.emit(KillTask(task.id, task.host_id))
                 deadlines.append(context.now + _REPEAT_S)
             elif waiting and all(t.phase == "ready" and not t.unreachable_at for t in waiting):
                 attempt.released = True
@@ -200,9 +204,12 @@ class Attempts:
         context, attempt, limit_s = self._context, job.attempt, job.demand.time_limit_s
         if not (limit_s and attempt.started_at and attempt.live_tasks) or job.stopping:
             return []
+        if context.connected_at is None:
+            return []
+        # The gang may have finished while we were away.
         deadline = attempt.started_at + limit_s
-        if context.connected_at is None or context.connected_at > attempt.started_at:
-            deadline = max(deadline, (context.connected_at or context.now) + _CATCH_UP_S)
+        if context.away_until > attempt.started_at:
+            deadline = max(deadline, context.caught_up_at)
         if context.now < deadline:
             return [deadline]
         message = f"reached its --time-limit of {format_seconds(limit_s)}"
@@ -226,10 +233,13 @@ class Attempts:
                 since, _ = self._upload_progress.get(job.id, (attempt.launched_at, 0))
                 limit_s = settings.start_timeout_s
                 problem = "its executor did not start the ranks within"
+            elif job.stall_timeout_s and task.heard_at and not job.stopping:
+                since = task.heard_at
+                limit_s = max(job.stall_timeout_s, settings.unreachable_grace_s)
+                problem = "its executor has sent nothing for"
             else:
                 continue
-            # Time in which we were not connected does not count against a task.
-            if context.now < (deadline := max(since, context.connected_at) + limit_s):
+            if context.now < (deadline := context.deadline(since, limit_s)):
                 deadlines.append(deadline)
                 continue
             message = f"{problem} {format_seconds(limit_s)}"
@@ -239,6 +249,8 @@ class Attempts:
         return deadlines
 
     def _failure(self, job: Job, event: TaskUpdated) -> Failure | None:
+        if self._stops.is_shutting_down(job):
+            return None  # We are the cause of whatever befalls its executors now.
         if event.status == "killed":
             if job.stopping:
                 return None
@@ -247,19 +259,20 @@ class Attempts:
 
     def _fail(self, job: Job, task: Task, failure: Failure, blame_host: bool) -> None:
         host = self._cluster.hosts[task.host_id]
-        for device in failure.broken_devices:
-            cordon = Cordon(host=host.name, device=None if host.isolated else device)
-            if cordon.device not in host.cordons:
-                cordon = replace(cordon, reason=f"job {job.id} found that {failure.message}")
-                self._cluster.set_cordon(cordon)
-                self._context.emit(SaveCordon(cordon))
-                self._cluster.want_probe(host)  # Without that GPU, CUDA may renumber the others.
+        attempt, first = job.attempt, job.attempt.failure
+        failure = self._gpu_faults.review(job, task, failure)
         failure = replace(failure, message=f"on {task.hostname}: {failure.message}")
-        job.attempt.failure = blame(job.attempt.failure, failure)
+        attempt.failure = blame(first, failure)
         self._context.save(job)
+        # A filled GPU is cordoned, and says nothing about the rest of its host.
+        blame_host &= not failure.filled_devices
+        if attempt.failure is failure:
+            attempt.failed_on = (task.hostname,) if blame_host else ()
+        elif failure.could_not_start and attempt.failure.could_not_start:
+            attempt.failed_on = tuple(dict.fromkeys((*attempt.failed_on, task.hostname)))
         if failure.fault == "cluster" and blame_host and task.phase != "running":
             self._cluster.want_probe(host)  # Its devices may not be what we think.
-            pause_s = min(_AVOID_S * 2 ** min(host.failed_starts, 16), _LONGEST_AVOID_S)
+            pause_s = backoff_s(host.failed_starts, _AVOID_S, _LONGEST_AVOID_S)
             self._cluster.avoid(host, until=self._context.now + pause_s)
             self._context.timers.set(host, host.avoid_until, self._context.replan_and_revive)
 
@@ -287,16 +300,12 @@ class Attempts:
     def _conclude(self, job: Job) -> None:
         job.attempt.ended_at = self._context.now
         if all(task.succeeded for task in job.attempt.tasks):
-            job.attempt.failure = None  # It finished before our kill reached it.
+            # It finished before our kill reached it.
+            job.attempt.failure, job.attempt.failed_on = None, ()
         self._accounts.stop(job, self._context.now)
         self._upload_progress.pop(job.id, None)
-        result = outcome(job, self._context.settings)
-        if result.state != "pending":
-            self._admission.finish(job, result.state, result.why)
-            return
-        job.retry_at = self._context.now + result.backoff_s
-        self._context.transition(job, "pending", result.why)
-        self._admission.enqueue(job)
+        self._stops.forget(job)
+        self._results.attempt_ended(job)
 
 
 def _all_running(attempt: Attempt) -> bool:

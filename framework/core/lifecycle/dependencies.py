@@ -57,12 +57,12 @@ class Dependencies:
             self._reopen(member, gated=True)
             self.admit(member, False, {})
 
-    def cancel(self, job_id: int) -> None:
+    def cancel(self, job_id: int, force: bool) -> None:
         job = self._jobs.get(job_id)
         if job and job.sweep:
             self._cancel_sweep(job, "cancelled" if job.gated else "cancel requested")
-        else:
-            self._attempts.cancel(job_id)
+        for each in job.members if job and job.sweep else [job_id]:
+            self._attempts.cancel(each, force)
 
     def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
         job = self._jobs.get(job_id)
@@ -106,7 +106,7 @@ class Dependencies:
 
     def _reopen(self, job: Job, gated: bool) -> None:
         self._context.transition(job, "pending", "retried")
-        job.cancelling, job.retry_at = False, 0
+        job.cancelling, job.skip_grace, job.retry_at = False, False, 0
         job.gated, job.queued_at, job.earlier_attempts = gated, self._context.now, len(job.attempts)
 
     def _add_gated_member(self, member: Job, parent: Job) -> None:

@@ -1,12 +1,11 @@
 """Carry out the planner's decisions. The offers of each host get one ACCEPT or one DECLINE."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from gangline.framework.core.actions import Assignment, DeclineOffers, LaunchTasks, ProbeAssignment
 from gangline.framework.core.context import Context
 from gangline.framework.core.lifecycle.attempts import Attempts
-from gangline.framework.core.lifecycle.host_probes import HostProbes
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
 from gangline.framework.core.placement.decisions import Launch
 from gangline.framework.core.state.cluster import Cluster
@@ -27,18 +26,15 @@ class Launcher:
         cluster: Cluster,
         attempts: Attempts,
         executors: WarmExecutors,
-        probes: HostProbes,
     ) -> None:
         self._context, self._cluster = context, cluster
-        self._attempts, self._executors, self._probes = attempts, executors, probes
+        self._attempts, self._executors = attempts, executors
         self._assigned: defaultdict[Host, list[Assignment | ProbeAssignment]] = defaultdict(list)
         """The tasks of the current pass, until `accept` sends them."""
 
-    def launch_probes(self) -> None:
-        self._probes.limit_wait_for_offers()
-        for host in self._cluster.offering() if self._cluster.unprobed else ():
-            if host.id in self._cluster.unprobed and (probe := self._probes.launch(host)):
-                self._assigned[host].append(probe)
+    def launch_probes(self, probes: Iterable[ProbeAssignment]) -> None:
+        for probe in probes:
+            self._assigned[self._cluster.hosts[probe.task.host_id]].append(probe)
 
     def launch(self, decision: Launch) -> None:
         for assignment, cost in self.begin_attempt(decision):

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass
 
+from gangline.framework.core.state.backoff import backoff_s
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.settings import Settings
 from gangline.protocol.api_types import State
@@ -11,6 +12,7 @@ from gangline.units import format_seconds
 
 _CLOCK_SKEW_S = 1
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 2, 300
+_FIRST_RETURN_S = 10  # before a job goes back to a host on which it could not start
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ def blame(first: Failure | None, later: Failure) -> Failure:
     return first
 
 
+def may_try_other_hosts(job: Job, settings: Settings) -> bool:
+    """Whether its last attempt could not start, and that may yet turn out to be its host's fault."""
+    failure = job.attempt.failure
+    return (
+        bool(failure and failure.could_not_start and not job.cancelling)
+        and len(job.failed_starts) <= settings.max_requeues
+        and _returns(job) < settings.max_failed_starts
+    )
+
+
 def outcome(job: Job, settings: Settings) -> Outcome:
     """What becomes of a job whose attempt is over."""
     failure = job.attempt.failure
@@ -47,16 +59,20 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         return Outcome("pending", failure.message)
     if job.attempt.withdrawn:
         # Nothing else is placed while we wait for its offers, so do not try again too soon.
-        backoff_s = _backoff_s(sum(attempt.withdrawn for attempt in job.current_attempts))
-        return Outcome("pending", f"requeued: {failure.message}", backoff_s)
-    counted = [attempt for attempt in job.current_attempts if not attempt.withdrawn]
+        pause_s = _backoff_s(sum(attempt.withdrawn for attempt in job.current_attempts))
+        return Outcome("pending", f"requeued: {failure.message}", pause_s)
+    if job.attempt.excused:
+        returns = _returns(job) if failure.could_not_start else 0
+        pause_s = returns and backoff_s(returns - 1, _FIRST_RETURN_S, _LONGEST_BACKOFF_S)
+        return Outcome("pending", f"requeued: {failure.message}", pause_s)
+    counted = [a for a in job.current_attempts if not (a.withdrawn or a.excused)]
     alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in counted)
     if failure.fault == "job":
         if alike > job.retries:
             return Outcome("failed", failure.message)
-        backoff_s = _backoff_s(alike)
-        words = f"retry {alike} of {job.retries} in {format_seconds(backoff_s)}: {failure.message}"
-        return Outcome("pending", words, backoff_s)
+        pause_s = _backoff_s(alike)
+        words = f"retry {alike} of {job.retries} in {format_seconds(pause_s)}: {failure.message}"
+        return Outcome("pending", words, pause_s)
     if job.no_requeue and job.attempt.released:
         return Outcome("failed", f"{failure.message}; not requeued, as asked")
     unstarted = itertools.takewhile(lambda past: past.started_at is None, reversed(counted))
@@ -70,5 +86,15 @@ def outcome(job: Job, settings: Settings) -> Outcome:
     return Outcome("pending", f"requeued: {failure.message}")
 
 
+def _returns(job: Job) -> int:
+    """How often it has failed to start where it had already, having no other hosts to go to."""
+    known: set[str] = set()
+    returns = 0
+    for attempt in job.failed_starts:
+        returns += known.issuperset(attempt.failed_on)
+        known.update(attempt.failed_on)
+    return returns
+
+
 def _backoff_s(failures: int) -> float:
-    return float(min(_FIRST_BACKOFF_S * 2 ** min(failures - 1, 16), _LONGEST_BACKOFF_S))
+    return backoff_s(failures - 1, _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S)

@@ -15,6 +15,9 @@ class OfferRequests:
     def subscribed(self) -> None:
         self._suppressed = False
 
+    def shift(self, step_s: float) -> None:
+        self._revived_at += step_s
+
     def regulate(self, waiting: bool) -> None:
         """Suppress or revive offers. `waiting` is whether any job or probe needs one."""
         context = self._context

@@ -7,6 +7,7 @@ none, because no rank runs until every task is ready.
 
 from collections import deque
 from collections.abc import Collection, Iterable
+from functools import partial
 
 from gangline.framework.core.actions import Assignment, DeclineOffers, LaunchTasks, LimitOffers
 from gangline.framework.core.context import Context
@@ -27,7 +28,7 @@ class StagedLaunch:
         self._unsent: deque[tuple[Assignment, Resources]] = deque()
         self._kept_host_ids: Collection[str] = ()
         self._asked_for: Assignment | None = None
-        self._deadline = 0.0
+        self._overdue = False
 
     @property
     def under_way(self) -> bool:
@@ -55,7 +56,7 @@ class StagedLaunch:
             context.emit(LaunchTasks(host.id, self._cluster.release(host), (assignment,)))
         if not self._unsent:
             self._finish()
-        elif self._unsent[0][0] is not self._asked_for or context.now < self._deadline:
+        elif self._unsent[0][0] is not self._asked_for or not self._overdue:
             self._ask_for(self._unsent[0][0])
         else:
             host = self._cluster.hosts[self._unsent[0][0].task.host_id]
@@ -80,8 +81,11 @@ class StagedLaunch:
     def _ask_for(self, assignment: Assignment) -> None:
         context = self._context
         if assignment is not self._asked_for:
-            self._asked_for, self._deadline = assignment, context.now + _OFFER_TIMEOUT_S
-            context.timers.set("staged launch", self._deadline)
+            self._asked_for, self._overdue = assignment, False
+            deadline = context.now + _OFFER_TIMEOUT_S
+            context.set_deadline(
+                "staged launch", deadline, partial(setattr, self, "_overdue", True)
+            )
             context.emit(LimitOffers(assignment.task.hostname))
             context.want_offers = True
         # That host's partial offers go back too. Mesos would not offer the missing GPUs by

@@ -65,6 +65,18 @@ class Planner:
         """What a job that cannot start waits for: its smallest size, on one vendor's GPUs."""
         return self.sizer.by_vendor(smallest(job.demand))[0]
 
+    def could_fit(self, demand: Demand) -> bool:
+        """Whether the gang, at its smallest, would fit the cluster if that were idle."""
+        return self.sizer.size(self.sizer.by_vendor(smallest(demand))[0]) is not None
+
+    def shift(self, step_s: float) -> None:
+        self._settled_at = self._settled_at and self._settled_at + step_s
+        for hold in self.holds.by_job.values():
+            hold.progress_at += step_s
+            hold.backoff_until = hold.backoff_until and hold.backoff_until + step_s
+        for eviction in self.preemption.under_way.values():
+            eviction.expires_at = eviction.expires_at and eviction.expires_at + step_s
+
     def gpus_left_for(self, user: str) -> int:
         """How many more GPUs the user's limit allows."""
         return self._context.limits.gpus_for(user) - self.policy.accounts.users[user].gpus
@@ -160,6 +172,10 @@ class Planner:
             if size is None or (budget and not budget.covers(self.budget.needs(demand, size))):
                 continue
             if allocation := self.placer.fit(job, demand, size):
+                if demand.avoided_hosts:
+                    elsewhere = replace(demand, excluded_hosts=demand.avoided_hosts)
+                    if better := self.placer.fit(job, elsewhere, size):
+                        demand, allocation = elsewhere, better
                 # Each preference is granted if the gang still fits with it and the earlier ones.
                 for preference in demand.prefer:
                     stricter = replace(demand, require=(*demand.require, preference))

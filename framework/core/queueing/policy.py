@@ -87,6 +87,9 @@ class Policy:
             if allowed:
                 yield victim
 
+    def forget_costs(self) -> None:
+        self._victim_costs.clear()
+
     def _gpus_and_cost(self, victim: Job) -> tuple[int, float]:
         """Of a running job. The cost is 0 if it is overdue. It changes slowly, so is cached."""
         now = self._context.now

@@ -95,6 +95,12 @@ class Queue:
             if demand not in self._skipped and (following := self._next(demand, passed)):
                 heapq.heappush(heads, following)
 
+    def shift(self, step_s: float) -> None:
+        self._sorted_at += step_s
+        self._policy.forget_costs()
+        for bucket in self._buckets.values():
+            bucket.first_since += step_s
+
     def skip_demand(self, job: Job) -> None:
         self._skipped.add(job.demand)
 

@@ -49,6 +49,11 @@ class Accounts:
         self._launch_times -= job.attempt.gpus * job.attempt.launched_at
         self._charge(job.user, now, -job.attempt.gpus, 0)
 
+    def shift(self, step_s: float) -> None:
+        self._launch_times += self.gpus * step_s
+        for account in (self._everyone, *self.users.values()):
+            account.at += step_s
+
     def recall(self, job: Job, now: float) -> None:
         """Count what a job from the store used before this scheduler started."""
         for attempt in job.attempts:

@@ -67,7 +67,7 @@ class Cluster:
     def __init__(self, probe_hosts: bool) -> None:
         self.hosts: dict[str, Host] = {}
         self.unprobed: dict[str, Host] = {}
-        self.cordons: dict[str, dict[str | None, str]] = {}
+        self.cordons: dict[str, dict[str | None, Cordon]] = {}
         """By host name, which outlasts an agent's id."""
         self.surveyed = False
         """Whether the master has told us the agents' totals."""
@@ -177,8 +177,13 @@ class Cluster:
             self.reclassify(host)
 
     def want_probe(self, host: Host) -> None:
-        if self._probe_hosts and host.active and host.size.gpus:
+        if host.active and host.size.gpus and (self._probe_hosts or self.filled_devices(host)):
             self.unprobed[host.id] = host
+
+    def filled_devices(self, host: Host) -> list[str | None]:
+        """Those that are cordoned because another process has taken their memory."""
+        cordons = self.cordons.get(host.name, {}).values()
+        return [cordon.device for cordon in cordons if cordon.cause == "other_process"]
 
     def stop_awaiting_probe(self, host: Host) -> None:
         if host.awaits_probe:
@@ -190,6 +195,9 @@ class Cluster:
 
     def set_probe_problem(self, host: Host, problem: str | None) -> None:
         host.probe_problem = problem
+
+    def set_script_problem(self, host: Host, problem: str | None) -> None:
+        host.script_problem = problem
 
     def mark_isolated(self, host: Host) -> None:
         host.isolated = True
@@ -210,11 +218,11 @@ class Cluster:
         host.idle_executors.pop(executor_id, None)
 
     def set_cordon(self, cordon: Cordon, lifted: bool = False) -> None:
-        reasons = self.cordons.setdefault(cordon.host, {})
-        reasons[cordon.device] = cordon.reason
+        cordons = self.cordons.setdefault(cordon.host, {})
+        cordons[cordon.device] = cordon
         if lifted:
-            del reasons[cordon.device]
-        if not reasons:
+            del cordons[cordon.device]
+        if not cordons:
             del self.cordons[cordon.host]
         for host in self.hosts.values():
             if host.name == cordon.host:
@@ -222,12 +230,19 @@ class Cluster:
                 if lifted:  # A repair may have changed its devices.
                     self.want_probe(host)
 
+    def cordon(self, host_name: str, device: str | None) -> Cordon | None:
+        return self.cordons.get(host_name, {}).get(device)
+
     def all_cordons(self) -> list[Cordon]:
-        return [
-            Cordon(host=host, device=device, reason=reason)
-            for host, reasons in self.cordons.items()
-            for device, reason in reasons.items()
-        ]
+        return [cordon for cordons in self.cordons.values() for cordon in cordons.values()]
+
+    def shift(self, step_s: float) -> None:
+        """Maintenance stays where it is, since an admin scheduled it by the calendar."""
+        self.version += 1  # Holds must work out again when they expect to start.
+        for host in self.hosts.values():
+            host.avoid_until = host.avoid_until and host.avoid_until + step_s
+            if host.trust_only_offers_until:
+                host.trust_only_offers_until += step_s
 
     def add_offer(self, offer: Offer) -> Host:
         host = self._offer_hosts[offer.id] = self._find_or_add(offer.host)
@@ -313,7 +328,7 @@ class Cluster:
         self.by_expected.put(host, host.expected_gpus if host.active else None)
 
     def reclassify(self, host: Host) -> None:
-        host.cordons = self.cordons.get(host.name, {})
+        host.cordons = {key: c.reason for key, c in self.cordons.get(host.name, {}).items()}
         host.whole_gangs_only = self._has_routable_host and host.info.on_loopback
         host.refresh()
         self.version += self.kinds.put(host, host.kind if host.active else None)

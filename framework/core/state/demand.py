@@ -37,6 +37,10 @@ class Demand:
     mix_vendors: bool = False
     vendor: str | None = None
     """Set by placement, to try the gang on one vendor's devices at a time."""
+    excluded_hosts: tuple[str, ...] = ()
+    """The names of hosts on which the job has failed, and which it must not use."""
+    avoided_hosts: tuple[str, ...] = ()
+    """Likewise, but it uses them if it cannot start now without them."""
     millicpus_per_rank: int | None = None
     memory_per_rank_mib: int | None = None
 

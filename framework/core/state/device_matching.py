@@ -36,7 +36,8 @@ def host_names(hostname: str) -> list[str]:
 
 
 def names_hosts(demand: Demand) -> bool:
-    return any(parse_requirement(text).key == HOST for text in demand.require)
+    required = (parse_requirement(text).key == HOST for text in demand.require)
+    return bool(demand.excluded_hosts) or any(required)
 
 
 def unmet_by_device(demand: Demand, device: Device) -> list[str]:

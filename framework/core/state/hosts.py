@@ -97,6 +97,8 @@ class Host:
     """Mesos's isolator picks the devices here."""
     awaits_probe: bool = False
     probe_problem: str | None = None
+    script_problem: str | None = None
+    """Why the admin's health script could not run."""
     cordons: Mapping[str | None, str] = field(default_factory=dict)
     """Reasons, by device id or None for the whole host."""
 
@@ -200,6 +202,8 @@ class Host:
         )
 
     def match(self, demand: Demand) -> Match:
+        if demand.excluded_hosts and self.name in demand.excluded_hosts:
+            return _NONE
         key = (demand.require, demand.vendor, min(demand.gpus, 2))
         if key not in self._matches:
             if len(self._matches) > 100:
@@ -210,6 +214,10 @@ class Host:
     def unmet_requirements(self, demand: Demand) -> list[str]:
         """The unmet requirements on the agent itself. Those on devices are not checked."""
         return device_matching.unmet_by_agent(demand, self.name, self.info.attributes)
+
+    def is_meant_for(self, demand: Demand) -> bool:
+        """Whether it is the kind of host that the gang asks for, in service or not."""
+        return not self.unmet_requirements(demand) and bool(self.size.gpus or not demand.gpus)
 
     def new_task(self, task_id: str, ranks: int, resources: Resources) -> Task:
         return Task(

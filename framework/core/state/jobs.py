@@ -4,6 +4,8 @@ The store keeps it as JSON, so never rename a field or change its meaning: an ol
 silently be read with the field's default.
 """
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -80,7 +82,8 @@ class Attempt:
     """The names of the hosts on which `failure` began."""
     stacks: JobStacks | None = None
     """Taken when it stalled."""
-    stop_began_at: float | None = None
+    excused: bool = False
+    """It did not start because of its host, and counts against no limit of the job."""
 
     @property
     def gpus(self) -> int:
@@ -89,6 +92,12 @@ class Attempt:
     @property
     def live_tasks(self) -> list[Task]:
         return [task for task in self.tasks if task.phase != "ended"]
+
+    def ranks_by_task(self) -> Iterator[tuple[Task, range]]:
+        first = 0
+        for task in self.tasks:
+            yield task, range(first, first + task.ranks)
+            first += task.ranks
 
 
 @dataclass(slots=True, kw_only=True)
@@ -150,6 +159,12 @@ class Job:
         return self.attempts[self.earlier_attempts :]
 
     @property
+    def failed_starts(self) -> list[Attempt]:
+        """The attempts that lacked its user, directory or program, since it last ran."""
+        unstarted = itertools.takewhile(lambda a: not a.started_at, reversed(self.current_attempts))
+        return [a for a in unstarted if a.failure and a.failure.could_not_start][::-1]
+
+    @property
     def finished(self) -> bool:
         return self.state in FINAL_STATES
 
@@ -186,6 +201,27 @@ class Job:
 
     def has_task(self, task_id: str) -> bool:
         return any(task.id == task_id for attempt in self.attempts for task in attempt.tasks)
+
+    def shift(self, step_s: float) -> None:
+        """Move its times along with a step of the clock, so that no duration changes."""
+
+        def moved(at: float | None) -> float | None:
+            return at and at + step_s
+
+        self.submitted_at += step_s
+        self.queued_at, self.retry_at = moved(self.queued_at) or 0, moved(self.retry_at) or 0
+        self.timeline = [Moment(moment.at + step_s, moment.what) for moment in self.timeline]
+        for attempt in self.attempts:
+            attempt.launched_at += step_s
+            attempt.started_at, attempt.ended_at = (
+                moved(attempt.started_at),
+                moved(attempt.ended_at),
+            )
+            for task in attempt.tasks:
+                task.unreachable_at, task.heard_at = (
+                    moved(task.unreachable_at),
+                    moved(task.heard_at),
+                )
 
 
 def job_of_task(task_id: str) -> int | None:

@@ -1,12 +1,15 @@
 """Learn each host's devices by running a small task there."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 
 from gangline.discovery import Inventory
-from gangline.framework.core.actions import KillTask, ProbeAssignment, SaveInventory
+from gangline.framework.core.actions import KillTask, ProbeAssignment, RetireExecutor, SaveInventory
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import TaskUpdated
+from gangline.framework.core.health.cordons import Cordons
+from gangline.framework.core.state.backoff import backoff_s
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Task
@@ -33,14 +36,38 @@ class HostProbes:
     the drivers. A good one is repeated now and then, which keeps launches' cache on the host fresh.
     """
 
-    def __init__(self, context: Context, cluster: Cluster) -> None:
-        self._context, self._cluster = context, cluster
+    def __init__(self, context: Context, cluster: Cluster, cordons: Cordons) -> None:
+        self._context, self._cluster, self._cordons = context, cluster, cordons
         self._running: dict[str, Task] = {}
         self._failures: Counter[str] = Counter()
         """By host id, how many probes in a row have failed or found a fault."""
         self._awaiting_offers = False
 
-    def launch(self, host: Host) -> ProbeAssignment | None:
+    def launch(self) -> Iterator[ProbeAssignment]:
+        self._limit_wait_for_offers()
+        for host in self._cluster.offering() if self._cluster.unprobed else ():
+            if host.id in self._cluster.unprobed and (probe := self._launch_on(host)):
+                yield probe
+
+    def update(self, event: TaskUpdated) -> None:
+        ended = event.status in (*FINAL_PHASES, "dropped", "unreachable")
+        if event.task_id not in self._running:
+            if not ended:
+                self._context.emit(KillTask(event.task_id, event.host_id))
+        elif event.status == "dropped":
+            self._probe_again(self._running.pop(event.task_id))
+        elif ended:
+            problem = event.failure.message if event.failure else "it did not finish"
+            if event.inventory:
+                self._lift_cordons_of_emptied_devices(event)
+            self._finish(self._running.pop(event.task_id), event.inventory, problem)
+
+    def reconnect(self) -> None:
+        """A launch may have been lost, and probing twice does no harm."""
+        while self._running:
+            self._probe_again(self._running.popitem()[1])
+
+    def _launch_on(self, host: Host) -> ProbeAssignment | None:
         """A probe for a host that is due one, if its offers allow."""
         executor = self._context.settings.executor
         gpus = Resources(gpus=host.size.gpus if host.isolated else 0)
@@ -53,31 +80,22 @@ class HostProbes:
         self._running[task.id] = task
         self._cluster.start_probe(host)
         deadline = self._context.now + self._context.settings.start_timeout_s
-        self._context.timers.set(task.id, deadline, partial(self._time_out, task.id))
+        self._context.set_deadline(task.id, deadline, partial(self._time_out, task.id))
         return ProbeAssignment(task, min(1 + self._failures[host.id], _MOST_TIMEOUT_FACTOR))
 
-    def limit_wait_for_offers(self) -> None:
+    def _limit_wait_for_offers(self) -> None:
         """Under a quota a free host may get no offer. Jobs must not wait for its probe for ever."""
         if self._cluster.quota and self._cluster.unprobed and not self._awaiting_offers:
             self._awaiting_offers = True
             at = self._context.now + _AWAIT_OFFER_S
             self._context.timers.set("probe offers", at, self._stop_awaiting_offers)
 
-    def update(self, event: TaskUpdated) -> None:
-        ended = event.status in (*FINAL_PHASES, "dropped", "unreachable")
-        if event.task_id not in self._running:
-            if not ended:
-                self._context.emit(KillTask(event.task_id, event.host_id))
-        elif event.status == "dropped":
-            self._probe_again(self._running.pop(event.task_id))
-        elif ended:
-            problem = event.failure.message if event.failure else "it did not finish"
-            self._finish(self._running.pop(event.task_id), event.inventory, problem)
-
-    def reconnect(self) -> None:
-        """A launch may have been lost, and probing twice does no harm."""
-        while self._running:
-            self._probe_again(self._running.popitem()[1])
+    def _lift_cordons_of_emptied_devices(self, event: TaskUpdated) -> None:
+        """A probe sets no such cordon, because the memory that it finds in use may be our jobs'."""
+        if host := self._cluster.hosts.get(event.host_id):
+            for device in self._cluster.filled_devices(host):
+                if not (device in event.filled_devices if device else event.filled_devices):
+                    self._cordons.lift(host.name, device)
 
     def _stop_awaiting_offers(self) -> None:
         self._awaiting_offers = False
@@ -87,6 +105,7 @@ class HostProbes:
     def _time_out(self, task_id: str) -> None:
         if task := self._running.pop(task_id, None):
             self._context.emit(KillTask(task.id, task.host_id))
+            self._context.emit(RetireExecutor(task.executor_id, task.host_id))
             self._finish(task, None, "its executor did not answer")
 
     def _probe_again(self, task: Task) -> None:
@@ -109,8 +128,8 @@ class HostProbes:
         else:
             self._cluster.set_inventory(host.id, inventory, host.isolated)
             self._context.emit(SaveInventory(host.id, inventory, host.isolated))
-        if inventory is None or host.has_faults:
-            pause_s = min(_FIRST_RETRY_S * 2 ** min(self._failures[host.id], 16), _LONGEST_RETRY_S)
+        if inventory is None or host.has_faults or self._cluster.filled_devices(host):
+            pause_s = backoff_s(self._failures[host.id], _FIRST_RETRY_S, _LONGEST_RETRY_S)
             self._failures[host.id] += 1
         else:
             pause_s = _REPEAT_S

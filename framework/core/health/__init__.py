@@ -1,0 +1,1 @@
+"""Which hosts and devices are fit for jobs. Nothing here changes a job."""

@@ -1,0 +1,86 @@
+"""Set and lift cordons, for an admin or for Gangline's own reasons."""
+
+from dataclasses import replace
+from functools import partial
+from typing import get_args
+
+from gangline.framework.core.actions import SaveCordon, Warn
+from gangline.framework.core.context import Context
+from gangline.framework.core.state.cluster import Cluster
+from gangline.protocol.api_types import Cordon, CordonCause
+
+_BY_PRECEDENCE = get_args(CordonCause)
+# After a restart Mesos still withholds a stuck task's GPUs, and a launch finds a filled one again.
+_NOT_SAVED = ("stuck_task", "other_process")
+_PROVOKED_BY_JOBS = ("gpu_fault", "quarantine")
+_MOST_PROVOKED = 1 / 3  # of the cluster's GPUs
+
+
+class Cordons:
+    def __init__(self, context: Context, cluster: Cluster) -> None:
+        self._context, self._cluster = context, cluster
+
+    def restore(self, cordon: Cordon) -> None:
+        self._cluster.set_cordon(cordon)
+        if cordon.until is not None:
+            lift = partial(self.lift, cordon.host, cordon.device, cordon.cause)
+            self._context.timers.set(("cordon", cordon.host, cordon.device), cordon.until, lift)
+
+    def impose(self, cordon: Cordon) -> bool:
+        """Returns False if a cordon with a weightier cause is already there."""
+        old = self._cluster.cordon(cordon.host, cordon.device)
+        if old and _BY_PRECEDENCE.index(old.cause) < _BY_PRECEDENCE.index(cordon.cause):
+            return False
+        if old != cordon:
+            self.restore(cordon)
+            self._save(cordon)
+        return True
+
+    def impose_within_bound(self, cordon: Cordon) -> bool:
+        """For a cordon that a broken job could provoke, so that none can take out the cluster.
+
+        Such cordons cover at most a third of the GPUs. The first is allowed whatever its size,
+        unless it would leave none.
+        """
+        if self._cluster.cordon(cordon.host, cordon.device):
+            return self.impose(cordon)
+        provoked = [c for c in self._cluster.all_cordons() if c.cause in _PROVOKED_BY_JOBS]
+        before, after = self._gpus_under(provoked), self._gpus_under([*provoked, cordon])
+        total = self._cluster.total_gpus
+        if after <= total * _MOST_PROVOKED or (before == 0 and after < total):
+            return self.impose(cordon)
+        what = " on ".join(filter(None, (cordon.device, cordon.host)))
+        self._context.emit(
+            Warn(f"not cordoning {what}, as too few GPUs would be left, although {cordon.reason}")
+        )
+        return False
+
+    def lift(self, host_name: str, device: str | None, cause: CordonCause | None = None) -> None:
+        """With a `cause`, only a cordon of that cause is lifted."""
+        cordon = self._cluster.cordon(host_name, device)
+        if cordon and cause in (None, cordon.cause):
+            self._cluster.set_cordon(cordon, lifted=True)
+            self._context.timers.clear(("cordon", host_name, device))
+            self._save(cordon, lifted=True)
+
+    def shift(self, step_s: float) -> None:
+        for cordon in self._cluster.all_cordons():
+            if cordon.until or cordon.drain_at:
+                until, drain_at = (at and at + step_s for at in (cordon.until, cordon.drain_at))
+                self.impose(replace(cordon, until=until, drain_at=drain_at))
+
+    def _save(self, cordon: Cordon, lifted: bool = False) -> None:
+        if cordon.cause not in _NOT_SAVED:
+            self._context.emit(SaveCordon(cordon, lifted))
+        elif not lifted:
+            self._context.emit(Warn(f"cordoned {cordon.device or cordon.host}: {cordon.reason}"))
+
+    def _gpus_under(self, cordons: list[Cordon]) -> int:
+        devices: dict[str, set[str | None]] = {}
+        for cordon in cordons:
+            devices.setdefault(cordon.host, set()).add(cordon.device)
+        return sum(
+            host.size.gpus if None in covered else min(len(covered), host.size.gpus)
+            for host in self._cluster.hosts.values()
+            if host.active and (covered := devices.get(host.name))
+        )
