@@ -29,6 +29,11 @@ class RankExited:
     code: int
     """The exit code, or minus the signal's number if a signal killed the rank."""
 
+    @property
+    def exit_code(self) -> int:
+        """As a shell gives it: 128 + N for signal N."""
+        return self.code if self.code >= 0 else 128 - self.code
+
 
 @dataclass(frozen=True)
 class AllGone:

@@ -20,6 +20,8 @@ class Output:
         self._folder, self._rank, self._users_file = folder, rank, users_file
         self._offset = 0
         self._tail = b""
+        self.printed_at = time.monotonic()
+        """When the rank last printed, or started if it has printed nothing."""
         self._source, self.sink = os.pipe()
         self._thread = threading.Thread(target=self._copy, daemon=True)
         self._thread.start()
@@ -41,6 +43,7 @@ class Output:
                 if self._users_file:
                     self._users_file.flush()
                 return
+            self.printed_at = time.monotonic()
             self._tail = (self._tail + block)[-_TAIL_BYTES:]
             # A full disk loses output but must not stop the rank.
             with contextlib.suppress(OSError):

@@ -35,6 +35,7 @@ from gangline.executor.output_file import OutputFile, open_output_files
 from gangline.executor.pinning import near_cpus
 from gangline.executor.preflight import runnable_command
 from gangline.executor.processes import Ranks, bound_to
+from gangline.executor.rank_status import rank_failure, rank_status
 from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
 from gangline.executor.time_limit import TimeLimit
 from gangline.executor.world_check import WorldCheck
@@ -52,7 +53,8 @@ from gangline.protocol.executor_messages import (
 log = logging.getLogger(__name__)
 
 _STOP_POLL_S = 0.02
-_SEND_USE_EVERY_S = 3
+_HEARTBEAT_S = 3
+_SHOW_EXIT_S = 0.2
 
 
 class TaskRunner:
@@ -60,7 +62,8 @@ class TaskRunner:
 
     The runner locks devices, checks that the command can start, reports `ready`, and starts the
     ranks when the scheduler sends `Go`. If a rank fails, the runner reports it at once, so that the
-    failure is attributed to that rank and not to the peers that fail because of it.
+    failure is attributed to that rank and not to the peers that fail because of it. While any
+    process is left, it also sends its state every few seconds, as a heartbeat.
 
     The stop sequence runs after a failure, a kill, or the last rank's exit. First, each rank's
     script gets SIGTERM. Once the scripts have exited, the processes that they left behind get
@@ -72,6 +75,7 @@ class TaskRunner:
         self._launch, self._inbox, self._link = launch, inbox, link
         self._folder = Path(sandbox_paths.task_folder(launch.task_id)).absolute()
         self._outputs: dict[int, Output] = {}
+        self._exits: dict[int, RankExited] = {}
         self._output_files: dict[int, OutputFile] = {}
         self._download: Download | None = None
         self._rendezvous_used: Callable[[], bool] = lambda: True
@@ -83,6 +87,7 @@ class TaskRunner:
         self._failure: Failure | None = None
         self._killed = False
         self._kill_by = math.inf
+        self._heartbeat_at = math.inf
         self.told_to_shut_down = False
 
     def run(self) -> None:
@@ -163,6 +168,7 @@ class TaskRunner:
         try:
             self._start_ranks(ranks, environments)
             self._report("running")
+            self._heartbeat_at = time.monotonic() + _HEARTBEAT_S
             self._watch(ranks, sessions, time_limit)
             if self._failure and self._failure.fault == "job":
                 self._monitor.take_last_reading()
@@ -208,11 +214,10 @@ class TaskRunner:
             ranks.watch()
 
     def _watch(self, ranks: Ranks, sessions: ExecSessions, time_limit: TimeLimit) -> None:
-        running = set(self._launch.ranks)
         world = WorldCheck(self._launch, self._rendezvous_used)
-        send_use_at = 0.0
+        sampled = False
         monitor_notes: tuple[str, ...] = ()
-        while running:
+        while len(self._exits) < len(self._launch.ranks):
             if time.monotonic() >= time_limit.warn_at:
                 time_limit.mark_warned()
                 self._warn_of_time_limit(ranks)
@@ -223,20 +228,21 @@ class TaskRunner:
                     self._report("running")
             message = self._next_message(until=min(time_limit.warn_at, world.look_at))
             if isinstance(message, RankExited):
-                running.remove(message.rank)
                 if message.code:
-                    self._failure = _rank_failure(message)
+                    self._failure = rank_failure(message)
                     self._report("running")
                     return
+                # Show it soon, but send nothing for ranks that all finish together.
+                self._heartbeat_at = min(self._heartbeat_at, time.monotonic() + _SHOW_EXIT_S)
             elif isinstance(message, Sampled):
                 if self._blame_broken_devices():
                     return
                 if self._monitor.notes != monitor_notes:
                     monitor_notes = self._monitor.notes
                     self._report("running")
-                if time.monotonic() >= send_use_at:
-                    send_use_at = time.monotonic() + _SEND_USE_EVERY_S
-                    self._link.send_unreliable(self._state("running"))
+                if not sampled:
+                    sampled = True
+                    self._send_heartbeat()
             elif isinstance(message, Exec) and message.task_id == self._launch.task_id:
                 sessions.take(message)
             elif isinstance(message, SetTimeLimit) and message.task_id == self._launch.task_id:
@@ -247,11 +253,24 @@ class TaskRunner:
         self._world_notes = world.notes
 
     def _next_message(self, until: float) -> Message | None:
-        """The next message, or None if none arrives before `until` on the monotonic clock."""
-        timeout_s = None if until == math.inf else max(0, until - time.monotonic())
-        with suppress(queue.Empty):
-            return self._inbox.get(timeout=timeout_s)
-        return None
+        """The next message, or None by `until` on the monotonic clock, and perhaps sooner.
+
+        This also does what is the same whether the ranks are running or being stopped.
+        """
+        if time.monotonic() >= self._heartbeat_at:
+            self._send_heartbeat()
+        timeout_s = min(until, self._heartbeat_at) - time.monotonic()
+        try:
+            message = self._inbox.get(timeout=max(0, timeout_s))
+        except queue.Empty:
+            return None
+        if isinstance(message, RankExited):
+            self._exits[message.rank] = message
+        return message
+
+    def _send_heartbeat(self) -> None:
+        self._heartbeat_at = time.monotonic() + _HEARTBEAT_S
+        self._link.send_unreliable(self._state("running"))
 
     def _warn_of_time_limit(self, ranks: Ranks) -> None:
         name = str(self._launch.warning_signal)
@@ -309,21 +328,8 @@ class TaskRunner:
             failure=self._failure,
             use=tuple(self._monitor.use.values()),
             notes=(*self._claim.notes, *self._world_notes, *self._monitor.notes, *self._notes),
+            ranks=tuple(
+                rank_status(rank, output, self._exits.get(rank))
+                for rank, output in self._outputs.items()
+            ),
         )
-
-
-def _rank_failure(exited: RankExited) -> Failure:
-    if exited.code > 0:
-        code, what = exited.code, f"exited with code {exited.code}"
-    else:
-        number = -exited.code
-        code, what = 128 + number, f"was killed by signal {number} ({signal.strsignal(number)})"
-        if number == signal.SIGKILL:  # as the kernel's out-of-memory killer does
-            what += "; if it ran out of memory, raise --memory-per-rank"
-    return Failure(
-        fault="job",
-        message=f"rank {exited.rank} {what}",
-        rank=exited.rank,
-        exit_code=code,
-        at=time.time(),
-    )

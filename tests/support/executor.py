@@ -1,5 +1,6 @@
 """The real executor, driven through its pipe as the standalone backend drives it."""
 
+import math
 import os
 import subprocess
 from dataclasses import replace
@@ -53,8 +54,8 @@ class Executor(subprocess.Popen):
     def tell(self, message):
         self._say(b"tell " + codec.encode(message))
 
-    def kill_task(self):
-        self._say(b"kill " + LAUNCH.task_id.encode())
+    def kill_task(self, grace_s=math.inf):
+        self._say(f"kill {LAUNCH.task_id} {grace_s}".encode())
 
     def report(self):
         return codec.decode(self.stdout.readline(), Report)
