@@ -1,4 +1,4 @@
-"""Choose which of a rank's processes should get a signal.
+"""Choose which of a rank's processes should get a signal, or have their stack read.
 
 The training script should get it, but not the script's children: it cannot save a checkpoint
 without its DataLoader workers. The script often runs inside wrappers that forward signals badly. A
@@ -22,6 +22,7 @@ from gangline.launchers import SHELLS, launcher_named, program_of
 # Programs that run one command and exit with it. We do not signal them: `timeout` would pass the
 # signal to its whole process group, and `uv` would pass it to a torchrun that it runs.
 _RUNNERS = ("uv", "uvx", "pixi", "timeout")
+_PYTHON_RUNNERS = ("conda", "mamba")  # Written in Python, and so easily taken for the script.
 _TRAP = re.compile(r"""\btrap\s+(?:'[^']*'|"(?:\\.|[^"\\])*"|\S+)((?:[ \t]+\w+)+)""")
 
 
@@ -87,6 +88,18 @@ class ProcessTree:
             return [process]
         return [each for child in children for each in self.to_warn(child, number)]
 
+    def python_scripts(self, process: Process) -> list[Process]:
+        """The outermost Python processes that are not wrappers, so no DataLoader workers."""
+        is_python, program = _is_python(process), os.path.basename(self._programs[process])
+        if is_python and not self._is_launcher(process) and program not in _PYTHON_RUNNERS:
+            return [process]
+        commands = [c for c in self._children[process.pid] if not self._reads_from_another(c)]
+        foreground = [each for each in commands if not self._put_in_background(process, each)]
+        for children in (foreground, self._children[process.pid]):
+            if scripts := [each for child in children for each in self.python_scripts(child)]:
+                return scripts
+        return [process] if is_python else []  # A launcher may hang before it starts a script.
+
     def _has_trap(self, shell: Process, number: signal.Signals) -> bool:
         caught = _signals(shell, "SigCgt")
         if number not in caught or (number != signal.SIGINT and signal.SIGVTALRM not in caught):
@@ -139,6 +152,15 @@ def send_signal(processes: Iterable[Process], number: signal.Signals) -> None:
     for process in processes:
         with suppress(psutil.Error):  # It has just exited.
             process.send_signal(number)
+
+
+def _is_python(process: Process) -> bool:
+    """Judged by its executable, since a script can rewrite its command line."""
+    with suppress(psutil.Error):  # It has just exited, or hides its executable.
+        return os.path.basename(process.exe()).startswith("python")
+    with suppress(psutil.Error):
+        return process.name().startswith("python")
+    return False
 
 
 def _script_text(shell: Process) -> str:

@@ -19,7 +19,7 @@ from gangline.executor.stopping import OrderlyStop
 from gangline.protocol.executor_messages import Exec, Launch
 from gangline.resource_limits import limits_for_ranks
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER = 1, 36, 0x59616D61
 _libc = ctypes.CDLL(None)
 # Ranks would inherit the signals that the agent ignores, so `_prepare_child` resets these.
 _IGNORED_SIGNALS = [each for each in signal.Signals if signal.getsignal(each) == signal.SIG_IGN]
@@ -60,7 +60,7 @@ class Ranks:
     ) -> None:
         self._inbox, self._launch, self._locks, self._identity = inbox, launch, locks, identity
         self._running: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
-        self._pids: dict[int, int] = {}
+        self.pids: dict[int, int] = {}
         self._guard = threading.Lock()  # A child may exit before it is in `_running`.
         self._all_gone = False
         self._limits = limits_for_ranks(launch.soft_limits)
@@ -70,12 +70,12 @@ class Ranks:
         def exited(code: int) -> None:
             self._inbox.put(RankExited(rank, code))
 
-        self._pids[rank] = self._spawn(self._launch.command, env, output, output, exited)
+        self.pids[rank] = self._spawn(self._launch.command, env, output, output, exited)
 
     def start_beside(
         self, message: Exec, env: dict[str, str], out: int, err: int, exited: Callable[[int], None]
     ) -> int:
-        if (pid := self._pids[message.rank]) not in self._running:
+        if (pid := self.pids[message.rank]) not in self._running:
             raise ValueError(f"rank {message.rank} has exited")
         env = env | {"GANGLINE_RANK_PID": str(pid)}
         return self._spawn(message.command, env, out, err, exited)
@@ -105,13 +105,16 @@ class Ranks:
 
     def _running_rank_pids(self) -> set[int]:
         with self._guard:
-            return self._running.keys() & self._pids.values()
+            return self._running.keys() & self.pids.values()
 
     def _prepare_child(self) -> None:
         """Runs between fork and exec."""
         # Kill the rank as soon as the executor dies. If we left that to Mesos, the rank could
         # finish first with nobody to report it, and its job would run twice.
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # Under Yama's ptrace_scope=1, this lets the executor's py-spy read the rank. It lasts
+        # through exec, but the rank's children do not inherit it.
+        _prctl(_PR_SET_PTRACER, os.getppid())
         for number in _IGNORED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         for limit, values in self._limits.items():

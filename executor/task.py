@@ -37,6 +37,7 @@ from gangline.executor.preflight import runnable_command
 from gangline.executor.processes import Ranks, bound_to
 from gangline.executor.rank_status import rank_failure, rank_status
 from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
+from gangline.executor.stacks import StackRequests
 from gangline.executor.time_limit import TimeLimit
 from gangline.executor.world_check import WorldCheck
 from gangline.protocol import codec, executor_messages, sandbox_paths
@@ -48,6 +49,7 @@ from gangline.protocol.executor_messages import (
     Phase,
     Report,
     SetTimeLimit,
+    TakeStacks,
 )
 
 log = logging.getLogger(__name__)
@@ -84,6 +86,7 @@ class TaskRunner:
         self._identity: Identity | None = None
         self._claim = Claim()
         self._monitor = Monitor(inbox, {})
+        self._stacks: StackRequests | None = None
         self._failure: Failure | None = None
         self._killed = False
         self._kill_by = math.inf
@@ -165,6 +168,9 @@ class TaskRunner:
         time_limit = TimeLimit(self._launch)
         environments = {rank: time_limit.variables | env for rank, env in environments.items()}
         sessions = ExecSessions(self._folder, ranks, environments)
+        self._stacks = StackRequests(
+            self._launch, self._identity, self._link, ranks.pids, self._exits
+        )
         try:
             self._start_ranks(ranks, environments)
             self._report("running")
@@ -266,6 +272,8 @@ class TaskRunner:
             return None
         if isinstance(message, RankExited):
             self._exits[message.rank] = message
+        elif isinstance(message, TakeStacks) and self._stacks:
+            self._stacks.answer(message)
         return message
 
     def _send_heartbeat(self) -> None:

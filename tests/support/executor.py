@@ -8,7 +8,16 @@ from dataclasses import replace
 from gangline.framework.backends.base import EXECUTOR_COMMAND
 from gangline.localcluster.daemon import free_port
 from gangline.protocol import codec, sandbox_paths
-from gangline.protocol.executor_messages import FINAL_PHASES, Go, Launch, Rendezvous, Report
+from gangline.protocol.executor_messages import (
+    FINAL_PHASES,
+    Go,
+    Launch,
+    Rendezvous,
+    Report,
+    Stacks,
+    TakeStacks,
+    decode_for_scheduler,
+)
 from support.waiting import until
 
 LAUNCH = Launch(
@@ -58,7 +67,11 @@ class Executor(subprocess.Popen):
         self._say(f"kill {LAUNCH.task_id} {grace_s}".encode())
 
     def report(self):
-        return codec.decode(self.stdout.readline(), Report)
+        return self._next(Report)
+
+    def stacks(self, request_id="request"):
+        self.tell(TakeStacks(task_id=LAUNCH.task_id, request_id=request_id))
+        return self._next(Stacks).ranks
 
     def report_where(self, condition):
         while not condition(report := self.report()):
@@ -72,6 +85,11 @@ class Executor(subprocess.Popen):
         """Wait until the rank has printed a whole line, and return its output."""
         path = self.logs / sandbox_paths.segment_name(rank, 0)
         return until(lambda: path.exists() and (text := path.read_text()).endswith("\n") and text)
+
+    def _next(self, kind):
+        while not isinstance(message := decode_for_scheduler(self.stdout.readline()), kind):
+            pass
+        return message
 
     def _say(self, line):
         self.stdin.write(line + b"\n")
