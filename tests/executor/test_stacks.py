@@ -90,6 +90,18 @@ def test_a_repeated_request_gets_the_same_answer_and_a_stopped_rank_shows(tmp_pa
     assert (places(stack), stack.problem) == (IN_READ_SHARD, "stopped on a signal")
 
 
+def test_a_rank_that_is_stuck_in_the_kernel_is_read(tmp_path):
+    """posix_spawn sleeps uninterruptibly until its child, which here waits for a FIFO, execs."""
+    os.mkfifo(tmp_path / "fifo")
+    spawn = "os.posix_spawn('/', ['/'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 9, 'fifo', 0, 0)])"
+    (tmp_path / "stuck.py").write_text(f"import os; print(os.getpid()); {spawn}")
+    with executor_of(tmp_path, "exec python stuck.py") as executor:
+        rank = psutil.Process(int(executor.output()))
+        until(lambda: rank.children() and rank.status() == psutil.STATUS_DISK_SLEEP)
+        (stack,) = executor.stacks()
+    assert (places(stack), stack.problem) == ([("<module>", "stuck.py", 1)], None)
+
+
 def test_a_huge_stack_is_cut(tmp_path):
     name = "f" * 900
     source = f"def {name}(n):\n n and {name}(n - 1); print(flush=True); signal.pause()\n{name}(500)"
