@@ -48,7 +48,7 @@ def _serve(inbox: Inbox, link: Link) -> None:
     idle_timeout_s = None
     while not isinstance(message := inbox.get(timeout=idle_timeout_s), Shutdown):
         if isinstance(message, Probe):
-            link.report(probe(message))
+            link.report(probe(message, inbox))
             return
         if isinstance(message, Launch):
             task = TaskRunner(message, inbox, link)

@@ -6,11 +6,22 @@ from gangline.protocol.executor_messages import Failure
 class TaskError(Exception):
     """The ranks cannot start.
 
-    The fault "job" fails the job. The fault "cluster" sends it back to the queue.
+    The fault "cluster" sends the job back to the queue. The fault "job" fails it, unless another
+    host has what this one lacks. With `same_everywhere`, the scheduler asks no other host.
     """
 
     def __init__(
-        self, fault: Literal["job", "cluster"], message: str, exit_code: int | None = None
+        self,
+        fault: Literal["job", "cluster"],
+        message: str,
+        exit_code: int | None = None,
+        *,
+        same_everywhere: bool = False,
     ) -> None:
         super().__init__(message)
-        self.failure = Failure(fault=fault, message=message, exit_code=exit_code)
+        self.failure = Failure(
+            fault=fault,
+            message=message,
+            exit_code=exit_code,
+            could_not_start=fault == "job" and not same_everywhere,
+        )

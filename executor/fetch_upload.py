@@ -54,7 +54,9 @@ class Download:
         except (OSError, ValueError) as error:
             hosts_fault = isinstance(error, OSError) and error.errno in _HOST_FAULT_ERRNOS
             message = f"cannot unpack the upload in the sandbox: {error}"
-            raise TaskError("cluster" if hosts_fault else "job", message) from error
+            if hosts_fault:
+                raise TaskError("cluster", message) from error
+            raise TaskError("job", message, same_everywhere=True) from error
         return folder
 
     def note_on_written_files(self) -> str | None:
@@ -95,7 +97,8 @@ class Download:
             if data is None:
                 return False
             if not data:
-                raise TaskError("job", "the server has lost the job's upload; submit it anew")
+                message = "the server has lost the job's upload; submit it anew"
+                raise TaskError("job", message, same_everywhere=True)
             packed.write(data)
             digest.update(data)
         packed.seek(0)

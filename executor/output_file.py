@@ -1,5 +1,6 @@
 """The file that a job's `--output` names."""
 
+import errno
 import fcntl
 import os
 import re
@@ -13,6 +14,7 @@ from gangline.protocol.executor_messages import Launch
 # Python writes a line's text and its newline separately, so wait this long for the newline.
 _HOLD_S = 0.2
 _LONGEST_LINE_BYTES = 1 << 20
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK
 _PROGRESS_BREAKS = re.compile(rb"\r+(?=[^\r\n])")
 
 
@@ -81,26 +83,49 @@ class OutputFile:
 
 def open_output_files(launch: Launch, home: str, cleanup: ExitStack) -> dict[int, OutputFile]:
     """Open each rank's file for appending, so that ranks and attempts can share one file."""
-    if not (pattern := launch.output):
+    if not launch.output:
         return {}
-
-    def path_of(rank: int) -> Path:
-        name = pattern.format(job=launch.job_id, attempt=launch.attempt, rank=rank)
-        if name.startswith("~/"):
-            return Path(home, name[2:])
-        return Path(launch.directory or ".", name)
-
-    shared = sum(launch.ranks_by_host) > 1 and path_of(0) == path_of(1)
+    shared = sum(launch.ranks_by_host) > 1 and _path(launch, home, 0) == _path(launch, home, 1)
     shared |= launch.output_shared_with_other_jobs
     files = {}
     for rank in launch.ranks:
-        path = path_of(rank)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK
+        path = _path(launch, home, rank)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path, flags, 0o666)
+            descriptor = os.open(path, _APPEND | os.O_CREAT, 0o666)
         except OSError as error:
-            raise TaskError("job", f"cannot write --output {path}: {error.strerror}") from error
+            raise _cannot_write(path, error) from error
         cleanup.callback(os.close, descriptor)
         files[rank] = OutputFile(descriptor, shared)
     return files
+
+
+def check_output_files(launch: Launch, home: str) -> None:
+    """Raise what `open_output_files` would, but create nothing."""
+    for rank in launch.ranks if launch.output else ():
+        path = _path(launch, home, rank)
+        try:
+            if os.path.exists(path):
+                os.close(os.open(path, _APPEND))
+            elif number := _errno_of_creating(path):
+                raise OSError(number, os.strerror(number))
+        except OSError as error:
+            raise _cannot_write(path, error) from error
+
+
+def _errno_of_creating(path: Path) -> int | None:
+    folder = next(filter(os.path.lexists, path.absolute().parents))
+    if not folder.is_dir():  # A file, or a link to a mount that is gone.
+        return errno.ENOTDIR if folder.exists() and folder != path.parent else errno.EEXIST
+    if os.access(folder, os.W_OK | os.X_OK, effective_ids=True):
+        return None
+    return errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES
+
+
+def _path(launch: Launch, home: str, rank: int) -> Path:
+    name = str(launch.output).format(job=launch.job_id, attempt=launch.attempt, rank=rank)
+    return Path(home, name[2:]) if name.startswith("~/") else Path(launch.directory or ".", name)
+
+
+def _cannot_write(path: Path, error: OSError) -> TaskError:
+    return TaskError("job", f"cannot write --output {path}: {error.strerror}")

@@ -21,33 +21,47 @@ def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
             f"the directory {directory} does not exist there or cannot be entered; submit from "
             "a shared file system, or choose another with --directory",
         )
-    choices = [name] if "/" in name else [os.path.join(f, name) for f in path.split(os.pathsep)]
-    program = next((each for each in choices if _is_executable(directory, each)), None)
+    program = next((each for each in _choices(name, path) if _is_executable(directory, each)), None)
     if program is None:
-        raise TaskError("job", f"{name}: command not found, or not executable", exit_code=127)
+        in_upload = bool(launch.upload_id) and not any(map(os.path.isabs, _choices(name, path)))
+        message = f"{name}: command not found, or not executable"
+        raise TaskError("job", message, exit_code=127, same_everywhere=in_upload)
     try:
         with open(os.path.join(directory, program), "rb") as file:
             first_line = file.readline(_FIRST_LINE_BYTES)
     except OSError:
         return launch.command  # A binary need not be readable to run.
-    if problem := _interpreter_problem(directory, first_line):
+    if problem := _encoding_problem(first_line):
+        raise TaskError("job", f"cannot run {name}: {problem}", exit_code=126, same_everywhere=True)
+    if (interpreter := _interpreter(first_line)) and not _is_executable(directory, interpreter):
+        problem = f"its #! line names the interpreter {interpreter}, which is not there"
         raise TaskError("job", f"cannot run {name}: {problem}", exit_code=126)
     if first_line.startswith(b"#!") or b"\0" in first_line:
         return launch.command
     return ("/bin/sh", program, *launch.command[1:])
 
 
-def _interpreter_problem(directory: str, first_line: bytes) -> str | None:
+def may_be_in_directory(name: str, path: str) -> bool:
+    """Whether finding this program depends on the job's directory."""
+    return not all(map(os.path.isabs, _choices(name, path)))
+
+
+def _choices(name: str, path: str) -> list[str]:
+    return [name] if "/" in name else [os.path.join(f, name) for f in path.split(os.pathsep)]
+
+
+def _encoding_problem(first_line: bytes) -> str | None:
     if first_line.startswith(codecs.BOM_UTF8 + b"#!"):
         return "a byte order mark hides its #! line; save it as UTF-8 without one"
-    if not first_line.startswith(b"#!") or not (words := first_line[2:].split()):
-        return None
-    if first_line.endswith(b"\r\n") and b"-S" not in words:  # `env -S` splits at the \r.
+    splits = b"-S" in first_line.split()  # `env -S` splits at the \r.
+    if _interpreter(first_line) and first_line.endswith(b"\r\n") and not splits:
         return "it has Windows line ends (CRLF); convert them, as with dos2unix"
-    interpreter = os.fsdecode(words[0])
-    if not _is_executable(directory, interpreter):
-        return f"its #! line names the interpreter {interpreter}, which is not there"
     return None
+
+
+def _interpreter(first_line: bytes) -> str | None:
+    words = first_line[2:].split() if first_line.startswith(b"#!") else []
+    return os.fsdecode(words[0]) if words else None
 
 
 def _is_executable(directory: str, program: str) -> bool:
