@@ -6,9 +6,13 @@ import stat
 from pathlib import Path
 
 
+def runtime_path() -> Path:
+    return Path(os.environ.get("GANGLINE_RUNTIME_DIR") or _shared_parent() / "gangline")
+
+
 def runtime_folder() -> Path:
     """Return the folder, after creating it if it is missing. Raises OSError."""
-    folder = Path(os.environ.get("GANGLINE_RUNTIME_DIR") or _shared_parent() / "gangline")
+    folder = runtime_path()
     with contextlib.suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(0o1777)

@@ -1,22 +1,23 @@
 """Lock a task's devices, so that no other executor on the host can use them."""
 
-import fcntl
+import itertools
 import os
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import quote
 
 from gangline.discovery import Device, Inventory
 from gangline.discovery.access import missing_group
 from gangline.discovery.devices import find_device
 from gangline.discovery.host import take_inventory
-from gangline.discovery.runtime import runtime_folder
 from gangline.discovery.topology import best_connected
 from gangline.executor.errors import TaskError
+from gangline.executor.host_lock import try_lock
 from gangline.protocol.executor_messages import Launch
 from gangline.units import counted
+
+_LONGEST_TURN_S, _TURN_POLL_S = 2, 0.005
 
 
 @dataclass(frozen=True)
@@ -42,30 +43,46 @@ def claim(launch: Launch, cleanup: ExitStack) -> Claim:
     if len(usable) < launch.gpus:
         raise _shortage(launch, inventory)
     try:
-        folder = runtime_folder()
-        with ExitStack() as while_claiming:
-            # Executors claim one at a time. Otherwise two could each lock half of the devices that
-            # both need.
-            fcntl.flock(_open(folder / "claiming.lock", while_claiming), fcntl.LOCK_EX)
-            locks = {}
-            for device in usable:
-                lock = _open(folder / f"{quote(device.id, safe='')}.lock", while_claiming)
-                if _try_lock(lock):
-                    locks[device] = lock
-            if len(locks) < launch.gpus:
-                taken = ", ".join(device.id for device in usable if device not in locks)
-                need = counted(launch.gpus, "device")
-                raise TaskError("cluster", f"needs {need}, but another job has locked {taken}")
-            chosen = [device for device in locks if device.id in launch.device_ids]
-            if len(chosen) < launch.gpus:
-                chosen = best_connected(list(locks), launch.gpus)
-            chosen.sort(key=lambda device: (device.vendor, device.index or 0))
-            kept = [os.dup(locks[device]) for device in chosen]
+        locks = _lock_devices(launch, usable, cleanup)
     except OSError as error:
         raise TaskError("cluster", f"cannot lock devices: {error}") from error
-    for lock in kept:
-        cleanup.callback(os.close, lock)
-    return Claim(tuple(chosen), tuple(kept), by_uuid=not inventory.numbering_certain)
+    chosen = sorted(locks, key=lambda device: (device.vendor, device.index or 0))
+    descriptors = tuple(each for device in chosen for each in locks[device])
+    return Claim(tuple(chosen), descriptors, by_uuid=not inventory.numbering_certain)
+
+
+def _lock_devices(
+    launch: Launch, candidates: Sequence[Device], cleanup: ExitStack
+) -> dict[Device, tuple[int, ...]]:
+    named = [device for device in candidates if device.id in launch.device_ids]
+    with ExitStack() as while_claiming:
+        _wait_for_turn(while_claiming)
+        free = _lock_free(named, while_claiming)
+        if len(free) < launch.gpus:
+            free |= _lock_free([d for d in candidates if d not in named], while_claiming)
+        if len(free) < launch.gpus:
+            taken = ", ".join(device.id for device in candidates if device not in free)
+            need = counted(launch.gpus, "device")
+            raise TaskError("cluster", f"needs {need}, but another job has locked {taken}")
+        chosen = best_connected([device for device in candidates if device in free], launch.gpus)
+        locks = {device: tuple(map(os.dup, free[device])) for device in chosen}
+    for descriptor in itertools.chain(*locks.values()):
+        cleanup.callback(os.close, descriptor)
+    return locks
+
+
+def _wait_for_turn(cleanup: ExitStack) -> None:
+    """Executors claim one at a time, or two could each lock half of the devices that both need.
+
+    That would only cost a requeue, so one that takes too long is not waited for.
+    """
+    deadline = time.monotonic() + _LONGEST_TURN_S
+    while not try_lock("claiming", cleanup) and time.monotonic() < deadline:
+        time.sleep(_TURN_POLL_S)
+
+
+def _lock_free(devices: Sequence[Device], cleanup: ExitStack) -> dict[Device, tuple[int, ...]]:
+    return {device: lock for device in devices if (lock := try_lock(device.id, cleanup))}
 
 
 def _usable(launch: Launch, inventory: Inventory) -> Sequence[Device]:
@@ -86,23 +103,3 @@ def _shortage(launch: Launch, inventory: Inventory) -> TaskError:
     notes = "".join(f"; {note}" for note in inventory.notes)
     hint = "" if inventory.devices else " To try CPU devices, use `gangline serve --cpu-devices N`."
     return TaskError("cluster", f"was offered {wanted} but found {found}{notes}.{hint}".rstrip("."))
-
-
-def _open(path: Path, cleanup: ExitStack) -> int:
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-    try:
-        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL)
-        # Override the umask: the next job may belong to another user, who must open this file.
-        os.fchmod(descriptor, 0o644)
-    except FileExistsError:
-        descriptor = os.open(path, flags)
-    cleanup.callback(os.close, descriptor)
-    return descriptor
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
