@@ -1,6 +1,6 @@
 """What the monitor reads from a GPU, and which readings mean that the GPU is broken."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # The Xid errors for which NVIDIA's catalog prescribes a reset, a reboot or a hardware procedure.
 _HARDWARE_XIDS = frozenset(
@@ -19,8 +19,13 @@ class Reading:
     """Why the device could not be read, although it is not known to be lost."""
     busy_percent: int | None = None
     memory_mib: int | None = None
-    pids: tuple[int, ...] = ()
+    mib_by_pid: dict[int, int] = field(default_factory=dict)
+    """The memory of each compute process, or 0 where the driver does not say."""
     xids: tuple[int, ...] = ()
+
+    @property
+    def pids(self) -> tuple[int, ...]:
+        return tuple(self.mib_by_pid)
 
     @property
     def fault(self) -> str | None:

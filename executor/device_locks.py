@@ -13,11 +13,14 @@ from gangline.discovery.devices import find_device
 from gangline.discovery.host import take_inventory
 from gangline.discovery.topology import best_connected
 from gangline.executor.errors import TaskError
+from gangline.executor.filled_devices import filled_devices
 from gangline.executor.host_lock import try_lock
 from gangline.protocol.executor_messages import Launch
 from gangline.units import counted
 
 _LONGEST_TURN_S, _TURN_POLL_S = 2, 0.005
+
+_Locks = dict[Device, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ def claim(launch: Launch, cleanup: ExitStack) -> Claim:
     """Lock devices until `cleanup` closes.
 
     The candidates are the devices that the executor may access and that suit the job. Take the ones
-    that the scheduler named if they are free, and otherwise the best-connected free ones.
+    that the scheduler named if they are free, and otherwise the best-connected free ones. A device
+    that another process has filled is not free.
     """
     inventory = take_inventory("use", probe_user=launch.probe_user)
     if len(_usable(launch, inventory)) < launch.gpus:
@@ -43,23 +47,48 @@ def claim(launch: Launch, cleanup: ExitStack) -> Claim:
     if len(usable) < launch.gpus:
         raise _shortage(launch, inventory)
     try:
-        locks = _lock_devices(launch, usable, cleanup)
+        locks, filled = _lock_unfilled(launch, usable, cleanup)
     except OSError as error:
         raise TaskError("cluster", f"cannot lock devices: {error}") from error
     chosen = sorted(locks, key=lambda device: (device.vendor, device.index or 0))
-    descriptors = tuple(each for device in chosen for each in locks[device])
-    return Claim(tuple(chosen), descriptors, by_uuid=not inventory.numbering_certain)
+    return Claim(
+        tuple(chosen),
+        tuple(itertools.chain(*locks.values())),
+        by_uuid=not inventory.numbering_certain,
+        notes=tuple(f"passed over {device}: {who}" for device, who in filled.items()),
+    )
+
+
+def _lock_unfilled(
+    launch: Launch, usable: Sequence[Device], cleanup: ExitStack
+) -> tuple[_Locks, dict[str, str]]:
+    """Also returns the devices that were passed over, with who has filled each.
+
+    A device is read only once it is locked, so that its memory cannot be another job's.
+    """
+    filled: dict[str, str] = {}
+    while True:
+        with ExitStack() as held:
+            locks = _lock_devices(launch, usable, filled, held)
+            if not (found := filled_devices(list(locks))):
+                cleanup.push(held.pop_all())
+                return locks, filled
+        filled |= found
 
 
 def _lock_devices(
-    launch: Launch, candidates: Sequence[Device], cleanup: ExitStack
-) -> dict[Device, tuple[int, ...]]:
+    launch: Launch, usable: Sequence[Device], filled: dict[str, str], cleanup: ExitStack
+) -> _Locks:
+    candidates = [device for device in usable if device.id not in filled]
     named = [device for device in candidates if device.id in launch.device_ids]
     with ExitStack() as while_claiming:
         _wait_for_turn(while_claiming)
         free = _lock_free(named, while_claiming)
         if len(free) < launch.gpus:
             free |= _lock_free([d for d in candidates if d not in named], while_claiming)
+        if len(free) < launch.gpus and filled:
+            message = "; ".join(f"cannot use {device}: {who}" for device, who in filled.items())
+            raise TaskError("cluster", message, filled_devices=filled)
         if len(free) < launch.gpus:
             taken = ", ".join(device.id for device in candidates if device not in free)
             need = counted(launch.gpus, "device")
@@ -81,7 +110,7 @@ def _wait_for_turn(cleanup: ExitStack) -> None:
         time.sleep(_TURN_POLL_S)
 
 
-def _lock_free(devices: Sequence[Device], cleanup: ExitStack) -> dict[Device, tuple[int, ...]]:
+def _lock_free(devices: Sequence[Device], cleanup: ExitStack) -> _Locks:
     return {device: lock for device in devices if (lock := try_lock(device.id, cleanup))}
 
 

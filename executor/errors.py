@@ -17,11 +17,13 @@ class TaskError(Exception):
         exit_code: int | None = None,
         *,
         same_everywhere: bool = False,
+        filled_devices: dict[str, str] | None = None,
     ) -> None:
         super().__init__(message)
         self.failure = Failure(
             fault=fault,
             message=message,
             exit_code=exit_code,
+            filled_devices=filled_devices or {},
             could_not_start=fault == "job" and not same_everywhere,
         )

@@ -23,6 +23,16 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 60
 _HOST_PID_NAMESPACE = "pid:[4026531836]"  # The initial namespace has a fixed number.
 
 
+def is_monitored(device: Device) -> bool:
+    return bool(device.cuda and device.uuid)
+
+
+def start_monitor(devices: Sequence[Device], stdin: int) -> subprocess.Popen[bytes]:
+    names = [f"{d.id}@{d.pci_address}" if d.pci_address else d.id for d in devices]
+    command = [sys.executable, "-P", "-m", "gangline.discovery.probes.monitor", *names]
+    return subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE)
+
+
 class Monitor:
     """Samples the task's NVIDIA devices. Other vendors' devices are not monitored.
 
@@ -32,9 +42,8 @@ class Monitor:
 
     def __init__(self, inbox: Inbox, ranks: Mapping[Device, int]) -> None:
         self._inbox = inbox
-        devices = [device for device in ranks if device.cuda and device.uuid]
-        self._names = [f"{d.id}@{d.pci_address}" if d.pci_address else d.id for d in devices]
-        self.use = {d.id: DeviceUse(device_id=d.id, rank=ranks[d]) for d in devices}
+        self._devices = list(filter(is_monitored, ranks))
+        self.use = {d.id: DeviceUse(device_id=d.id, rank=ranks[d]) for d in self._devices}
         self.faults: dict[str, str] = {}
         self._errors: dict[str, str] = {}
         self._busy_at = dict.fromkeys(self.use, time.monotonic())
@@ -70,7 +79,7 @@ class Monitor:
             self._supervisor.join(_LAST_READING_S)
         elif self.use:
             with contextlib.suppress(OSError):  # The rank's own failure is reported instead.
-                self._follow(self._spawn(subprocess.DEVNULL), _LAST_READING_S)
+                self._follow(start_monitor(self._devices, subprocess.DEVNULL), _LAST_READING_S)
 
     def _supervise(self) -> None:
         pause_s = _FIRST_PAUSE_S
@@ -81,7 +90,7 @@ class Monitor:
                 with self._guard:
                     if self._stopped.is_set():
                         return
-                    child = self._child = self._spawn(subprocess.PIPE)
+                    child = self._child = start_monitor(self._devices, subprocess.PIPE)
                 why = self._follow(child, timeout_s)
             except (OSError, DiscoveryError) as error:
                 why = f"the monitor cannot start: {error}"
@@ -93,10 +102,6 @@ class Monitor:
                 child.wait()  # One that is stuck in the driver outlives SIGKILL. Do not add more.
             self._stopped.wait(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-
-    def _spawn(self, stdin: int) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-P", "-m", "gangline.discovery.probes.monitor", *self._names]
-        return subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE)
 
     def _follow(self, child: subprocess.Popen[bytes], timeout_s: float) -> str:
         """Take the child's readings until it exits or hangs, and say which it did."""

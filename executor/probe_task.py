@@ -6,6 +6,7 @@ from gangline.discovery import DiscoveryError
 from gangline.discovery.access import missing_group
 from gangline.discovery.host import take_inventory
 from gangline.executor.errors import TaskError
+from gangline.executor.filled_devices import filled_devices
 from gangline.executor.health_script import StoppedError, health_problem
 from gangline.executor.inbox import Inbox
 from gangline.executor.start_check import check_start
@@ -35,4 +36,9 @@ def _report_devices(order: Probe) -> Report:
     # Other users may be allowed more, so this inventory would not be the host's.
     if problem := missing_group(found_gpus=bool(inventory.devices)):
         raise TaskError("cluster", problem)
-    return Report(task_id=order.task_id, phase="finished", inventory=msgspec.to_builtins(inventory))
+    return Report(
+        task_id=order.task_id,
+        phase="finished",
+        inventory=msgspec.to_builtins(inventory),
+        filled_devices=filled_devices(inventory.devices),
+    )

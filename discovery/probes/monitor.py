@@ -52,7 +52,7 @@ class _Watcher:
             device_id=self.uuid,
             busy_percent=rates.gpu if rates else None,
             memory_mib=memory.used >> 20 if memory else None,
-            pids=tuple(process.pid for process in processes),
+            mib_by_pid={each.pid: (each.usedGpuMemory or 0) >> 20 for each in processes},
         )
 
     def _physical_gpu(self) -> Any:

@@ -7,6 +7,7 @@
 enum { UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7,
        DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
 enum { XID_EVENT = 8, MOST_SLICES = 7, MOST_LINES = 256 };
+#define VALUE_NOT_AVAILABLE (~0ULL)
 typedef intptr_t Gpu;
 typedef struct {
   char legacy[16];
@@ -212,6 +213,7 @@ int nvmlDeviceGetUtilizationRates(Gpu gpu, unsigned *gpu_and_memory) {
   return give_number(gpu, "busy_percent", gpu_and_memory);
 }
 
+/* `pid_mib` lists the memory of each of `pids`. */
 int nvmlDeviceGetComputeRunningProcesses_v2(Gpu gpu, unsigned *count, void *out) {
   struct { unsigned pid; unsigned long long bytes; unsigned instances[2]; } *processes = out;
   CHECK(gpu);
@@ -219,7 +221,8 @@ int nvmlDeviceGetComputeRunningProcesses_v2(Gpu gpu, unsigned *count, void *out)
   for (*count = 0; item(gpu, "pids", *count) > 0; ++*count)
     if (*count < room) {
       processes[*count].pid = item(gpu, "pids", *count);
-      processes[*count].bytes = number(gpu, "used_mib", 0) << 20;
+      long long mib = item(gpu, "pid_mib", *count);
+      processes[*count].bytes = mib < 0 ? VALUE_NOT_AVAILABLE : (unsigned long long)mib << 20;
     }
   return *count > room ? TOO_SMALL : 0;
 }
