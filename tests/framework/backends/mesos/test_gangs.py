@@ -2,12 +2,13 @@
 
 import os
 import signal
-import subprocess
 import sys
 import venv
+from contextlib import ExitStack
 
 import pytest
 
+from gangline.executor.host_lock import try_lock
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
 from support import master
 from support.installation import PRINT_ENV, Site, shell, until_exists
@@ -170,12 +171,11 @@ def test_a_missing_command_is_named(site):
     assert "pyhton: command not found" in site.run("run", "--", "pyhton", code=127).stderr
 
 
-def test_no_rank_starts_unless_every_host_is_ready(cluster, site, tmp_path):
+def test_no_rank_starts_unless_every_host_is_ready(cluster, site, tmp_path, monkeypatch):
     """Someone else has locked one agent's device, so its executor fails at the barrier."""
-    (cluster.folder / "gpu-2.devices").mkdir(exist_ok=True)
-    lock = ["flock", cluster.folder / "gpu-2.devices" / "cpu-7.lock", "sh", "-c", "echo; cat"]
-    with subprocess.Popen(lock, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        holder.stdout.readline()
+    monkeypatch.setenv("GANGLINE_RUNTIME_DIR", str(cluster.folder / "gpu-2.devices"))
+    with ExitStack() as held:
+        assert try_lock("cpu-7", held)
         job = site.submit(shell(f"echo $GANGLINE_ATTEMPT >> {tmp_path}/ran"), gpus=8)
         first = until(lambda: [a for a in site.api.status(job).attempts if a.ended_at])[0]
         assert "another job has locked cpu-7" in first.failure.message
