@@ -1,5 +1,6 @@
 """Commands about the cluster as a whole: its usage, cordons and stray tasks."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -8,10 +9,11 @@ from typer import Argument, Option
 from gangline.cli.commands.devices import cordoned_name
 from gangline.cli.commands.jobs import connect
 from gangline.cli.render.stderr import say
-from gangline.cli.render.tables import AsJson, print_json, print_table
+from gangline.cli.render.tables import AsJson, duration, print_json, print_table
 from gangline.client.api import Api
 from gangline.client.connection import Connection
 from gangline.protocol.api_types import Stray
+from gangline.units import format_seconds, listed
 
 app = typer.Typer()
 
@@ -20,6 +22,7 @@ _Device = Annotated[
     str | None,
     Argument(metavar="[DEVICE]", help="A device of that host: id, index or PCI address."),
 ]
+_Reason = Annotated[str | None, Option(help="Shown to users whose jobs have to wait.")]
 
 
 @app.command()
@@ -42,10 +45,46 @@ def usage(as_json: AsJson = False) -> None:
 def cordon(
     target: _Target,
     device: _Device = None,
-    reason: Annotated[str | None, Option(help="Shown to users whose jobs have to wait.")] = None,
+    reason: _Reason = None,
 ) -> None:
     """Start no more jobs on a host or a device. Jobs that are running there continue."""
     say(f"cordoned {cordoned_name(Api().cordon(target, device, reason))}")
+
+
+@app.command()
+def drain(
+    host: Annotated[str, Argument(metavar="HOST", help="The host's name.")],
+    by: Annotated[
+        str | None,
+        Option(
+            metavar="TIME",
+            help="Requeue the jobs that are still there after this long. [default: never]",
+        ),
+    ] = None,
+    wait: Annotated[bool, Option("--wait", help="Return when no job is on the host.")] = False,
+    reason: _Reason = None,
+) -> None:
+    """Cordon a host and empty it, for repairs. `uncordon` ends the drain."""
+    by_s = None if by is None else duration("--by", by, may_be_zero=True)
+    api = connect()
+    found = api.drain(host, by, reason)
+    if not found.jobs:
+        say(f"cordoned {host}, which has no jobs")
+    elif by_s is None:
+        say(f"cordoned {host}; {_named(found.jobs)} may finish, as only --by requeues jobs")
+    else:
+        requeued = [job for job in found.jobs if job not in found.no_requeue]
+        when = f"in {format_seconds(by_s)}, if still there" if by_s else "now"
+        say(f"cordoned {host}" + (f"; requeueing {_named(requeued)} {when}" if requeued else ""))
+        if found.no_requeue:
+            say(f"warning: because of --no-requeue, {_named(found.no_requeue)} will fail {when}")
+    if wait:
+        api.wait_until_drained(host)
+        say(f"{host} is drained")
+
+
+def _named(jobs: Sequence[int]) -> str:
+    return f"{'job' if len(jobs) == 1 else 'jobs'} {listed(list(map(str, jobs)), most=len(jobs))}"
 
 
 @app.command()

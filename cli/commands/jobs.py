@@ -11,6 +11,7 @@ import typer
 
 from gangline.cli.render.job_status import print_jobs, print_status
 from gangline.cli.render.rank_output import print_output
+from gangline.cli.render.stacks import stack_lines
 from gangline.cli.render.stderr import plain, say
 from gangline.cli.render.tables import AsJson, print_json
 from gangline.client.api import Api
@@ -154,6 +155,9 @@ def cancel(
     job_ids: Annotated[list[int] | None, typer.Argument(metavar="ID", min=1)] = None,
     user: _User = None,
     state: _State = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Skip the grace period, even of a job that is stopping.")
+    ] = False,
 ) -> None:
     """Stop or dequeue jobs. Without ids, cancel the jobs that match --state and --user.
 
@@ -163,10 +167,30 @@ def cancel(
     if bool(job_ids) == bool(user or state):
         raise InvalidRequestError("give either ids, or --user or --state")
     if not job_ids:
-        say(f"cancelled {counted(len(api.cancel_matching(user, state)), 'job')}")
-    for job in map(api.cancel, job_ids or ()):
+        say(f"cancelled {counted(len(api.cancel_matching(user, state, force)), 'job')}")
+    for job in (api.cancel(job_id, force) for job_id in job_ids or ()):
         if job.state in ("succeeded", "failed"):
             say(f"job {job.id} had already {job.state}")
+
+
+@app.command()
+def requeue(job_id: JobId) -> None:
+    """Stop a job gracefully and queue it again, or a sweep's running members.
+
+    It keeps its place in the queue, its retries and the jobs that come after it.
+    """
+    job = connect().requeue(job_id)
+    say(f"requeueing {'the running members of sweep' if job.members else 'job'} {job.id}")
+
+
+@app.command()
+def stacks(job_id: JobId, as_json: AsJson = False) -> None:
+    """Show where each rank of your own running job is in its Python code, the odd ones first."""
+    taken = connect().stacks(job_id)
+    if as_json:
+        print_json(taken)
+    else:
+        print(*map(plain, stack_lines(taken)), sep="\n")
 
 
 @app.command("exec")

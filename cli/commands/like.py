@@ -6,6 +6,7 @@ from typing import Any
 
 from gangline.client.connection import Connection
 from gangline.spec import sweeps
+from gangline.spec.fields import DEFAULT_GRACE
 
 
 def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,6 +22,9 @@ def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
 
     earlier = get(f"{job_id}/spec")
     earlier["after"] = [other for other in earlier["after"] if not get(other)["ended_at"]]
+    if earlier["grace"] == DEFAULT_GRACE:
+        # The site's `max_grace` shortens the default, but refuses a grace that is asked for.
+        del earlier["grace"]
     # `gpus` must equal `hosts` times `gpus_per_host`, so drop an old value that could conflict.
     if earlier["gpus_per_host"] or "gpus_per_host" in changes:
         if "hosts" in changes:

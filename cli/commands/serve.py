@@ -73,6 +73,16 @@ def serve(
     max_requeues: Annotated[
         int, Option(min=0, help="How many times a job is requeued after cluster faults.")
     ] = 20,
+    health_script: Annotated[
+        str | None,
+        Option(
+            metavar="PATH",
+            help="A program on every agent. While it fails, its host is cordoned.",
+        ),
+    ] = None,
+    health_interval: Annotated[
+        str, Option(metavar="TIME", help="How often the health script runs on each agent.")
+    ] = "5m",
     keep_logs: Annotated[
         str, Option(metavar="TIME", help="How long to keep a job's output after it ends.")
     ] = "30d",
@@ -104,12 +114,24 @@ def serve(
         unreachable_grace_s=duration("--unreachable-grace", unreachable_grace),
         start_timeout_s=duration("--start-timeout", start_timeout),
         max_requeues=max_requeues,
+        health_script=health_script,
+        health_interval_s=duration("--health-interval", health_interval),
     )
+    if health_script is not None and not health_script.startswith("/"):
+        raise InvalidRequestError(
+            f"--health-script: {health_script!r} is not an absolute path; give the path that the "
+            "program has on the agents"
+        )
     cluster: mesos_settings.MesosSettings | Standalone
     if master is None:
         if credential or executor_command or probe_user or role != "*":
             raise InvalidRequestError(
                 "--role, --credential, --executor-command and --probe-user need --master"
+            )
+        if health_script:
+            raise InvalidRequestError(
+                "--health-script needs --master: it runs on Mesos agents, and without a master "
+                "no host is probed"
             )
         cluster = this_machine(cpu_devices)
         if not cluster.inventory.devices:

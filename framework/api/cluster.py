@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 
 from gangline.framework.api.request import Authenticated, body_of, json_response
 from gangline.protocol import api_types
+from gangline.protocol.drain import Drain
+from gangline.spec.model import Duration
 
 router = APIRouter()
 
@@ -22,11 +24,14 @@ def cluster(context: Authenticated) -> Response:
     return json_response(context.services.cluster.cluster())
 
 
+_Reason = Annotated[str, Field(max_length=500)]
+
+
 class CordonRequest(BaseModel):
     target: str
     """A host's name, or the id of a device that one host has."""
     device: str | None = None
-    reason: Annotated[str, Field(max_length=500)] | None = None
+    reason: _Reason | None = None
 
 
 @router.post("/cordon", response_model=api_types.Cordon, openapi_extra=body_of(CordonRequest))
@@ -53,6 +58,29 @@ async def uncordon(context: Authenticated) -> Response:
             context.services.cluster.uncordon, context.caller, body.target, body.device
         )
     )
+
+
+class DrainRequest(BaseModel, extra="forbid"):
+    host: str
+    by: Duration | None = None
+    """How long from now the host's jobs are requeued. Without it, they run to their end."""
+    reason: _Reason | None = None
+
+
+@router.post("/drain", response_model=Drain, openapi_extra=body_of(DrainRequest))
+async def drain(context: Authenticated) -> Response:
+    """Cordon a host. The response has the jobs that were on it at that moment."""
+    body = DrainRequest.model_validate(await context.body())
+    return json_response(
+        await run_in_threadpool(
+            context.services.cluster.drain, context.caller, body.host, body.by, body.reason
+        )
+    )
+
+
+@router.get("/drain", response_model=Drain)
+def drain_progress(context: Authenticated, host: str) -> Response:
+    return json_response(context.services.cluster.drain_progress(host))
 
 
 @router.get("/strays", response_model=list[api_types.Stray])

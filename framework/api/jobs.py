@@ -79,6 +79,16 @@ def cancel_matching(
     return json_response(context.services.jobs.cancel_matching(context.caller, user, state))
 
 
+# Forcing has its own routes because an older server would ignore a parameter, and give the grace.
+@router.post("/force-cancel", response_model=list[int])
+def force_cancel_matching(
+    context: Authenticated, user: str | None = None, state: api_types.State | None = None
+) -> Response:
+    """Like /cancel, with no grace period."""
+    jobs = context.services.jobs
+    return json_response(jobs.cancel_matching(context.caller, user, state, force=True))
+
+
 @router.get("/jobs/{job_id}", response_model=api_types.JobView)
 def status(context: Authenticated, job_id: int, fields: bool = False) -> Response:
     return json_response(context.services.jobs.status(context.caller, job_id, with_fields=fields))
@@ -97,6 +107,24 @@ def why(context: Authenticated, job_id: int) -> Response:
 @router.post("/jobs/{job_id}/cancel", response_model=api_types.JobView)
 def cancel(context: Authenticated, job_id: int) -> Response:
     return json_response(context.services.jobs.cancel(context.caller, job_id))
+
+
+@router.post("/jobs/{job_id}/force-cancel", response_model=api_types.JobView)
+def force_cancel(context: Authenticated, job_id: int) -> Response:
+    """Cancel with no grace period, even if the job is already stopping."""
+    return json_response(context.services.jobs.cancel(context.caller, job_id, force=True))
+
+
+@router.post("/jobs/{job_id}/requeue", response_model=api_types.JobView)
+def requeue(context: Authenticated, job_id: int) -> Response:
+    """Stop a job, or a sweep's running members, and queue it again in its old place."""
+    return json_response(context.services.jobs.requeue(context.caller, job_id))
+
+
+@router.post("/jobs/{job_id}/stacks", response_model=api_types.JobStacks)
+def stacks(context: Authenticated, job_id: int) -> Response:
+    """Take the Python stack of every rank of your own running job."""
+    return json_response(context.services.jobs.stacks(context.caller, job_id))
 
 
 @router.post("/jobs/{job_id}/retry", response_model=api_types.JobView)

@@ -25,6 +25,9 @@ class _LimitsModel(BaseModel):
     default_time_limit: Annotated[_Seconds, Field(ge=1)] | None = None
     max_time_limit: Annotated[_Seconds, Field(ge=1)] | None = None
     min_run_time: _Seconds = Limits().min_run_s
+    default_stall_timeout: Annotated[_Seconds, Field(ge=1)] | None = None
+    max_grace: _Seconds | None = None
+    quarantine_time: _Seconds = Limits().quarantine_s
 
 
 def read_limits(path: Path) -> Limits:
@@ -45,6 +48,9 @@ def read_limits(path: Path) -> Limits:
         default_time_limit_s=given.default_time_limit,
         max_time_limit_s=given.max_time_limit,
         min_run_s=given.min_run_time,
+        default_stall_timeout_s=given.default_stall_timeout,
+        max_grace_s=given.max_grace,
+        quarantine_s=given.quarantine_time,
     )
 
 

@@ -1,6 +1,7 @@
 """Operations on the cluster, for users and admins."""
 
 import time
+from dataclasses import replace
 
 from gangline.errors import NotFoundError
 from gangline.framework.core.events import CordonChanged
@@ -11,6 +12,8 @@ from gangline.framework.services import cluster_views
 from gangline.framework.services.gpu_map import MappedHost, draw
 from gangline.framework.services.tokens import Caller, require_admin
 from gangline.protocol.api_types import ClusterView, Cordon, Stray, Usage
+from gangline.protocol.drain import Drain
+from gangline.units import parse_seconds
 
 
 class ClusterService:
@@ -70,6 +73,22 @@ class ClusterService:
         self._loop.post(CordonChanged(cordon))
         self._loop.confirm_saved()
         return cordon
+
+    def drain(self, caller: Caller, host: str, by: str | None, reason: str | None) -> Drain:
+        require_admin(caller, "drain a host")
+
+        before = self.drain_progress(host)  # First, because a deadline of now stops the jobs.
+        cordon = Cordon(
+            host=host,
+            reason=reason or f"drained by {caller.user}",
+            drain_at=None if by is None else time.time() + parse_seconds(by),
+        )
+        self._loop.post(CordonChanged(cordon))
+        self._loop.confirm_saved()
+        return replace(before, cordon=cordon)
+
+    def drain_progress(self, host: str) -> Drain:
+        return self._loop.query(lambda core: cluster_views.present_drain(core, host))
 
     def uncordon(self, caller: Caller, target: str, device: str | None) -> list[Cordon]:
         require_admin(caller, "uncordon")

@@ -11,6 +11,7 @@ from gangline.framework.core.explain.unschedulable import device_problems, loopb
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
 from gangline.protocol.api_types import ClusterView, HostView
+from gangline.protocol.drain import Drain
 
 
 def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:
@@ -20,6 +21,19 @@ def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:
         hosts=tuple(_host(host, core) for host in hosts),
         devices=tuple(row for host in hosts for row in _devices(host)),
         cordons=tuple(core.cordons()),
+    )
+
+
+def present_drain(core: Scheduler, host: str) -> Drain:
+    # Go by the tasks: just after a restart, the scheduler knows them but not yet their hosts.
+    jobs = {job.id: job for job, task in core.live_tasks() if task.hostname == host}
+    cordons = {each.device: each for each in core.cordons() if each.host == host}
+    if not (jobs or cordons or any(each.name == host for each in core.hosts())):
+        raise NotFoundError(f"there is no host {host}; see `gangline devices --cluster`")
+    return Drain(
+        cordon=cordons.get(None),
+        jobs=tuple(sorted(jobs)),
+        no_requeue=tuple(sorted(job.id for job in jobs.values() if job.no_requeue)),
     )
 
 

@@ -8,6 +8,7 @@ from gangline.framework.backends.base import Backend
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.services.running_jobs import check_running
 from gangline.protocol import codec, sandbox_paths
 from gangline.protocol.executor_messages import Exec, ExecChunk
 
@@ -63,11 +64,7 @@ class ExecSession:
 
 
 def _task_of(job: Job, rank: int) -> Task:
-    if job.sweep:
-        raise InvalidRequestError(f"job {job.id} is a sweep; name one of its members")
-    if job.state != "running" or job.stopping:
-        state = "stopping" if job.state == "running" else job.state
-        raise InvalidRequestError(f"job {job.id} is not running; its state is {state}")
+    check_running(job)
     ranks = 0
     for task in job.attempt.tasks:
         if rank < (ranks := ranks + task.ranks):

@@ -10,7 +10,12 @@ from functools import partial
 
 from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, UnavailableError
 from gangline.framework.backends.base import Backend
-from gangline.framework.core.events import CancelRequested, JobChanged, RetryRequested
+from gangline.framework.core.events import (
+    CancelRequested,
+    JobChanged,
+    RequeueRequested,
+    RetryRequested,
+)
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.gpu_history import Plot
@@ -22,11 +27,12 @@ from gangline.framework.services.exec import ExecSession
 from gangline.framework.services.job_views import present, reason
 from gangline.framework.services.limits import check_time_limit, within_limits
 from gangline.framework.services.retry import retry_request
+from gangline.framework.services.running_jobs import check_requeue, check_stacks
 from gangline.framework.services.tokens import Caller, owns, require_admin
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
-from gangline.protocol.api_types import JobList, JobView, LogChunk, State, Why
+from gangline.protocol.api_types import JobList, JobStacks, JobView, LogChunk, State, Why
 from gangline.spec import reserved_env
 from gangline.spec.fields import FILLED_BY_CLIENTS
 from gangline.spec.model import JobSpec
@@ -140,9 +146,17 @@ class JobService:
 
         return self._loop.query(explain)
 
-    def cancel(self, caller: Caller, job_id: int) -> JobView:
+    def cancel(self, caller: Caller, job_id: int, force: bool = False) -> JobView:
         self._check_access(caller, job_id)
-        self._loop.post(CancelRequested(job_id))
+        self._loop.post(CancelRequested(job_id, force))
+        return self._once_saved(caller, job_id)
+
+    def requeue(self, caller: Caller, job_id: int) -> JobView:
+        def request(core: Scheduler) -> RequeueRequested:
+            check_requeue(self._own_job(caller, job_id), core)
+            return RequeueRequested(job_id, by=caller.user)
+
+        self._loop.command(request)
         return self._once_saved(caller, job_id)
 
     def retry(self, caller: Caller, job_id: int) -> JobView:
@@ -162,7 +176,9 @@ class JobService:
         self._loop.command(request)
         return self._once_saved(caller, job_id)
 
-    def cancel_matching(self, caller: Caller, user: str | None, state: State | None) -> list[int]:
+    def cancel_matching(
+        self, caller: Caller, user: str | None, state: State | None, force: bool = False
+    ) -> list[int]:
         if user not in (None, caller.user):
             require_admin(caller, "cancel another user's jobs")
         wanted = JobFilter(user=user or caller.user, state=state)
@@ -177,7 +193,7 @@ class JobService:
         # Cancel the newest first, so that cancelling a job does not let a later one in the list
         # start.
         for job_id in reversed(ids):
-            self._loop.post(CancelRequested(job_id))
+            self._loop.post(CancelRequested(job_id, force))
         if ids:
             self._loop.confirm_saved()
         return ids
@@ -218,16 +234,18 @@ class JobService:
     def start_exec(
         self, caller: Caller, job_id: int, rank: int, command: Sequence[str]
     ) -> ExecSession:
-        """Only the job's own user may exec. An admin could otherwise act as anyone with a job."""
-
         def begin(_: Scheduler) -> ExecSession:
-            if (job := self._job(job_id)).user != caller.user:
-                raise ForbiddenError(
-                    f"job {job_id} belongs to {job.user}, and only that user can exec in it"
-                )
+            job = self._job_to_enter(caller, job_id, "exec in it")
             return ExecSession(self._loop, self._backend, job, rank, command)
 
         return self._loop.query(begin)
+
+    def stacks(self, caller: Caller, job_id: int) -> JobStacks:
+        def check(_: Scheduler) -> int:
+            check_stacks(self._job_to_enter(caller, job_id, "take its stacks"))
+            return job_id
+
+        return self._loop.take_stacks(check)
 
     def _check_queue_limit(self, jobs: int) -> None:
         if self._loop.unfinished_count + jobs > self._max_queue:
@@ -245,6 +263,14 @@ class JobService:
         job = self._job(job_id)
         if not owns(caller, job):
             raise ForbiddenError(f"job {job_id} belongs to {job.user}")
+        return job
+
+    def _job_to_enter(self, caller: Caller, job_id: int, what: str) -> Job:
+        """Only a job's user may reach into its processes. An admin could otherwise act as them."""
+        if (job := self._job(job_id)).user != caller.user:
+            raise ForbiddenError(
+                f"job {job_id} belongs to {job.user}, and only that user can {what}"
+            )
         return job
 
     def _job(self, job_id: int) -> Job:

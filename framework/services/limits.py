@@ -7,7 +7,7 @@ from gangline.units import format_seconds, parse_seconds
 
 
 def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
-    """Return the spec with the default time limit filled in. Raises if it exceeds a limit."""
+    """Return the spec with the site's defaults filled in. Raises if it exceeds a limit."""
     if spec.gpu_range[0] > limits.gpus_for(user):
         raise InvalidRequestError(
             f"the job needs {spec.gpu_range[0]} GPUs, and {user} may use {limits.gpus_for(user)}"
@@ -16,6 +16,15 @@ def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
         check_time_limit(parse_seconds(spec.time_limit), limits)
     elif default_s := limits.default_time_limit_s or limits.max_time_limit_s:
         spec = spec.model_copy(update={"time_limit": f"{default_s:.0f}s"})
+    if spec.stall_timeout is None and (default_s := limits.default_stall_timeout_s):
+        spec = spec.model_copy(update={"stall_timeout": f"{default_s:.0f}s"})
+    if (most_s := limits.max_grace_s) is not None and parse_seconds(spec.grace) > most_s:
+        if "grace" in spec.model_fields_set:
+            raise InvalidRequestError(
+                f"grace: {spec.grace} is too long; this cluster allows at most "
+                f"{format_seconds(most_s)}"
+            )
+        spec = spec.model_copy(update={"grace": f"{int(most_s)}s"})
     if spec.signal:
         if not spec.time_limit:
             raise InvalidRequestError("signal warns of the time limit, so it needs a time_limit")

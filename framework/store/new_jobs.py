@@ -22,6 +22,7 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
         priority=spec.priority,
         retries=spec.retries,
         no_requeue=spec.no_requeue,
+        stall_timeout_s=parse_seconds(spec.stall_timeout or "0") or None,
         timeline=[Moment(now, "submitted")],
         after=tuple(dict.fromkeys(spec.after)),
         gated=bool(spec.after),

@@ -8,18 +8,20 @@ from typing import Any
 
 from gangline.client.connection import Connection, ConnectionLostError, Outage
 from gangline.client.submit import Progress, submit
-from gangline.errors import WaitTimeoutError
+from gangline.errors import GanglineError, WaitTimeoutError
 from gangline.protocol import codec
 from gangline.protocol.api_types import (
     FINAL_STATES,
     ClusterView,
     Cordon,
     JobList,
+    JobStacks,
     JobView,
     LogChunk,
     Usage,
     Why,
 )
+from gangline.protocol.drain import Drain
 from gangline.protocol.executor_messages import ExecChunk
 
 # How long `watch` and `logs` keep retrying while the server is unreachable, as during a restart.
@@ -51,8 +53,11 @@ class Api:
         body = {"priority": priority, "time_limit": time_limit}
         return self.connection.request("PATCH", f"/v1/jobs/{job_id}", JobView, body)
 
-    def cancel_matching(self, user: str | None, state: str | None) -> list[int]:
-        return self.connection.request("POST", "/v1/cancel", list[int], user=user, state=state)
+    def cancel_matching(
+        self, user: str | None, state: str | None, force: bool = False
+    ) -> list[int]:
+        path = "/v1/force-cancel" if force else "/v1/cancel"
+        return self.connection.request("POST", path, list[int], user=user, state=state)
 
     def usage(self) -> list[Usage]:
         return self.connection.request("GET", "/v1/usage", list[Usage])
@@ -64,8 +69,15 @@ class Api:
     def why(self, job_id: int) -> Why:
         return self.connection.request("GET", f"/v1/jobs/{job_id}/why", Why)
 
-    def cancel(self, job_id: int) -> JobView:
-        return self.connection.request("POST", f"/v1/jobs/{job_id}/cancel", JobView)
+    def cancel(self, job_id: int, force: bool = False) -> JobView:
+        verb = "force-cancel" if force else "cancel"
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/{verb}", JobView)
+
+    def requeue(self, job_id: int) -> JobView:
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/requeue", JobView)
+
+    def stacks(self, job_id: int) -> JobStacks:
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/stacks", JobStacks)
 
     def retry(self, job_id: int) -> JobView:
         return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView)
@@ -80,6 +92,27 @@ class Api:
     def uncordon(self, target: str, device: str | None) -> list[Cordon]:
         body = {"target": target, "device": device}
         return self.connection.request("POST", "/v1/uncordon", list[Cordon], body)
+
+    def drain(self, host: str, by: str | None = None, reason: str | None = None) -> Drain:
+        body = {"host": host, "by": by, "reason": reason}
+        drain = self.connection.request("POST", "/v1/drain", Drain, body)
+        self._outage.reset()
+        return drain
+
+    def wait_until_drained(self, host: str) -> None:
+        """Wait until no job is on the host, even if the server restarts meanwhile."""
+        while True:
+            try:
+                drain = self.connection.request("GET", "/v1/drain", Drain, host=host)
+            except ConnectionLostError as error:
+                self._outage.pause_or_raise(error)
+                continue
+            self._outage.reset()
+            if not drain.cordon:
+                raise GanglineError(f"{host} was uncordoned, so jobs may start there again")
+            if not drain.jobs:
+                return
+            time.sleep(0.5)
 
     def execute(self, job_id: int, rank: int, command: Sequence[str]) -> Iterator[ExecChunk]:
         """Run a command alongside a rank and yield its output. The last chunk has the exit code."""

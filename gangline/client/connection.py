@@ -147,7 +147,10 @@ class Connection:
         except (ValueError, KeyError, TypeError):
             gateway = response.status in (502, 503, 504)
             kind = ConnectionLostError if gateway else errors.UnavailableError
-            return kind(f"{self.url} answered {response.status} {response.reason}")
+            answer = f"{self.url} answered {response.status} {response.reason}"
+            if response.status == 404:
+                answer += "; check the URL, and that the server is not older than this command"
+            return kind(answer)
 
 
 def _decode(data: bytes, kind: type[_T]) -> _T:

@@ -34,6 +34,7 @@ class JobOptions(TypedDict, total=False):
     no_requeue: bool
     mix_vendors: bool
     time_limit: str
+    stall_timeout: str
     grace: str
     signal: str
     priority: int
@@ -93,9 +94,16 @@ class Job:
         chunks = self._api.logs(self.id, rank=rank, attempt=attempt)
         return b"".join(chunk.data for chunk in chunks if chunk).decode(errors="replace")
 
-    def cancel(self) -> None:
-        """Request cancellation and return at once. Use `wait` to know when the job has stopped."""
-        self._api.cancel(self.id)
+    def cancel(self, *, force: bool = False) -> None:
+        """Request cancellation and return at once. Use `wait` to know when the job has stopped.
+
+        With `force`, the ranks get no grace period.
+        """
+        self._api.cancel(self.id, force)
+
+    def requeue(self) -> None:
+        """Stop a running job, or a sweep's running members, and queue it again in its old place."""
+        self._api.requeue(self.id)
 
     def retry(self) -> None:
         """Run a failed or cancelled job again, or a sweep's failed members."""

@@ -7,6 +7,8 @@ module imports only the standard library, because `gangline submit` loads it.
 from enum import Enum, auto
 from typing import NamedTuple
 
+DEFAULT_GRACE = "10s"
+
 
 class Kind(Enum):
     """How a field is written and combined, where its type does not say."""
@@ -74,7 +76,13 @@ FIELDS = (
     JobField("retries", "N", "how many times to start again after the job's own failure"),
     JobField("no_requeue", None, "never start again after a fault of the cluster"),
     JobField("time_limit", "TIME", "like 90m or 1:30:00"),
-    JobField("grace", "TIME", "from SIGTERM to SIGKILL (default: 10s)", Kind.DURATION),
+    JobField(
+        "stall_timeout",
+        "TIME",
+        "fail an attempt once no rank has printed for this long (0s: never)",
+        Kind.DURATION,
+    ),
+    JobField("grace", "TIME", f"from SIGTERM to SIGKILL (default: {DEFAULT_GRACE})", Kind.DURATION),
     JobField("signal", "USR1@5m", "send ranks this signal that long before the time limit"),
     JobField("priority", "N", "higher goes first; above 0 is for admins"),
     JobField("preemptible", None, "may be stopped and requeued to make room"),

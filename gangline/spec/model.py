@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from gangline import resource_limits
 from gangline.errors import InvalidRequestError, unknown_key
 from gangline.spec import reserved_env, sweeps
+from gangline.spec.fields import DEFAULT_GRACE
 from gangline.spec.requirements import parse_requirement
 from gangline.units import counted, parse_bytes, parse_seconds
 
@@ -115,6 +116,10 @@ def _positive_duration(text: str) -> str:
     return _duration(text)
 
 
+def _timeout_or_zero(text: str) -> str:
+    return _positive_duration(text) if parse_seconds(text) else text
+
+
 def _condition(text: str) -> str:
     parse_requirement(text)
     return _printable(text.strip())
@@ -128,7 +133,7 @@ def _split_at_commas(value: object) -> object:
 
 Priority = Annotated[int, Field(ge=-1000, le=1000), BeforeValidator(_reject_bool)]
 TimeLimit = Annotated[str, AfterValidator(_positive_duration)]
-_Duration = Annotated[str, AfterValidator(_duration)]
+Duration = Annotated[str, AfterValidator(_duration)]
 _Conditions = Annotated[
     list[Annotated[str, Field(max_length=500), AfterValidator(_condition)]],
     Field(max_length=32),
@@ -152,7 +157,7 @@ class JobSpec(pydantic.BaseModel):
     name: Annotated[str, Field(max_length=200), AfterValidator(_printable)] | None = None
     gpus: Annotated[int | str, BeforeValidator(_gpus)] | None = None
     """The gang's total, or a range like 2-8. By default, one rank's worth on each host."""
-    patience: _Duration | None = None
+    patience: Duration | None = None
     """With a range that starts at 0, how long to wait for a GPU before running without."""
     require: _Conditions = []
     """What every device or its agent must have, such as memory>=40GiB."""
@@ -189,7 +194,9 @@ class JobSpec(pydantic.BaseModel):
     """The job may be stopped and requeued. In return it may run on GPUs held for other jobs."""
     time_limit: TimeLimit | None = None
     """The longest that each attempt may run."""
-    grace: _Duration = "10s"
+    stall_timeout: Annotated[str, AfterValidator(_timeout_or_zero)] | None = None
+    """Fail an attempt once no rank has printed for this long. 0s turns off the site's default."""
+    grace: Duration = DEFAULT_GRACE
     """The time between SIGTERM and SIGKILL when the job is stopped."""
     signal: Annotated[str, AfterValidator(_signal)] | None = None
     """Like USR1@5m: send the ranks this signal that long before the time limit."""
