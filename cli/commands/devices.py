@@ -9,6 +9,7 @@ import msgspec
 import typer
 from typer import Option
 
+from gangline.cli.render.cordons import print_cordons
 from gangline.cli.render.stderr import say
 from gangline.cli.render.tables import AsJson, print_json, print_table
 from gangline.client.api import Api
@@ -141,6 +142,7 @@ def _print_topology(devices: Sequence["Device"]) -> None:
 def _print_cluster(cluster: ClusterView) -> None:
     from gangline.discovery import Device
 
+    causes = {(each.host, each.device): each.cause for each in cluster.cordons}
     print_table(
         ("HOST", *_COLUMNS, "JOB", "USER", "CORDON"),
         (
@@ -149,17 +151,16 @@ def _print_cluster(cluster: ClusterView) -> None:
                 *_row(msgspec.convert(row, Device)),
                 row["job"],
                 row["user"],
-                row["cordon"],
+                causes.get((row["host"], row["id"])) or causes.get((row["host"], None)),
             )
             for row in cluster.devices
         ),
     )
+    if cluster.cordons:
+        print()
+        print_cordons(cluster.cordons)
     for host in cluster.hosts:
         if host.gpus and host.devices_found is None:
             say(f"{host.name}: its {host.gpus} devices have not been probed yet")
         for problem in host.problems:
             say(f"{host.name}: {problem}")
-    shown = {(row["host"], key) for row in cluster.devices for key in (row["id"], None)}
-    for cordon in cluster.cordons:
-        if (cordon.host, cordon.device) not in shown:
-            say(f"{cordoned_name(cordon)} is cordoned: {cordon.reason}")

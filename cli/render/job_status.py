@@ -5,6 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gangline.cli.render.ranks import named_ranks, rank_lines
+from gangline.cli.render.stacks import stack_lines
 from gangline.cli.render.stderr import plain
 from gangline.cli.render.tables import print_table
 from gangline.protocol.api_types import AttemptView, JobView
@@ -73,16 +75,21 @@ def _as_typed(value: object) -> str:
 def _print_attempt(attempt: AttemptView) -> None:
     print(f"\nAttempt {attempt.number}")
     for share in attempt.hosts:
-        first, last = share.ranks[0], share.ranks[-1]
-        ranks = f"rank {first}" if first == last else f"ranks {first}-{last}"
+        ranks = named_ranks(share.ranks)
         amounts = f"{counted(share.cpus, 'cpu')}, {format_mib(share.memory_mib)}"
         print(plain(f"  {share.host}: {ranks}; {', '.join([amounts, *share.devices])}"))
         for use in share.use:
             print(plain(f"    rank {use.rank}, {use.device_id}: {_figures(use)}"))
+    for line in rank_lines([each for share in attempt.hosts for each in share.rank_statuses]):
+        print(f"  {line}")
     if attempt.failure:
         print(f"  cause ({attempt.failure.fault}): {plain(attempt.failure.message)}")
         for line in attempt.failure.last_lines:
             print(f"    | {plain(line)}")
+    if attempt.stacks:
+        print("  stacks when it stalled:")
+        for line in stack_lines(attempt.stacks):
+            print(f"    {plain(line)}".rstrip())
 
 
 def _figures(use: DeviceUse) -> str:

@@ -1,14 +1,43 @@
 """Ranks and their states, in few lines however large the gang."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+from gangline.protocol.executor_messages import RankStatus
+from gangline.units import format_seconds
+
+_MOST_SINGLE_LINES = 8
+_ALIKE_S = 10
+
+
+def rank_lines(statuses: Sequence[RankStatus]) -> Iterator[str]:
+    """The ranks that have exited, then those that are running."""
+    for code in sorted({each.exit_code for each in statuses if each.exit_code is not None}):
+        ranks = [each.rank for each in statuses if each.exit_code == code]
+        yield f"{named_ranks(ranks)}: exited with code {code}"
+    running = [each for each in statuses if each.exit_code is None]
+    few = len(running) <= _MOST_SINGLE_LINES
+    for group in ([each] for each in running) if few else _by_silence(running):
+        least, most = format_seconds(group[0].silent_s), format_seconds(group[-1].silent_s)
+        silence = least if least == most else f"{least} to {most}"
+        yield f"{named_ranks([each.rank for each in group])}: running, silent for {silence}"
 
 
 def named_ranks(ranks: Sequence[int]) -> str:
-    """Like `rank 2` or `ranks 0-1, 3`. The ranks must be in order."""
-    runs = itertools.groupby(enumerate(ranks), lambda pair: pair[1] - pair[0])
+    """Like `rank 2` or `ranks 0-1, 3`."""
+    runs = itertools.groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
     spans = ", ".join(_span(rank for _, rank in run) for _, run in runs)
     return f"rank {spans}" if len(ranks) == 1 else f"ranks {spans}"
+
+
+def _by_silence(statuses: Iterable[RankStatus]) -> list[list[RankStatus]]:
+    """Start a new group wherever the silence more than doubles. The longest silent come first."""
+    groups: list[list[RankStatus]] = []
+    for each in sorted(statuses, key=lambda each: each.silent_s):
+        if not groups or each.silent_s > 2 * groups[-1][-1].silent_s + _ALIKE_S:
+            groups.append([])
+        groups[-1].append(each)
+    return groups[::-1]
 
 
 def _span(ranks: Iterable[int]) -> str:

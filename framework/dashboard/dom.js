@@ -57,6 +57,9 @@ export const jobLink = (id, text = id) => el("a", { href: `#job=${id}` }, text);
 export const hostLink = (name) => el("a", { href: `#host=${encodeURIComponent(name)}` }, name);
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleString("sv"); // Swedish uses ISO order
 
+export const duration = (seconds) =>
+  seconds < 120 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`;
+
 export function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
   return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;

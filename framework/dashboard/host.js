@@ -1,17 +1,23 @@
 // One host, and what each of its devices can do.
 
 import { ask } from "./api.js";
-import { el, jobLink, note, redraw, section, size, table } from "./dom.js";
+import { clock, el, jobLink, note, redraw, section, size, table } from "./dom.js";
 
 const SHOWN_ABOVE = ["host", "job", "user", "id", "name"];
 
 export function hostPage(name) {
   const [facts, devices] = [el("div"), el("div", { class: "devices" })];
+  const cordons = el("div", { id: "cordons" });
   const cards = new Map();
 
   async function refresh() {
     const cluster = await ask(`ui/host?name=${encodeURIComponent(name)}`);
     redraw(facts, cluster.hosts[0] ?? null, drawFacts);
+    redraw(
+      cordons,
+      cluster.cordons.filter((cordon) => cordon.host === name),
+      drawCordons,
+    );
     for (const device of cluster.devices) {
       if (!cards.has(device.id)) cards.set(device.id, el("section"));
       redraw(cards.get(device.id), device, drawDevice);
@@ -22,13 +28,24 @@ export function hostPage(name) {
       (ids) => ids.map((id) => cards.get(id)),
     );
   }
-  return { node: el("div", {}, el("h1", {}, name), section("Agent", facts), devices), refresh };
+  const node = el("div", {}, el("h1", {}, name), section("Agent", facts), cordons, devices);
+  return { node, refresh };
 }
 
 function drawFacts(host) {
   if (!host) return note("No agent of this name is active.");
-  const { gpus, devices_found, setup, cordon, attributes, problems } = host;
-  return properties({ gpus, devices_found, setup, cordon, ...attributes, problems });
+  const { gpus, devices_found, setup, attributes, problems } = host;
+  return properties({ gpus, devices_found, setup, ...attributes, problems });
+}
+
+function drawCordons(cordons) {
+  const rows = cordons.map(({ device, cause, until, drain_at, reason }) => [
+    device ?? "all",
+    cause,
+    until ? `ends ${clock(until)}` : drain_at && `requeues its jobs ${clock(drain_at)}`,
+    reason,
+  ]);
+  return rows.length && section("Cordons", table(["Device", "Cause", "Deadline", "Reason"], rows));
 }
 
 function drawDevice(device) {

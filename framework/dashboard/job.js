@@ -4,6 +4,7 @@ import { ask } from "./api.js";
 import {
   badge,
   clock,
+  duration,
   el,
   hostLink,
   jobLink,
@@ -18,12 +19,14 @@ import { outputView } from "./output.js";
 import { plot } from "./plot.js";
 
 const MOST_MEMBERS = 500;
+const MOST_RANKS = 16;
 
 export function jobPage(id, signal) {
   const [head, timeline, hosts, use, members] = ["head", "timeline", "hosts", "use", "members"].map(
     (part) => el("div", { id: part }),
   );
   const [output, rest] = [outputView(id, signal), el("div")];
+  const [ranks, stacks] = ["ranks", "stacks"].map((part) => el("div", { id: part }));
   const problem = el("p", { class: "warning", role: "alert" });
 
   async function cancel() {
@@ -44,8 +47,9 @@ export function jobPage(id, signal) {
         "div",
         { class: "pair" },
         section("Timeline", timeline),
-        isSweep ? section("Members", members) : section("Hosts", hosts),
+        isSweep ? section("Members", members) : section("Hosts", hosts, ranks),
       ),
+      stacks,
       ...(isSweep ? [] : [section("GPU use", use), section("Output", output.node)]),
     ]);
     redraw(head, [job.state, job.reason, job.warnings, job.notes, job.priority], () => drawHead(job, cancel));
@@ -69,9 +73,15 @@ export function jobPage(id, signal) {
       const parts = job.attempts.at(-1)?.hosts ?? [];
       redraw(
         hosts,
-        parts.map((part) => ({ ...part, use: null })),
+        parts.map((part) => ({ ...part, use: null, rank_statuses: null })),
         drawHosts,
       );
+      redraw(
+        ranks,
+        parts.flatMap((part) => part.rank_statuses),
+        drawRanks,
+      );
+      redraw(stacks, job.attempts.findLast((attempt) => attempt.stacks) ?? null, drawStacks);
       redraw(use, plots, drawUse);
       output.follow(job);
     }
@@ -110,6 +120,36 @@ function drawHosts(parts) {
       s.cpus,
       size(s.memory_mib * 2 ** 20),
     ]),
+  );
+}
+
+/** Ranks that have exited come first, and then the longest silent. */
+function drawRanks(statuses) {
+  const exited = (status) => status.exit_code != null;
+  const sorted = statuses.toSorted((a, b) => exited(b) - exited(a) || b.silent_s - a.silent_s);
+  const rows = sorted
+    .slice(0, MOST_RANKS)
+    .map((s) =>
+      exited(s)
+        ? [s.rank, `exited with code ${s.exit_code}`, null]
+        : [s.rank, "running", duration(s.silent_s)],
+    );
+  return [
+    rows.length && table(["Rank", "State", "Silent for"], rows),
+    rows.length < statuses.length && note("`gangline status` has the other ranks."),
+  ];
+}
+
+function drawStacks(attempt) {
+  if (!attempt) return [];
+  const frameLine = (frame) => `  ${frame.function} (${frame.file}:${frame.line})`;
+  const groups = attempt.stacks.groups.map(({ ranks, problem, frames }) =>
+    [`rank ${ranks.join(", ")}: ${problem ?? ""}`, ...frames.map(frameLine)].join("\n"),
+  );
+  return section(
+    `Stacks when attempt ${attempt.number} stalled`,
+    el("p", {}, attempt.stacks.summary),
+    el("pre", {}, groups.join("\n\n")),
   );
 }
 

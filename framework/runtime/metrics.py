@@ -37,6 +37,7 @@ class Metrics:
             registry=registry,
         )
         self._ended = Counter("gangline_jobs_ended", "By state.", ["state"], registry=registry)
+        self._stalls = Counter("gangline_stalls", "Attempts that stalled.", registry=registry)
         self._gpu_time = Counter("gangline_gpu_seconds", "By state.", ["state"], registry=registry)
         self._gpu_seconds = {state: self._gpu_time.labels(state) for state in _GPU_STATES}
         for state in FINAL_STATES:
@@ -51,11 +52,12 @@ class Metrics:
         self._at = now
 
     def observe(self, job: Job, since: float) -> None:
-        """Record the job's first launch and its start if they came after `since`, and its end."""
+        """Record the job's first launch, start and stalls that came after `since`, and its end."""
         if job.current_attempts and job.current_attempts[0].launched_at > since:
             self._waits.observe(job.current_attempts[0].launched_at - job.waiting_since)
         if job.current_attempts and (job.attempt.started_at or 0) > since:
             self._latencies.observe((job.attempt.started_at or 0) - job.attempt.launched_at)
+        self._stalls.inc(sum(bool(a.stacks) and (a.ended_at or 0) > since for a in job.attempts))
         if job.finished and not job.sweep:
             self._ended.labels(job.state).inc()
 
@@ -79,7 +81,12 @@ class Metrics:
                     busy.add_metric(labels, use.busy_percent / 100)
                 if use.memory_mib is not None:
                     memory.add_metric(labels, use.memory_mib << 20)
-        return [jobs, gpus, connected, busy, memory]
+        cordons = GaugeMetricFamily(
+            "gangline_cordons", "1 for each cordon.", labels=["host", "device", "cause"]
+        )
+        for cordon in core.cordons():
+            cordons.add_metric([cordon.host, cordon.device or "", cordon.cause], 1)
+        return [jobs, gpus, connected, busy, memory, cordons]
 
     def render(self, snapshot: Sequence[Metric]) -> bytes:
         return generate_latest(_Fixed([*self._registry.collect(), *snapshot]))

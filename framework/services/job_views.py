@@ -1,14 +1,18 @@
 """A job's record as the API shows it."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gangline.framework.core.scheduler import Scheduler
-from gangline.framework.core.state.jobs import Attempt, Job
+from gangline.framework.core.state.jobs import Attempt, Job, Task
 from gangline.protocol.api_types import AttemptView, HostShare, JobView
-from gangline.units import counted, format_seconds
+from gangline.protocol.executor_messages import RankStatus
+from gangline.units import counted, format_seconds, listed
 
 _IDLE_S = 60
+_UNHEARD_S = 60
+_SILENT_S = 600
 _MOST_NOTES = 8  # A limit is needed because each host of a large gang may add different notes.
 
 
@@ -16,6 +20,9 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
     """Build a job's view. For a finished job `core` may be None, and any thread may call this."""
     last = job.attempts[-1] if job.attempts else None
     unknown_names = core.requirement_warnings(job) if core and not job.finished else ()
+    now = time.time()
+    # Without a master, the scheduler hears from no executor.
+    hangs = _hang_warnings(job, now) if core and core.connected else ()
     return JobView(
         id=job.id,
         name=job.name,
@@ -30,9 +37,9 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
         ended_at=job.ended_at,
         exit_code=_exit_code(job),
         reason=reason(job, core),
-        warnings=(*unknown_names, *(_warnings(last) if last else ())),
+        warnings=(*unknown_names, *hangs, *(_warnings(last) if last else ())),
         notes=_notes(job) if with_output else (),
-        attempts=tuple(_attempt(attempt, with_output) for attempt in job.attempts),
+        attempts=tuple(_attempt(attempt, with_output, now) for attempt in job.attempts),
         timeline=tuple(job.timeline),
         after=job.after,
         members=tuple(job.members),
@@ -51,7 +58,50 @@ def reason(job: Job, core: Scheduler | None) -> str:
     if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
         return f"waiting for {lost.hostname}, which is unreachable"
     where = attempt.tasks[0].hostname if len(attempt.tasks) == 1 else f"{len(attempt.tasks)} hosts"
-    return f"{job.state} {counted(sum(task.ranks for task in attempt.tasks), 'rank')} on {where}"
+    ranks = sum(task.ranks for task in attempt.tasks)
+    if not (exited := sum(map(_exited_ranks, attempt.tasks))):
+        return f"{job.state} {counted(ranks, 'rank')} on {where}"
+    return (
+        f"{job.state} {ranks - exited} of {counted(ranks, 'rank')} on {where}; "
+        f"{exited} {'has' if exited == 1 else 'have'} exited"
+    )
+
+
+def _exited_ranks(task: Task) -> int:
+    if task.phase == "ended":
+        return task.ranks
+    return sum(each.exit_code is not None for each in task.rank_statuses)
+
+
+def _hang_warnings(job: Job, now: float) -> Iterator[str]:
+    if job.state != "running" or job.sweep or job.stopping:
+        return
+    tasks = job.attempt.tasks
+    unheard = [t for t in tasks if t.phase == "running" and _age_s(t, now) > _UNHEARD_S]
+    if unheard:
+        hosts = listed([task.hostname for task in unheard])
+        least = format_seconds(min(_age_s(task, now) for task in unheard))
+        yield f"the executor on {hosts} has not answered for {least}; its ranks' state is unknown"
+    elif not job.stall_timeout_s and all(task.rank_statuses for task in tasks):
+        silent_s = min(r.silent_s + _age_s(task, now) for task in tasks for r in task.rank_statuses)
+        if silent_s >= _SILENT_S:
+            yield (
+                f"no rank has printed for {format_seconds(silent_s)}; "
+                f"`gangline stacks {job.id}` shows where each one is"
+            )
+
+
+def _age_s(task: Task, now: float) -> float:
+    """How old its rank statuses are."""
+    return 0 if task.heard_at is None else max(0, now - task.heard_at)
+
+
+def _rank_statuses(task: Task, now: float) -> tuple[RankStatus, ...]:
+    if task.phase == "ended":
+        # If the task was lost, its last report still has ranks that are running.
+        return tuple(each for each in task.rank_statuses if each.exit_code is not None)
+    age_s = _age_s(task, now)
+    return tuple(replace(each, silent_s=each.silent_s + age_s) for each in task.rank_statuses)
 
 
 def _warnings(attempt: Attempt) -> Iterator[str]:
@@ -78,7 +128,7 @@ def _exit_code(job: Job) -> int | None:
     return 0 if job.state == "succeeded" else None
 
 
-def _attempt(attempt: Attempt, with_output: bool) -> AttemptView:
+def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
     failure = attempt.failure
     if failure and not with_output:
         failure = replace(failure, last_lines=())
@@ -93,6 +143,7 @@ def _attempt(attempt: Attempt, with_output: bool) -> AttemptView:
                 memory_mib=task.resources.memory_mib,
                 devices=task.device_ids,
                 use=task.use,
+                rank_statuses=_rank_statuses(task, now),
             )
         )
         first += task.ranks
@@ -103,4 +154,5 @@ def _attempt(attempt: Attempt, with_output: bool) -> AttemptView:
         ended_at=attempt.ended_at,
         hosts=tuple(hosts),
         failure=failure,
+        stacks=attempt.stacks if with_output else None,
     )
