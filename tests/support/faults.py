@@ -31,6 +31,11 @@ def agent_of(cluster, site, job):
     return next(agent for agent in cluster.agents if agent.folder.name == name)
 
 
+def hosts_tried(job):
+    """For each attempt of a job's status, the names of its hosts."""
+    return [[share.host for share in attempt.hosts] for attempt in job.attempts]
+
+
 @contextlib.contextmanager
 def frozen(pid):
     os.kill(pid, signal.SIGSTOP)
@@ -38,3 +43,23 @@ def frozen(pid):
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+class SharedFolder:
+    """A folder that agents' tasks reach at `path`, and that one agent alone can lose.
+
+    An executor works in its sandbox, eight levels below its agent's folder. `path` leads from there
+    to a link in the agent's folder, which stands for that host's mount. This needs no root.
+    """
+
+    def __init__(self, cluster, folder):
+        self._folder, self.path = folder, str(folder / "shared")
+        os.symlink("/proc/self/cwd/" + "../" * 8 + "mount", self.path)
+        for agent in cluster.agents:
+            self.mount(agent)
+
+    def mount(self, agent):
+        (agent.folder / "mount").symlink_to(self._folder)
+
+    def unmount(self, agent):
+        (agent.folder / "mount").unlink()

@@ -89,6 +89,12 @@ class Site:
         master = cluster.address
         return self.serve("--master", master, "--credential", cluster.credential_file, *flags)
 
+    def set_limits(self, **limits):
+        """Write the limits file. A server that is already running reads it a moment later."""
+        self.home.mkdir(mode=0o700, exist_ok=True)
+        (self.home / "limits.yaml").write_text(json.dumps(limits))
+        return self
+
     def stop(self, kill=False):
         if self.server:
             self.server.kill() if kill else self.server.terminate()
@@ -99,13 +105,13 @@ class Site:
     def submit(self, command, **fields):
         return self.api.submit({"command": command, "directory": str(self.folder), **fields}).id
 
-    def reach(self, job, state):
+    def reach(self, job, state, timeout_s=60):
         def there():
             seen = self.api.status(job)
             assert seen.state == state or not seen.ended_at, seen
             return seen.state == state and seen
 
-        return until(there)
+        return until(there, timeout_s)
 
     def reason(self, job, words):
         return until(lambda: words in (reason := self.api.why(job).reason) and reason)

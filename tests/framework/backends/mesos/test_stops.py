@@ -1,0 +1,68 @@
+"""Every stop ends, whatever the ranks or their executor do."""
+
+import os
+import signal
+
+import psutil
+import pytest
+
+from support import master
+from support.faults import two_agents
+from support.installation import shell, until_exists
+from support.waiting import alive, until
+
+pytestmark = pytest.mark.production
+
+IGNORES_SIGTERM = shell(
+    "trap 'touch warned' TERM; echo started $$; while :; do sleep 0.1; done 2>&-"
+)
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with two_agents(tmp_path) as cluster:
+        yield cluster
+
+
+def test_cancel_ends_jobs_whose_executors_froze_while_starting_and_running(cluster, site):
+    """One test for both, since each has to sit out the escalation."""
+    running = site.serve_on(cluster).submit(until_exists("/never"), grace="1s")
+    (rank,) = site.pids(running, 1)
+    site.reach(running, "running")
+    (printed,) = site.finish(shell("echo $PPID"), grace="1s")
+    executors = [psutil.Process(rank).ppid(), int(printed)]
+    for pid in executors:
+        os.kill(pid, signal.SIGSTOP)
+    starting = site.submit(["touch", "ran"], grace="1s")  # It gets the idle executor.
+    until(lambda: "TASK_STAGING" in [task["state"] for task in master.live_tasks(cluster)])
+
+    site.run("cancel", running, starting)
+    assert site.reach(starting, "cancelled").attempts[0].started_at is None
+    site.reach(running, "cancelled")
+    until(lambda: not any(map(alive, [rank, *executors])))
+    assert site.finish(["echo"], gpus=2) == ["\n", "\n"]
+    assert not (site.folder / "ran").exists()
+
+
+def test_a_forced_cancel_skips_the_grace_even_of_a_stop_that_has_begun(cluster, site):
+    site.serve_on(cluster)
+    jobs = [site.submit(IGNORES_SIGTERM, grace="520w") for _ in range(2)]
+    pids = [site.pids(job, 1)[0] for job in jobs]
+    site.run("cancel", jobs[0])
+    until((site.folder / "warned").exists)
+    assert all(map(alive, pids))
+    site.run("cancel", "--force", *jobs)
+    for job in jobs:
+        site.reach(job, "cancelled")
+    assert not any(map(alive, pids))
+
+
+def test_max_grace_also_binds_a_job_that_was_submitted_before_it_was_set(cluster, site):
+    job = (
+        site.set_limits(max_time_limit="3s").serve_on(cluster).submit(IGNORES_SIGTERM, grace="520w")
+    )
+    (pid,) = site.pids(job, 1)
+    until((site.folder / "warned").exists)
+    assert alive(pid)
+    site.set_limits(max_time_limit="3s", max_grace="1s")
+    assert (site.reach(job, "failed").exit_code, alive(pid)) == (124, False)
