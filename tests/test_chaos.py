@@ -1,112 +1,160 @@
-"""Push gangs through real Mesos while killing its parts at random: `make chaos [SEED=N]`."""
+"""Push gangs through real Mesos while its parts fail at random: `make chaos [SEED=N] [GANGS=N]`."""
 
 import contextlib
-import itertools
 import os
 import random
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 
 import psutil
 import pytest
 
-from gangline.localcluster.cluster import LocalCluster, cpu_agents
-from support.installation import shell
-from support.waiting import alive, until
+from gangline.localcluster.cluster import Agent, LocalCluster
+from support.faults import QUICK_PINGS, SharedFolder
+from support.gpus import Machine, nvidia
+from support.havoc import Havoc
+from support.rank_records import RankRecords, recording_rank
+from support.waiting import alive
 from support.zookeeper import zookeeper
 
-pytestmark = [pytest.mark.chaos, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.chaos, pytest.mark.timeout(7200)]
 
-GANGS = int(os.environ.get("GANGS", 300))
-# Each line is a rank's own word that it held its device at that moment.
-RANK = """
-me="$GANGLINE_JOB_ID $GANGLINE_ATTEMPT $RANK $GANGLINE_DEVICE_IDS $$"
-say() { echo $1 $me $(date +%s.%N) >> records; }
-for beat in $(seq $0); do say alive; sleep 0.2; done
-say finished
-"""
+GANGS, SEED = int(os.environ.get("GANGS", 1000)), int(os.environ.get("SEED", 1))
+HOSTS, GPUS_PER_HOST = 4, 4
+MOST_UNFINISHED = 30
+HANG_EVERY = 25
+PATIENCE_S = 300
 
 
-class Havoc:
-    def __init__(self, cluster, site, seed):
-        self.cluster, self.site, self.random = cluster, site, random.Random(seed)
-        self.counts = Counter()
+class Run:
+    """The users, who submit gangs, and the admin, who watches the cordons."""
 
-    def strike(self):
-        kind = self.random.choice(["scheduler", "master", "agent", "agent", "executor", "executor"])
-        if getattr(self, kind)() is not False:
-            self.counts[kind] += 1
+    def __init__(self, site, directory, havoc):
+        self._site, self._directory, self._havoc = site, directory, havoc
+        self._random = random.Random(SEED)
+        self.sizes = {}
+        self.cordons = set()
+        self.cordon_counts = Counter()
 
-    def scheduler(self):
-        self.site.stop(kill=True)
-        self.site.serve()
+    def push_gangs(self):
+        while (ended := self._ended()) < GANGS:
+            while len(self.sizes) < min(GANGS, ended + MOST_UNFINISHED):
+                self._submit()
+            self._havoc.strike()
+            goal = min(GANGS, ended + self._random.randint(3, 9))
+            assert self.wait(lambda goal=goal: self._ended() >= goal), self._unfinished()
 
-    def master(self):
-        self.cluster.wait_for_agents(len(self.cluster.agents))
-        self._restart(self.cluster.master)
-
-    def agent(self):
-        self._restart(self.random.choice(self.cluster.agents))
-
-    def executor(self):
-        agent = self.random.choice(self.cluster.agents)
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                if "gangline.executor" in process.cmdline() and str(agent.folder) in process.cwd():
-                    return process.kill()
+    def wait(self, condition):
+        """Mend faults as they fall due. Returns whether `condition` came true in time."""
+        deadline = time.monotonic() + PATIENCE_S
+        while time.monotonic() < deadline:
+            self._havoc.mend()
+            if not self._havoc.scheduler_is_paused:
+                self._watch_cordons()
+                if condition():
+                    return True
+            time.sleep(0.4)
         return False
 
-    def _restart(self, daemon):
-        daemon.kill()
-        daemon.start()
+    def whole_cluster_works(self):
+        job = self._site.submit(["true"], gpus=HOSTS * GPUS_PER_HOST, directory=self._directory)
+        self.wait(lambda: self._site.api.status(job).ended_at)
+        return self._site.api.status(job).state == "succeeded"
+
+    def _submit(self):
+        gpus = self._random.choice([1, 1, 2, 2, 3, 4, 6])
+        hangs = len(self.sizes) % HANG_EVERY == HANG_EVERY // 2
+        hung_rank = self._random.randrange(gpus) if hangs else None
+        job = self._site.submit(
+            recording_rank(self._random.randint(1, 8), hung_rank),
+            gpus=gpus,
+            hosts=2 if gpus in (2, 6) else None,
+            directory=self._directory,
+            retries=int(hangs),
+            grace="1s",
+        )
+        self.sizes[job] = gpus
+
+    def _unfinished(self):
+        states = ("pending", "starting", "running")
+        return {j.id: j.reason for state in states for j in self._site.api.jobs(state=state).jobs}
+
+    def _ended(self):
+        return len(self.sizes) - len(self._unfinished())
+
+    def _watch_cordons(self):
+        cordons = self._site.api.cluster().cordons
+        seen = {(cordon.cause, cordon.host, cordon.device) for cordon in cordons}
+        self.cordon_counts.update(cause for cause, _, _ in seen - self.cordons)
+        self.cordons = seen
+        self._havoc.uncordon_mended_gpus(cordons)
 
 
-def test_chaos(site, tmp_path):
-    seed = int(os.environ.get("SEED", 1))
-    shapes, began = random.Random(seed), time.monotonic()
+def agent_for(machine):
+    env = machine.env | {"POCL_DEVICES": "none"}
+    return Agent(GPUS_PER_HOST, cpus=16, memory_mib=32768, gpu_ids=machine.ids, executor_env=env)
+
+
+def ranks_processes():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "GANGLINE_JOB_ID" in process.environ():
+                found.append(process)
+    return found
+
+
+def wrongly_blamed(job, hung_attempts):
+    """Whether it failed, or a retry was spent on anything but a hang."""
+    return job.state != "succeeded" or any(
+        attempt.failure.fault == "job" and not attempt.failure.could_not_start
+        for attempt in job.attempts
+        if attempt.failure and (job.id, attempt.number) not in hung_attempts
+    )
+
+
+def test_chaos(site, drivers, tmp_path):
+    began = time.monotonic()
+    machines = [
+        Machine(drivers, tmp_path / f"gpus-{host}", [nvidia(n + 1) for n in range(GPUS_PER_HOST)])
+        for host in range(HOSTS)
+    ]
+    agents = [agent_for(machine) for machine in machines]
     with (
         zookeeper(tmp_path / "zk") as url,
-        LocalCluster(tmp_path / "mesos", cpu_agents([4, 4, 4]), zookeeper=url) as cluster,
+        LocalCluster(tmp_path / "mesos", agents, zookeeper=url, master_flags=QUICK_PINGS) as mesos,
     ):
-        havoc = Havoc(cluster, site.serve_on(cluster), seed)
-        sizes = {}
+        site.set_limits(default_stall_timeout="10s", quarantine_time="3s")
+        site.serve_on(mesos, "--start-timeout", "20s")
+        shared = SharedFolder(mesos, tmp_path)
+        havoc = Havoc(mesos, site, machines, shared, SEED)
+        run = Run(site, shared.path, havoc)
+        try:
+            run.push_gangs()
+        finally:
+            havoc.mend(everything=True)
+        jobs = [site.api.wait(job, PATIENCE_S) for job in run.sizes]
+        run.wait(lambda: not run.cordons)
+        left = ranks_processes()
+        works = run.whole_cluster_works()
+        run.wait(lambda: not any(alive(each.pid) for each in havoc.frozen_for_good))
+        left += [each for each in havoc.frozen_for_good if alive(each.pid)]
 
-        def ended():
-            return sum(job.ended_at is not None for job in site.api.jobs().jobs)
-
-        while (done := ended()) < GANGS:
-            while len(sizes) < min(GANGS, done + 30):
-                gpus = shapes.choice([1, 1, 2, 2, 3, 4, 6])
-                command = [*shell(RANK), str(shapes.randint(1, 8))]
-                sizes[site.submit(command, gpus=gpus, hosts=2 if gpus in (2, 6) else None)] = gpus
-            havoc.strike()
-            goal = min(GANGS, done + havoc.random.randint(2, 8))
-            until(lambda goal=goal: ended() >= goal or time.sleep(0.2), timeout_s=600)
-        jobs = site.api.jobs().jobs
-        records = [line.split() for line in (tmp_path / "records").read_text().splitlines()]
-        left = [pid for pid in {int(record[5]) for record in records} if alive(pid)]
-        left = [pid for pid in left if "GANGLINE_JOB_ID" in psutil.Process(pid).environ()]
-
-    finished, held = Counter(), defaultdict(lambda: defaultdict(list))
-    for word, job, attempt, _, device, _, at in records:
-        finished[int(job), attempt] += word == "finished"
-        held[device][job, attempt].append(float(at))
-    whole_runs = Counter(job for (job, _), ranks in finished.items() if ranks == sizes[job])
-    faults = {
-        "lost": [j for j in sizes if not whole_runs[j] or jobs[j - 1].state != "succeeded"],
+    records = RankRecords(tmp_path)
+    whole_runs, hung = records.whole_runs(run.sizes), records.hung_attempts()
+    wrongs = {
+        "lost": [job for job in run.sizes if not whole_runs[job]],
         "finished twice": [job for job, runs in whole_runs.items() if runs > 1],
-        "devices shared": [
-            device
-            for device, holders in held.items()
-            for one, other in itertools.pairwise(sorted(holders.values()))
-            if one[-1] >= other[0]
-        ],
+        "failed for a host's fault": [job.id for job in jobs if wrongly_blamed(job, hung)],
+        "devices shared": records.shared_devices(),
         "processes left": left,
+        "cordons left": list(run.cordons),
+        "hosts out of service": [] if works else ["a gang of all the GPUs did not run"],
     }
     attempts = sum(len(job.attempts) for job in jobs)
     seconds = round(time.monotonic() - began)
-    print(
-        f"\nseed {seed}: {len(jobs)} gangs, {attempts} attempts, {seconds} s;",
-        f"killed {dict(havoc.counts)}; {faults}",
-    )
-    assert not any(faults.values())
+    print(f"\nseed {SEED}: {len(jobs)} gangs, {attempts} attempts, {seconds} s")
+    print("faults:", dict(sorted(havoc.counts.items())) | {"rank_hung": len(hung)})
+    print("cordons:", {"quarantine": 0} | run.cordon_counts)
+    print("outcome:", wrongs)
+    assert not any(wrongs.values())
