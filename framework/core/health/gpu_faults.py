@@ -54,10 +54,8 @@ class GpuFaults:
             if (xid := xids.get(device)) in _FELL_OFF_THE_BUS:
                 self._cordons.impose(cordon)
             elif self._blames_job(job, str(xid), device, cordon):
-                message = (
-                    f"{failure.message}; as it keeps doing so on other GPUs, the job is at fault"
-                )
-                return replace(failure, fault="job", message=message)
+                why = "the job is at fault, as this follows it from GPU to GPU"
+                return replace(failure, fault="job", message=f"{failure.message}; {why}")
         if failure.broken_devices or failure.filled_devices:
             # Without a broken GPU, CUDA may renumber the others. Probes also watch a filled one.
             self._cluster.want_probe(host)

@@ -59,7 +59,9 @@ class HealthScript:
         context, interval_s = self._context, self._context.settings.health_interval_s
         if result:
             # A script that cannot run cordons nothing, or a mistyped path would empty the cluster.
-            self._cluster.set_script_problem(host, result.failure and result.failure.message)
+            self._cluster.set_script_problem(
+                host, result.failure.message if result.failure else None
+            )
             if problem := result.health_problem:
                 self._cordons.impose(Cordon(host=host.name, reason=problem, cause="health_script"))
             elif not result.failure:

@@ -56,7 +56,7 @@ class Quarantine:
             self._succeeded(job)
 
     def confirm(self, job_id: int, failed: Attempt, but_not: frozenset[str] = frozenset()) -> None:
-        """The job of this failed attempt works elsewhere. `but_not` are the hosts that showed it."""
+        """The job of this failed attempt works elsewhere: on the hosts `but_not`, if given."""
         assert failed.failure
         assert failed.ended_at is not None
         for name in sorted(set(failed.failed_on) - but_not):

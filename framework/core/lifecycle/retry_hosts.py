@@ -14,7 +14,7 @@ def steered_demand(job: Job, now: float, could_fit: Callable[[Demand], bool]) ->
     """The job's demand, with the hosts that it must not use and those that it would rather not.
 
     A host on which it could not start is excluded. One on which it failed later is only avoided,
-    except that a retry first waits a little, since the host that it has just freed is offered first.
+    except that a retry first waits a little, since the host that it freed is offered first.
     """
     demand = replace(job.demand, excluded_hosts=(), avoided_hosts=())
     failed = {name for attempt in job.current_attempts for name in attempt.failed_on}

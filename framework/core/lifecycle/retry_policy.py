@@ -39,7 +39,7 @@ def blame(first: Failure | None, later: Failure) -> Failure:
 
 
 def may_try_other_hosts(job: Job, settings: Settings) -> bool:
-    """Whether its last attempt could not start, and that may yet turn out to be its host's fault."""
+    """Whether its last attempt could not start, and that may yet prove to be its host's fault."""
     failure = job.attempt.failure
     return (
         bool(failure and failure.could_not_start and not job.cancelling)

@@ -61,8 +61,9 @@ class StackRequests:
 
 def _every_rank(request: _Request) -> Iterator[RankStack]:
     for task, ranks in request.attempt.ranks_by_task():
-        answered = {stack.rank: stack for stack in request.answers.get(task.id, ())}
         problem = "did not answer"
         if task.phase == "ended":
             problem = "exited with code 0" if task.succeeded else "was stopped"
-        yield from (answered.get(rank, RankStack(rank=rank, problem=problem)) for rank in ranks)
+        yield from request.answers.get(task.id) or (
+            RankStack(rank=r, problem=problem) for r in ranks
+        )

@@ -111,9 +111,11 @@ class Holds:
         return hold.backoff_until > self._context.now
 
     def wake_at(self) -> float:
-        timeout_s = self._context.settings.hold_timeout_s
-        times = (h.backoff_until or h.progress_at + timeout_s for h in self.by_job.values())
+        times = (hold.backoff_until or self._times_out_at(hold) for hold in self.by_job.values())
         return min(times, default=math.inf)
+
+    def _times_out_at(self, hold: Hold) -> float:
+        return self._context.deadline(hold.progress_at, self._context.settings.hold_timeout_s)
 
     def _revisions(self, hold: Hold) -> list[int]:
         return [self._cluster.version, *(host.revision for host, _ in hold.allocation)]
@@ -163,7 +165,7 @@ class Holds:
         gpus = sum(reservation.resources.gpus for reservation in hold.reservations.values())
         if gpus > hold.most_gpus:
             hold.most_gpus, hold.progress_at = gpus, context.now
-        elif context.now >= hold.progress_at + context.settings.hold_timeout_s:
+        elif context.now >= self._times_out_at(hold):
             hold.backoff_until = context.now + context.random.uniform(*_BACKOFF_S)
             for host, _ in hold.allocation:
                 self._cluster.expect_only_offered_gpus(host)
