@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import secrets
+import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,6 @@ from gangline.localcluster.install import LocalClusterError, fetch_library, writ
 
 _PRINCIPAL = "gangline"
 _FIRST_TASK_PORT, _PORTS_PER_AGENT = 21000, 200  # below Linux's ephemeral ports
-_PORT_BLOCKS, _PORTS_PER_BLOCK, _USUAL_MASTER_PORT = 20, 400, 5050
 _START_TIMEOUT_S = 120
 
 
@@ -80,9 +80,7 @@ class LocalCluster:
         self.master = self.masters[0]
         """The leading master, as found by the most recent `call`."""
         self.address = zookeeper or self.master.address
-        # So that clusters that run side by side seldom offer the same ports to their tasks.
-        block = (ports[0] - _USUAL_MASTER_PORT) % _PORT_BLOCKS
-        self._first_task_port = _FIRST_TASK_PORT + block * _PORTS_PER_BLOCK
+        self._port_claims = contextlib.ExitStack()
         self.agents = [self._agent(number, agent) for number, agent in enumerate(agents, 1)]
 
     def __enter__(self) -> Self:
@@ -120,6 +118,7 @@ class LocalCluster:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             time.sleep(0.01)
+        self._port_claims.close()
 
     def check(self) -> None:
         for daemon in (*self.masters, *self.agents):
@@ -178,9 +177,21 @@ class LocalCluster:
         command = [str(self.folder / "bin" / "mesos-master")]
         return Daemon(command, self.folder / f"master-{number}", port, flags | extra_flags)
 
+    def _claim_task_ports(self) -> int:
+        """The first of a range of ports that no other local cluster's agent offers.
+
+        The claim is a UDP socket on that port, which is in no TCP listener's way.
+        """
+        claim = self._port_claims.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        for port in range(_FIRST_TASK_PORT, 2**16 - _PORTS_PER_AGENT, _PORTS_PER_AGENT):
+            with contextlib.suppress(OSError):  # It is taken.
+                claim.bind(("127.0.0.1", port))
+                return port
+        raise LocalClusterError("no range of ports is left for another agent")
+
     def _agent(self, number: int, agent: Agent) -> Daemon:
         name = f"gpu-{number}"
-        first_port = self._first_task_port + _PORTS_PER_AGENT * (number - 1)
+        first_port = self._claim_task_ports()
         resources = (
             f"gpus:{agent.gpus};cpus:{agent.cpus};mem:{agent.memory_mib};disk:1024;"
             f"ports:[{first_port}-{first_port + _PORTS_PER_AGENT - 1}]"
