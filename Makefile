@@ -9,10 +9,10 @@ FOR_test := gcc libc6-dev git openssl $(MESOS) \
 	--optional chromium fonts-dejavu-core iproute2 systemd vagrant
 FOR_test-training := cmake g++ default-jre-headless $(MESOS)
 FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
-FOR_test-production := gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS) \
+FOR_test-production := faketime gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS) \
 	--optional zookeeper
 FOR_test-boot := git iproute2 mmdebstrap slirp4netns systemd-container
-FOR_chaos := zookeeper $(MESOS)
+FOR_chaos := gcc libc6-dev zookeeper $(MESOS)
 FOR_bench := $(MESOS)
 
 .PHONY: demo test test-training test-packaging test-production test-boot test-gpu chaos bench lint

@@ -24,6 +24,7 @@ def rank_failed(rank, code=1, at=None):
     return Failure(fault="job", message=f"rank {rank} exited", rank=rank, exit_code=code, at=at)
 
 
+NO_FOLDER = Failure(fault="job", message="the directory is missing", could_not_start=True)
 HOST_FAILED = Failure(fault="cluster", message="the executor died")
 
 
@@ -46,6 +47,7 @@ class CoreHarness:
         self.executors = {}
         self.jobs = {}
         self.saved = {}
+        self.saved_cordons = {}
         self.log = []
         self._ids = itertools.count(1)
         if surveyed:
@@ -81,10 +83,21 @@ class CoreHarness:
         self.disconnect()
         self._end_idle_executors()
         self.core = Scheduler(self.settings, Random(len(self.log)))
+        for cordon in list(self.saved_cordons.values()):
+            self.send(events.CordonChanged(cordon, restored=True))
         self.jobs = {key: codec.decode(record, Job) for key, record in self.saved.items()}
         for job in [job for job in self.jobs.values() if not job.finished]:
             ended = self._ended_before(job) if job.gated else {}
             self.send(events.JobSubmitted(job, restored=True, ended=ended))
+
+    def reconnect(self):
+        self.survey()
+        self.send(events.Connected())
+        self.send(events.Reconciled())
+
+    def step_clock(self, step_s):
+        self.now += step_s
+        return self.send(events.ClockStepped(step_s))
 
     def lose_host(self, name):
         """Its offers are void. Its tasks stay live until the test ends them."""
@@ -148,6 +161,13 @@ class CoreHarness:
         self.now = end
         return done
 
+    def checks(self):
+        """The live tasks that check a host, by host name."""
+        return {task.hostname: task for task in self.live.values() if task.id.startswith("check.")}
+
+    def cordons(self):
+        return {(each.host, each.device): each.cause for each in self.core.cordons()}
+
     def why(self, job):
         return self.core.why_pending(job)
 
@@ -178,6 +198,11 @@ class CoreHarness:
     def _book(self, action):
         if isinstance(action, actions.SaveJob):
             self.saved[action.job.id] = codec.encode(action.job)
+        elif isinstance(action, actions.SaveCordon):
+            key = (action.cordon.host, action.cordon.device)
+            self.saved_cordons[key] = action.cordon
+            if action.lifted:
+                del self.saved_cordons[key]
         elif isinstance(action, actions.DeclineOffers):
             for offer_id in action.offer_ids:
                 self._give_back(offer_id)

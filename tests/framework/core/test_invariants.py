@@ -7,17 +7,18 @@ launch fits its offers.
 from contextlib import suppress
 from dataclasses import replace
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from gangline.discovery import Device, Inventory
 from gangline.errors import InvalidRequestError
 from gangline.framework.core import events
-from gangline.framework.core.actions import Assignment, LaunchTasks, StartRanks
+from gangline.framework.core.actions import Assignment, LaunchTasks, RetireExecutor, StartRanks
 from gangline.framework.core.state.resources import Resources
 from gangline.framework.services.retry import retry_request
-from support.core_harness import HOST_FAILED, CoreHarness, host, only, rank_failed
+from gangline.protocol.api_types import Cordon
+from support.core_harness import HOST_FAILED, NO_FOLDER, CoreHarness, host, only, rank_failed
 
 TERMS = [{}, {"user": "u2"}, {"preemptible": True}, {"priority": 1}, {"time_limit": "2m"}]
 TERMS += [{"command": ["{n}"], "sweep": {"n": "a,b,c"}, "max_parallel": 2}]
@@ -47,6 +48,7 @@ class Cluster(RuleBasedStateMachine):
         self.lost = set()
         self.ready, self.told_to_go = set(), set()
         self.seen = 0
+        self.shut_down = set()
 
     @rule(
         ranks=st.integers(0, 6),
@@ -152,9 +154,33 @@ class Cluster(RuleBasedStateMachine):
         self.harness.update(pick(self.harness.live.values(), which), how, failure)
 
     @precondition(lambda self: self.harness.jobs)
+    @rule(which=picks, force=st.booleans())
+    def cancel(self, which, force):
+        self.harness.send(events.CancelRequested(pick(self.harness.jobs, which), force))
+
+    @precondition(lambda self: self.harness.live and self.connected)
     @rule(which=picks)
-    def cancel(self, which):
-        self.harness.cancel(pick(self.harness.jobs.values(), which))
+    def task_cannot_start(self, which):
+        self.harness.update(pick(self.harness.live.values(), which), "failed", NO_FOLDER)
+
+    @precondition(lambda self: self.harness.jobs)
+    @rule(which=picks)
+    def requeue(self, which):
+        self.harness.send(events.RequeueRequested(pick(self.harness.jobs, which), "root"))
+
+    @rule(which=picks, in_s=st.sampled_from([0, 10]))
+    def drain(self, which, in_s):
+        cordon = Cordon(host=pick(self.harness.totals, which), drain_at=self.harness.now + in_s)
+        self.harness.send(events.CordonChanged(cordon))
+
+    @rule(step_s=st.sampled_from([-45, 7200]))
+    def step_the_clock(self, step_s):
+        self.harness.step_clock(step_s)
+
+    @rule()
+    def resume_after_a_pause(self):
+        self.harness.now += 20
+        self.harness.send(events.Resumed())
 
     @rule(seconds=st.sampled_from([0.01, 2, 31, 400]))
     def wait(self, seconds):
@@ -182,6 +208,7 @@ class Cluster(RuleBasedStateMachine):
     @invariant()
     def no_gang_starts_in_part(self):
         news, self.seen = self.harness.log[self.seen :], len(self.harness.log)
+        self.shut_down |= {each.executor_id for each in only(RetireExecutor, news)}
         assigned = [each for launch in only(LaunchTasks, news) for each in launch.assignments]
         for each in only(Assignment, assigned):
             demand = each.job.demand
@@ -200,10 +227,12 @@ class Cluster(RuleBasedStateMachine):
 
     @invariant()
     def one_attempt_at_a_time(self):
+        self.no_gang_starts_in_part()  # which reads the latest actions
         for job in self.harness.jobs.values():
             over = job.attempts if job.finished or job.state == "pending" else job.attempts[:-1]
             stale = [task for past in over for task in past.tasks if task.id in self.harness.live]
-            assert all(task.unreachable_at for task in stale)  # The docs allow this overlap.
+            # The docs allow these two overlaps.
+            assert all(task.unreachable_at or task.executor_id in self.shut_down for task in stale)
 
     @invariant()
     def gates_hold(self):
@@ -231,7 +260,10 @@ class Cluster(RuleBasedStateMachine):
             self.lose_or_regain_the_master()
         self.lost.clear()
         self.harness.survey()
-        for _ in range(10 * len(self.harness.jobs) + 10):
+        for cordon in self.harness.core.cordons():
+            if cordon.cause == "admin":
+                self.harness.send(events.CordonChanged(cordon, lifted=True))
+        for _ in range(10 * len(self.harness.jobs) + 30):
             if all(job.finished or self._is_stuck(job) for job in self.harness.jobs.values()):
                 return
             self.harness.offer()
@@ -272,6 +304,10 @@ class Cluster(RuleBasedStateMachine):
     def _move_on(self, task):
         if task.host_id in self.lost:
             return
+        if task.id.startswith("check."):
+            self.harness.update(task, "finished")
+            self.no_gang_starts_in_part()
+            return
         if not task.ranks:
             ids = (f"{task.host_id}-{n}" for n in range(self.harness.totals[task.host_id].gpus))
             devices = tuple(Device(id=key, name="", vendor="", type="gpu") for key in ids)
@@ -291,4 +327,7 @@ class Cluster(RuleBasedStateMachine):
 
 
 TestInvariants = Cluster.TestCase
-TestInvariants.settings = settings(max_examples=150, stateful_step_count=40)
+# Shrinking a failure takes minutes.
+TestInvariants.settings = settings(
+    max_examples=150, stateful_step_count=40, phases=[Phase.generate]
+)

@@ -8,6 +8,7 @@ from gangline.errors import UnavailableError
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
+from gangline.protocol.api_types import Cordon
 from gangline.spec.model import parse_spec
 from support.core_harness import CoreHarness, host, rank_failed
 
@@ -49,5 +50,17 @@ def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
         assert failed.attempt.failure.exit_code == 3
         assert store.spec(running.id).env == {"A": "1"}
         assert store.finished_jobs(10, JobFilter(name_contains="ru", submitted_since=1)) == [failed]
-        assert store.cordons()[0].reason == "fans"
+        assert store.cordons() == [Cordon(host="c", reason="fans", cause="admin")]
         assert store.inventories()[0][1].devices[0].id == "cpu-0"
+
+
+def test_a_cordon_keeps_its_cause_and_its_times(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
+        db.executescript(Path(__file__).with_name("released").joinpath("v4.sql").read_text())
+        db.executescript("UPDATE cordons SET reason = 'job 7 found that GPU-1 failed (Xid 48)'")
+    new = [Cordon(host="d", drain_at=5), Cordon(host="e", cause="quarantine", until=6)]
+    with contextlib.closing(Store(tmp_path / "db")) as store:
+        for cordon in new:
+            store.save_cordon(cordon)
+        old, *rest = store.cordons()
+    assert (old.cause, rest) == ("gpu_fault", new)
