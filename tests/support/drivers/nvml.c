@@ -235,10 +235,12 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Gpu gpu, unsigned *count, void *out)
 }
 #endif
 
-/* A set hears once of each change to the `xid` field of a GPU that it watches, or of that GPU's
- * slices. A slice's event comes on the GPU's handle, and a slice itself cannot be watched. */
+/* A set hears once of each change to the `xid` or `xid_repeats` field of a GPU that it watches, or
+ * of its slices. A slice's event comes on the GPU's handle, and a slice itself cannot be watched. */
 typedef struct { char watched[MOST_LINES]; long long seen[MOST_LINES]; } Events;
 typedef struct { Gpu gpu; unsigned long long type, xid; unsigned gpu_instance, compute_instance; } Event;
+
+static long long xid_state(Gpu line) { return number(line, "xid_repeats", 0) << 32 | number(line, "xid", 0); }
 
 int nvmlEventSetCreate(Events **set) { return !(*set = calloc(1, sizeof **set)); }
 int nvmlEventSetFree(Events *set) { free(set); return 0; }
@@ -249,7 +251,7 @@ int nvmlDeviceRegisterEvents(Gpu gpu, unsigned long long types, Events *set) {
   for (Gpu line = 1; types & XID_EVENT && field(line, "uuid"); line++)
     if (physical(line) == gpu) {
       set->watched[line] = 1;
-      set->seen[line] = number(line, "xid", 0);
+      set->seen[line] = xid_state(line);
     }
   return 0;
 }
@@ -258,9 +260,10 @@ int nvmlDeviceRegisterEvents(Gpu gpu, unsigned long long types, Events *set) {
 int nvmlEventSetWait_v2(Events *set, Event *event, unsigned timeout_ms) {
   for (unsigned waited_ms = 0;; waited_ms += 20, usleep(20000)) {
     for (Gpu line = 1; line < MOST_LINES; line++) {
-      long long xid = set->watched[line] ? number(line, "xid", 0) : 0;
-      if (xid != set->seen[line]) {
-        set->seen[line] = xid;
+      long long state = set->watched[line] ? xid_state(line) : 0;
+      if (state != set->seen[line]) {
+        set->seen[line] = state;
+        unsigned xid = (unsigned)state;
         *event = (Event){physical(line), XID_EVENT, xid, gpu_instance(line), compute_instance(line)};
         return 0;
       }

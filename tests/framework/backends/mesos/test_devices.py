@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import sys
 
 import pytest
@@ -10,7 +11,7 @@ from gangline.localcluster.cluster import Agent, LocalCluster
 from support.cgroups import isolated_agent
 from support.context_log import log_contexts
 from support.gpus import Machine, dgx1, nvidia
-from support.installation import until_exists
+from support.installation import shell, until_exists
 from support.waiting import alive, until
 
 NO_CPU_DEVICE = {"POCL_DEVICES": "none"}  # Its test kernel takes seconds to build.
@@ -173,6 +174,50 @@ def test_status_says_while_a_jobs_gpus_are_not_monitored(site, drivers, tmp_path
         machine.save()
         until(lambda: not site.api.status(job).notes)
         assert len(site.api.status(job).attempts) == 1
+
+
+@pytest.mark.production
+@pytest.mark.parametrize("setup", ["gpu_ids", "count"])
+def test_a_filled_gpu_is_out_of_service_until_its_process_has_gone(site, drivers, tmp_path, setup):
+    """gflow#208"""
+    cards = [nvidia(n, memory_mib=16384) for n in (1, 2)]
+    cards[0] |= {"pids": [os.getpid()], "pid_mib": [15360]}
+    machine = Machine(drivers, tmp_path / "gpus", cards)
+    filled, idle = machine.ids
+    agent = Agent(gpus=2, executor_env=machine.env)
+    if setup == "gpu_ids":
+        agent = agent_from_flags(site, machine)
+    with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
+        cluster_devices(site.serve_on(cluster), 2)
+        job = site.submit(shell("echo $GANGLINE_DEVICE_IDS"))
+        site.reach(job, "succeeded")
+        assert site.output(job) == {0: f"{idle}\n"}
+        assert f"process {os.getpid()} (" in site.run("status", job).stdout
+
+        both = site.submit(["true"], gpus=2)
+        (cordon,) = until(lambda: site.api.cluster().cordons)
+        assert (cordon.device, cordon.cause) == (filled, "other_process")
+        assert f"{getpass.getuser()}) uses 15 GiB of its 16 GiB" in cordon.reason
+
+        cards[0]["pids"] = None
+        machine.save()
+        site.reach(both, "succeeded")
+        assert site.api.cluster().cordons == ()
+
+
+@pytest.mark.production
+def test_a_job_that_raises_an_xid_wherever_it_runs_fails_and_costs_no_gpu(site, drivers, tmp_path):
+    cards = [nvidia(n, xid=109, xid_repeats=0) for n in range(1, 5)]
+    machine = Machine(drivers, tmp_path / "gpus", cards)
+    edit = '"/$GANGLINE_DEVICE_IDS/s/xid_repeats=[0-9]*/xid_repeats=$n/"'
+    file = machine.env["STANDIN_MACHINE"]
+    raise_xids = shell(f"for n in $(seq 600); do sed -i {edit} {file}; sleep 0.1; done")
+    with LocalCluster(tmp_path / "mesos", [agent_from_flags(site, machine)]) as cluster:
+        attempts = site.serve_on(cluster).reach(site.submit(raise_xids), "failed").attempts
+        assert [attempt.failure.fault for attempt in attempts] == ["cluster", "cluster", "job"]
+        assert "Xid 109" in attempts[-1].failure.message
+        assert site.api.cluster().cordons == ()
+        assert len(site.finish(["echo"], gpus=4)) == 4
 
 
 def test_an_agent_that_advertises_more_gpus_than_it_has(site, drivers, tmp_path):
