@@ -122,6 +122,11 @@ class Scheduler:
     def connected(self) -> bool:
         return self._context.connected_at is not None
 
+    @property
+    def up_to_date(self) -> bool:
+        """False while disconnected, and until executors have had time to be heard after that."""
+        return self.connected and not self._context.catching_up
+
     def unfinished_job(self, job_id: int) -> Job | None:
         return self._jobs.unfinished.get(job_id)
 

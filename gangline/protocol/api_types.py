@@ -47,7 +47,7 @@ class AttemptView:
     hosts: tuple[HostShare, ...]
     failure: Failure | None
     stacks: JobStacks | None = None
-    """Where its ranks were when it stalled. Only the job's user sees this."""
+    """Where its ranks were when it stalled. Only the job's user and admins see this."""
 
 
 @dataclass(frozen=True)

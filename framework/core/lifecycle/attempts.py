@@ -42,7 +42,7 @@ class Attempts:
         self._context, self._cluster, self._jobs = context, cluster, context.jobs
         self._admission, self._accounts, self._executors = admission, accounts, executors
         self._unconfirmed: dict[str, Task] = {}
-        """Live tasks that the master has not reported on since we last connected."""
+        """Live tasks that are unreachable, or that the master has not reported since we connected."""
         self._upload_progress: dict[int, tuple[float, int]] = {}
         """By job id: when an executor last got further with the upload, and to which offset."""
 
@@ -142,7 +142,12 @@ class Attempts:
     def update(self, event: TaskUpdated) -> None:
         """For a live task."""
         job, task = self._jobs.live_tasks[event.task_id]
-        self._unconfirmed.pop(task.id, None)
+        if event.status != "unreachable":
+            self._unconfirmed.pop(task.id, None)
+        elif task.id not in self._unconfirmed:
+            # If its agent returns without it, the master tells us only when asked.
+            self._unconfirmed[task.id] = task
+            self._context.timers.set("reconcile", self._context.now + _RECONCILE_S, self.reconcile)
         before = (task.phase, task.unreachable_at, job.attempt.failure)
         task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
         if event.notes not in (None, task.notes):

@@ -243,3 +243,15 @@ def test_an_illegal_transition_is_an_error_and_changes_nothing(state, next_state
     with pytest.raises(IllegalTransitionError, match=f"from {state} to {next_state}"):
         JobTable().transition(job, next_state, "why", 0)
     assert (job.state, job.timeline) == (state, [])
+
+
+def test_the_master_is_asked_again_about_an_unreachable_task():
+    """An agent that returns without ever having seen the launch leads to no update."""
+    harness = CoreHarness({"a": 1})
+    job = harness.run()
+    (task,) = job.attempt.tasks
+    for _ in range(2):
+        harness.update(task, "unreachable")
+        assert only(Reconcile, harness.wait(5)) == [Reconcile((task.handle,))]
+    harness.update(task, "running")
+    assert not only(Reconcile, harness.wait(60))
