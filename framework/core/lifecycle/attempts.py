@@ -42,7 +42,7 @@ class Attempts:
         self._context, self._cluster, self._jobs = context, cluster, context.jobs
         self._admission, self._accounts, self._executors = admission, accounts, executors
         self._unconfirmed: dict[str, Task] = {}
-        """Live tasks that are unreachable, or that the master has not reported since we connected."""
+        """Live tasks that are unreachable, or not yet reported on since we last connected."""
         self._upload_progress: dict[int, tuple[float, int]] = {}
         """By job id: when an executor last got further with the upload, and to which offset."""
 
