@@ -8,6 +8,7 @@ import pytest
 
 from gangline.localcluster.cluster import Agent, LocalCluster, cpu_agents
 from support.gpus import Machine, nvidia
+from support.hanging import name_the_stuck_rank_and_retry
 from support.installation import GANGLINE, SAVER, Site, shell, until_exists
 from support.waiting import until
 
@@ -132,6 +133,42 @@ def test_behind_torchrun_a_stopped_script_keeps_its_children(site, tmp_path, wra
     site.api.cancel(job)
     site.reach(job, "cancelled")
     assert "".join(site.output(job).values()).count("saving") == 3
+
+
+STUCK_TRAINER = """\
+import os, time, torch, torch.distributed as dist
+def read_shard():
+    if dist.get_rank() == int(os.environ["STUCK"]) and os.environ["GANGLINE_ATTEMPT"] == "1":
+        time.sleep(9999)
+dist.init_process_group("gloo")
+for batch in torch.utils.data.DataLoader([1.0], num_workers=1):
+    read_shard()
+    dist.all_reduce(batch)
+print("the sum is", batch.item())
+dist.barrier()
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "launcher", "summary"),
+    [
+        ("--env STUCK=2", "python", "ranks 0, 1 wait in all_reduce; rank 2 is in"),
+        # Rank 0 is a torchrun with two workers, of which the first is stuck.
+        ("--env STUCK=0 --per-host", "torchrun", "rank 1 waits in all_reduce; rank 0 is in"),
+    ],
+    ids=["plain", "torchrun"],
+)
+def test_a_rank_stuck_outside_a_collective_is_named_and_the_retry_finishes(
+    site, flags, launcher, summary
+):
+    # Under Yama, a script that a launcher forks must allow py-spy itself, as docs/hangs.md says.
+    allow = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, -1); " * (launcher == "torchrun")
+    (site.folder / "train.py").write_text(allow + STUCK_TRAINER)
+    job = name_the_stuck_rank_and_retry(
+        site, f"--gpus 3 {flags}", f"{launcher} train.py", f"{summary} read_shard (train.py:4)"
+    )
+    assert site.run("logs", job, "--attempt", 2).stdout.count("the sum is") == 3
 
 
 def test_spark_gets_its_jobs_gpus_and_no_others(drivers, tmp_path, pytestconfig):
