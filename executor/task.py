@@ -214,7 +214,8 @@ class TaskRunner:
                     "its interpreter or dynamic loader is missing" if missing else error.strerror
                 )
                 message = f"cannot run {launch.command[0]}: {cause}"
-                raise TaskError("job", message, exit_code=126) from error
+                # A start check runs nothing, so on other hosts it would pass and prove nothing.
+                raise TaskError("job", message, exit_code=126, same_everywhere=True) from error
             raise TaskError("cluster", f"cannot start the ranks: {error}") from error
         finally:
             ranks.watch()

@@ -109,3 +109,13 @@ def test_a_flood_of_output_keeps_only_its_head_and_tail(tmp_path):
         assert executor.result().phase == "finished"
     names = {path.name for path in executor.logs.glob("*.log")}
     assert names == {sandbox_paths.segment_name(0, segment) for segment in (0, 9, 10)}
+
+
+def test_a_failure_that_shows_only_at_exec_is_not_blamed_on_the_host(tmp_path):
+    """A start check would pass on every other host, since it runs nothing."""
+    (tmp_path / "program").write_bytes(b"\x7fELF\0 cut short")
+    (tmp_path / "program").chmod(0o755)
+    with Executor(tmp_path, ["./program"]) as executor:
+        failure = executor.result().failure
+    assert failure.message == "cannot run ./program: Exec format error"
+    assert (failure.fault, failure.exit_code, failure.could_not_start) == ("job", 126, False)
