@@ -125,7 +125,7 @@ def test_chaos(site, drivers, tmp_path):
         LocalCluster(tmp_path / "mesos", agents, zookeeper=url, master_flags=QUICK_PINGS) as mesos,
     ):
         site.set_limits(default_stall_timeout="10s", quarantine_time="3s")
-        site.serve_on(mesos, "--start-timeout", "20s")
+        site.serve_on(mesos, "--start-timeout", "20s", "--unreachable-grace", "50s")
         shared = SharedFolder(mesos, tmp_path)
         havoc = Havoc(mesos, site, machines, shared, SEED)
         run = Run(site, shared.path, havoc)
