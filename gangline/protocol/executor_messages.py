@@ -191,7 +191,7 @@ class RankStack:
     frames: tuple[Frame, ...] = ()
     """Those of its script's main thread, the innermost first."""
     problem: str | None = None
-    """Why there are no frames, as a phrase such as "exited with code 0"."""
+    """What is amiss, as a phrase such as "exited with code 0". It may come with frames."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,6 +200,7 @@ class Stacks:
     task_id: str
     request_id: str
     ranks: tuple[RankStack, ...]
+    """A rank has one for each of its scripts, so several under torchrun."""
 
 
 ToExecutor = Go | SetTimeLimit | Exec | Piece | TakeStacks

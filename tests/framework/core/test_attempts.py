@@ -151,7 +151,7 @@ def test_time_apart_from_the_master_does_not_count_against_a_gang(harness, gang)
 def test_an_unreachable_host_is_given_up_and_its_stale_task_killed_when_it_returns(harness, gang):
     lost, other = harness.start(gang).attempt.tasks
     harness.update(lost, "unreachable")
-    assert harness.wait(119) == []
+    assert not only(KillTask, harness.wait(119))
     assert only(KillTask, harness.wait(1)) == [KillTask(other.id, other.host_id)]
     harness.update(other, "killed")
     assert gang.state == "pending"
