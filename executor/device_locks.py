@@ -126,7 +126,8 @@ def _usable(launch: Launch, inventory: Inventory) -> Sequence[Device]:
 
 def _shortage(launch: Launch, inventory: Inventory) -> TaskError:
     if problem := missing_group(found_gpus=bool(inventory.devices)):
-        return TaskError("job", problem)  # The host may serve other users well.
+        # The host may serve other users well. A start check probes nothing, so it assumes GPUs.
+        return TaskError("job", problem, same_everywhere=not missing_group(found_gpus=True))
     wanted = ", ".join(launch.device_ids) or counted(launch.gpus, "device")
     found = ", ".join(d.id for d in inventory.devices if not d.problem) or "none"
     notes = "".join(f"; {note}" for note in inventory.notes)

@@ -7,7 +7,8 @@ class TaskError(Exception):
     """The ranks cannot start.
 
     The fault "cluster" sends the job back to the queue. The fault "job" fails it, unless another
-    host has what this one lacks. With `same_everywhere`, the scheduler asks no other host.
+    host has what this one lacks, which start checks find out. A failure that they would not
+    reproduce must be marked `same_everywhere`, or this host would be blamed for it.
     """
 
     def __init__(

@@ -59,7 +59,7 @@ def _start(path: str) -> subprocess.Popen[bytes]:
     except OSError as error:
         no_interpreter = isinstance(error, FileNotFoundError) and os.path.exists(path)
         cause = "its interpreter is missing" if no_interpreter else error.strerror
-        raise TaskError("cluster", f"cannot run the health script {path}: {cause}") from error
+        raise TaskError("cluster", f"{path}: {cause}") from error
 
 
 def _keep_tail(pipe: IO[bytes], tail: bytearray) -> None:

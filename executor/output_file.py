@@ -94,15 +94,17 @@ def open_output_files(launch: Launch, home: str, cleanup: ExitStack) -> dict[int
             path.parent.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(path, _APPEND | os.O_CREAT, 0o666)
         except OSError as error:
-            raise _cannot_write(path, error) from error
+            raise _cannot_write(launch, path, error) from error
         cleanup.callback(os.close, descriptor)
         files[rank] = OutputFile(descriptor, shared)
     return files
 
 
 def check_output_files(launch: Launch, home: str) -> None:
-    """Raise what `open_output_files` would, but create nothing."""
-    for rank in launch.ranks if launch.output else ():
+    """Raise what `open_output_files` would, but create nothing and look in no upload."""
+    if not launch.output or _is_in_upload(launch):
+        return
+    for rank in launch.ranks:
         path = _path(launch, home, rank)
         try:
             if os.path.exists(path):
@@ -110,7 +112,7 @@ def check_output_files(launch: Launch, home: str) -> None:
             elif number := _errno_of_creating(path):
                 raise OSError(number, os.strerror(number))
         except OSError as error:
-            raise _cannot_write(path, error) from error
+            raise _cannot_write(launch, path, error) from error
 
 
 def _errno_of_creating(path: Path) -> int | None:
@@ -127,5 +129,10 @@ def _path(launch: Launch, home: str, rank: int) -> Path:
     return Path(home, name[2:]) if name.startswith("~/") else Path(launch.directory or ".", name)
 
 
-def _cannot_write(path: Path, error: OSError) -> TaskError:
-    return TaskError("job", f"cannot write --output {path}: {error.strerror}")
+def _is_in_upload(launch: Launch) -> bool:
+    return bool(launch.upload_id) and not str(launch.output).startswith(("/", "~/"))
+
+
+def _cannot_write(launch: Launch, path: Path, error: OSError) -> TaskError:
+    message = f"cannot write --output {path}: {error.strerror}"
+    return TaskError("job", message, same_everywhere=_is_in_upload(launch))

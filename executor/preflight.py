@@ -21,9 +21,9 @@ def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
             f"the directory {directory} does not exist there or cannot be entered; submit from "
             "a shared file system, or choose another with --directory",
         )
+    in_upload = program_may_be_uploaded(launch, path)
     program = next((each for each in _choices(name, path) if _is_executable(directory, each)), None)
     if program is None:
-        in_upload = bool(launch.upload_id) and not any(map(os.path.isabs, _choices(name, path)))
         message = f"{name}: command not found, or not executable"
         raise TaskError("job", message, exit_code=127, same_everywhere=in_upload)
     try:
@@ -35,15 +35,14 @@ def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
         raise TaskError("job", f"cannot run {name}: {problem}", exit_code=126, same_everywhere=True)
     if (interpreter := _interpreter(first_line)) and not _is_executable(directory, interpreter):
         problem = f"its #! line names the interpreter {interpreter}, which is not there"
-        raise TaskError("job", f"cannot run {name}: {problem}", exit_code=126)
+        raise TaskError("job", f"cannot run {name}: {problem}", 126, same_everywhere=in_upload)
     if first_line.startswith(b"#!") or b"\0" in first_line:
         return launch.command
     return ("/bin/sh", program, *launch.command[1:])
 
 
-def may_be_in_directory(name: str, path: str) -> bool:
-    """Whether finding this program depends on the job's directory."""
-    return not all(map(os.path.isabs, _choices(name, path)))
+def program_may_be_uploaded(launch: Launch, path: str) -> bool:
+    return bool(launch.upload_id) and not all(map(os.path.isabs, _choices(launch.command[0], path)))
 
 
 def _choices(name: str, path: str) -> list[str]:

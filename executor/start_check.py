@@ -8,7 +8,7 @@ from gangline.executor.environment import rank_environments
 from gangline.executor.errors import TaskError
 from gangline.executor.identity import acting_as, identity_to_assume
 from gangline.executor.output_file import check_output_files
-from gangline.executor.preflight import may_be_in_directory, runnable_command
+from gangline.executor.preflight import program_may_be_uploaded, runnable_command
 from gangline.protocol.executor_messages import Launch
 
 
@@ -22,7 +22,6 @@ def check_start(launch: Launch) -> None:
     with acting_as(identity):
         env = rank_environments(launch, devices=())[launch.ranks[0]]
         path = env.get("PATH", os.defpath)
-        if not (launch.upload_id and may_be_in_directory(launch.command[0], path)):
+        if not program_may_be_uploaded(launch, path):
             runnable_command(launch, path)
-        if not launch.upload_id or (launch.output or "").startswith(("/", "~/")):
-            check_output_files(launch, env.get("HOME", "/"))
+        check_output_files(launch, env.get("HOME", "/"))

@@ -1,10 +1,14 @@
 """The probes that check a host: whether a job could start there, and the admin's health script."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
 
+from gangline.executor.errors import TaskError
+from gangline.executor.output_file import open_output_files
+from gangline.executor.preflight import runnable_command
 from gangline.protocol import codec
 from gangline.protocol.executor_messages import Piece, Report
 from support.executor import LAUNCH, Executor
@@ -75,6 +79,30 @@ def test_a_start_check_runs_and_writes_nothing_and_needs_no_device(tmp_path):
 )
 def test_a_start_check_leaves_out_what_an_upload_could_bring(tmp_path, fields, phase):
     assert check(tmp_path, upload_id="0" * 64, directory=None, **fields).phase == phase
+
+
+@pytest.mark.parametrize(
+    ("fields", "could_not_start"),
+    [
+        ({"command": ("./missing",)}, False),
+        ({"command": ("./train",)}, False),
+        ({"command": ("missing",), "env": {"PATH": ".:/bin"}}, False),
+        ({"output": "train/out"}, False),
+        ({"command": ("missing",), "env": {"PATH": "/bin"}}, True),
+        ({"output": "/dev/null/out"}, True),
+    ],
+)
+def test_other_hosts_are_asked_only_what_they_can_check(tmp_path, fields, could_not_start):
+    script(tmp_path / "train", "#!/no/python\n")
+    launch = replace(LAUNCH, upload_id="0" * 64, directory=str(tmp_path), **fields)
+
+    def prepare():
+        runnable_command(launch, launch.env.get("PATH", os.defpath))
+        open_output_files(launch, "/", ExitStack())
+
+    with pytest.raises(TaskError) as raised:
+        prepare()
+    assert raised.value.failure.could_not_start == could_not_start
 
 
 def test_a_lost_upload_is_lost_on_every_host(tmp_path):

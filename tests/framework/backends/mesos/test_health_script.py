@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.localcluster.cluster import Agent, LocalCluster
+from gangline.localcluster.cluster import LocalCluster, cpu_agents
 from support.installation import shell
 from support.waiting import until
 
@@ -19,7 +19,7 @@ esac
 
 @pytest.fixture
 def cluster(tmp_path):
-    with LocalCluster(tmp_path / "mesos", [Agent(gpus=1), Agent(gpus=1)]) as cluster:
+    with LocalCluster(tmp_path / "mesos", cpu_agents([1, 1])) as cluster:
         yield cluster
 
 
@@ -58,7 +58,7 @@ def test_the_script_runs_after_a_fault(site, cluster, script, tmp_path):
 
 def test_a_missing_script_is_shown_and_cordons_nothing(site, cluster):
     site.serve_on(cluster, "--health-script", "/no/where")
-    problem = "cannot run the health script /no/where"
+    problem = "could not run the health script: /no/where: No such file"
     until(lambda: problem in site.run("devices", "--cluster").stdout)
     assert len(site.finish(["echo"], gpus=2)) == 2
     assert cordons(site) == []
