@@ -59,6 +59,6 @@ def test_the_script_runs_after_a_fault(site, cluster, script, tmp_path):
 def test_a_missing_script_is_shown_and_cordons_nothing(site, cluster):
     site.serve_on(cluster, "--health-script", "/no/where")
     problem = "could not run the health script: /no/where: No such file"
-    until(lambda: problem in site.run("devices", "--cluster").stdout)
+    until(lambda: problem in site.run("devices", "--cluster").stderr)
     assert len(site.finish(["echo"], gpus=2)) == 2
     assert cordons(site) == []
