@@ -22,6 +22,7 @@ from gangline.framework.core.lifecycle.dependencies import Dependencies
 from gangline.framework.core.lifecycle.launch import Launcher
 from gangline.framework.core.lifecycle.requeues import Requeues
 from gangline.framework.core.lifecycle.results import Results
+from gangline.framework.core.lifecycle.retry_hosts import RetryHosts
 from gangline.framework.core.lifecycle.revive import OfferRequests
 from gangline.framework.core.lifecycle.stack_requests import StackRequests
 from gangline.framework.core.lifecycle.staged_launch import StagedLaunch
@@ -66,7 +67,8 @@ class Scheduler:
         self._health_script = HealthScript(context, cluster, self._checks, cordons)
         self._gpu_faults = GpuFaults(context, cluster, cordons)
         self._quarantine = Quarantine(context, cluster, cordons)
-        self._admission = Admission(context, self._queue, self._accounts, self._planner.could_fit)
+        retry_hosts = RetryHosts(cluster, self._planner.could_fit)
+        self._admission = Admission(context, self._queue, self._accounts, retry_hosts)
         self._executors = WarmExecutors(context, cluster)
         self._start_checks = StartChecks(context, cluster, self._checks)
         self._stops = Stops(context, cluster, cordons)
@@ -330,7 +332,10 @@ class Scheduler:
         for host in self._cluster.hosts.values():  # We cannot know which of them still live.
             self._executors.retire_idle(host)
         self._attempts.reconnect()
+        self._stops.reconnect()
         self._probes.reconnect()
+        for cordon in self._cluster.all_cordons():  # Restored jobs come after restored cordons.
+            self._requeues.schedule_drain(cordon)
         self._context.replan_and_revive()
 
     def _take_offers(self, offers: tuple[Offer, ...]) -> None:

@@ -102,12 +102,13 @@ class SchedulerLoop:
         done: Future[None] = Future()
 
         def step() -> None:
+            now = self._now()  # which may itself handle events
             try:
                 event = choose(self._core)
             except GanglineError as error:
                 done.set_exception(error)
             else:
-                self._handle(event)
+                self._take_actions(self._core.handle(event, now))
                 done.set_result(None)
 
         self._inbox.put(step)

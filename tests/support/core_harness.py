@@ -78,10 +78,11 @@ class CoreHarness:
             self.send(events.JobSubmitted(each, ended=self._ended_before(each)))
         return job
 
-    def restart(self):
+    def restart(self, after_s=0):
         """Replace the core with one that knows only what was saved. It is not yet connected."""
         self.disconnect()
         self._end_idle_executors()
+        self.now += after_s
         self.core = Scheduler(self.settings, Random(len(self.log)))
         for cordon in list(self.saved_cordons.values()):
             self.send(events.CordonChanged(cordon, restored=True))

@@ -80,6 +80,9 @@ class Explainer:
             return "the scheduler is not connected to the Mesos master"
         if demand.gpus > self._planner.gpus_left_for(job.user):
             return f"{job.user} may use only {self._context.limits.gpus_for(job.user)} at a time"
+        if demand.insists:
+            avoided = listed(demand.avoided_hosts)
+            return f"waiting a little for other hosts than {avoided}, where it failed"
         if eviction := self._planner.preemption.under_way.get(job.id):
             return f"preempting {_jobs([victim.id for victim in eviction.victims])}"
         if shortage := self._quota_shortage(job, demand):

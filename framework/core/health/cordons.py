@@ -13,7 +13,7 @@ _BY_PRECEDENCE = get_args(CordonCause)
 # After a restart Mesos still withholds a stuck task's GPUs, and a launch finds a filled one again.
 _NOT_SAVED = ("stuck_task", "other_process")
 _PROVOKED_BY_JOBS = ("gpu_fault", "quarantine")
-_MOST_PROVOKED = 1 / 3  # of the cluster's GPUs
+_MOST_PROVOKED = 1 / 3
 
 
 class Cordons:
@@ -39,20 +39,21 @@ class Cordons:
     def impose_within_bound(self, cordon: Cordon) -> bool:
         """For a cordon that a broken job could provoke, so that none can take out the cluster.
 
-        Such cordons cover at most a third of the GPUs. The first is allowed whatever its size,
-        unless it would leave none.
+        Such cordons cover at most a third of the GPUs and of the hosts. The first is allowed
+        whatever its size, unless it would leave none.
         """
-        if self._cluster.cordon(cordon.host, cordon.device):
-            return self.impose(cordon)
         provoked = [c for c in self._cluster.all_cordons() if c.cause in _PROVOKED_BY_JOBS]
-        before, after = self._gpus_under(provoked), self._gpus_under([*provoked, cordon])
-        total = self._cluster.total_gpus
-        if after <= total * _MOST_PROVOKED or (before == 0 and after < total):
+        before, after = self._covered_by(provoked), self._covered_by([*provoked, cordon])
+        totals = (self._cluster.total_gpus, sum(map(len, self._cluster.kinds.groups.values())))
+        within = all(
+            new == old or new <= total * _MOST_PROVOKED or (old == 0 and new < total)
+            for old, new, total in zip(before, after, totals, strict=True)
+        )
+        if within:
             return self.impose(cordon)
         what = " on ".join(filter(None, (cordon.device, cordon.host)))
-        self._context.emit(
-            Warn(f"not cordoning {what}, as too few GPUs would be left, although {cordon.reason}")
-        )
+        why = "too much of the cluster would be cordoned"
+        self._context.emit(Warn(f"{what} stays in service, as {why}; {cordon.reason}"))
         return False
 
     def lift(self, host_name: str, device: str | None, cause: CordonCause | None = None) -> None:
@@ -75,12 +76,14 @@ class Cordons:
         elif not lifted:
             self._context.emit(Warn(f"cordoned {cordon.device or cordon.host}: {cordon.reason}"))
 
-    def _gpus_under(self, cordons: list[Cordon]) -> int:
+    def _covered_by(self, cordons: list[Cordon]) -> tuple[int, int]:
+        """How many GPUs, and how many whole hosts."""
         devices: dict[str, set[str | None]] = {}
         for cordon in cordons:
             devices.setdefault(cordon.host, set()).add(cordon.device)
-        return sum(
-            host.size.gpus if None in covered else min(len(covered), host.size.gpus)
-            for host in self._cluster.hosts.values()
-            if host.active and (covered := devices.get(host.name))
-        )
+        gpus = hosts = 0
+        for name, covered in devices.items():
+            for host in self._cluster.named(name).values():
+                gpus += host.size.gpus if None in covered else min(len(covered), host.size.gpus)
+                hosts += None in covered
+        return gpus, hosts

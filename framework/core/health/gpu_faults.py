@@ -1,6 +1,7 @@
 """Cordon the GPUs that a task found broken or filled, unless its job is what breaks them."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gangline.discovery.health import Reading
 from gangline.framework.core.context import Context
@@ -11,13 +12,14 @@ from gangline.protocol.api_types import Cordon
 from gangline.protocol.executor_messages import Failure
 
 _FELL_OFF_THE_BUS = (None, "Xid 79")  # Such a GPU is of no use, whatever the cause.
-_TIMES_TO_BLAME_JOB = 3
-_REMEMBER_S = 3600
+# NVIDIA's catalog prescribes a reset for it, but its Kubernetes plugin takes it for the program's.
+_MAYBE_THE_PROGRAMS = "Xid 109"
+_TIMES_TO_BLAME_JOB, _WITHIN_S = 3, 3600
 
 
 @dataclass(slots=True)
-class _Recurrence:
-    """One Xid that a job or sweep keeps raising."""
+class _Suspicion:
+    """Against a job or sweep that has raised Xid 109."""
 
     times: int = 0
     """Attempts that ran side by side count once, since one real fault can hit them all."""
@@ -25,16 +27,12 @@ class _Recurrence:
     devices: set[tuple[str, str]] = field(default_factory=set)
     cordons: list[Cordon] = field(default_factory=list)
 
-    @property
-    def follows_the_job(self) -> bool:
-        return self.times >= _TIMES_TO_BLAME_JOB and len(self.devices) > 1
-
 
 class GpuFaults:
     def __init__(self, context: Context, cluster: Cluster, cordons: Cordons) -> None:
         self._context, self._cluster, self._cordons = context, cluster, cordons
-        self._recurrences: dict[tuple[int, str], _Recurrence] = {}
-        """By the id of the job or its sweep, and the Xid."""
+        self._suspicions: dict[int, _Suspicion] = {}
+        """By the id of the job or its sweep."""
 
     def review(self, job: Job, task: Task, failure: Failure) -> Failure:
         """Act on a failure, which may be reported twice. Returns it with the blame corrected."""
@@ -51,9 +49,9 @@ class GpuFaults:
                 reason=f"job {job.id} found that {failure.message}",
                 cause="gpu_fault",
             )
-            if (xid := xids.get(device)) in _FELL_OFF_THE_BUS:
-                self._cordons.impose(cordon)
-            elif self._blames_job(job, str(xid), device, cordon):
+            if xids.get(device) != _MAYBE_THE_PROGRAMS:
+                self._cordon(cordon, within_bound=xids.get(device) not in _FELL_OFF_THE_BUS)
+            elif self._blames_job(job, device, cordon):
                 why = "the job is at fault, as this follows it from GPU to GPU"
                 return replace(failure, fault="job", message=f"{failure.message}; {why}")
         if failure.broken_devices or failure.filled_devices:
@@ -61,27 +59,35 @@ class GpuFaults:
             self._cluster.want_probe(host)
         return failure
 
-    def shift(self, step_s: float) -> None:
-        for recurrence in self._recurrences.values():
-            recurrence.last_at += step_s
+    def acquit(self, job: Job) -> None:
+        """The job, or another member of its sweep, has run well."""
+        self._suspicions.pop(job.member_of or job.id, None)
 
-    def _blames_job(self, job: Job, xid: str, device: str, cordon: Cordon) -> bool:
+    def shift(self, step_s: float) -> None:
+        for suspicion in self._suspicions.values():
+            suspicion.last_at += step_s
+
+    def _cordon(self, cordon: Cordon, within_bound: bool) -> bool:
+        """Returns whether it is new. The first reason for a broken GPU is kept."""
+        old = self._cluster.cordon(cordon.host, cordon.device)
+        impose = self._cordons.impose_within_bound if within_bound else self._cordons.impose
+        return not (old and old.cause == "gpu_fault") and impose(cordon)
+
+    def _blames_job(self, job: Job, device: str, cordon: Cordon) -> bool:
         """Either cordon the device, or lift the cordons that the job has caused."""
-        context, key = self._context, (job.member_of or job.id, xid)
-        seen = self._recurrences.setdefault(key, _Recurrence())
-        context.timers.set(key, context.now + _REMEMBER_S, lambda: self._forget(key))
+        context, key = self._context, job.member_of or job.id
+        if key not in self._suspicions:
+            self._suspicions[key] = _Suspicion()
+            context.timers.set(("xid", key), context.now + _WITHIN_S, partial(self.acquit, job))
+        seen = self._suspicions[key]
         if job.attempt.launched_at > seen.last_at:
             seen.times, seen.last_at = seen.times + 1, context.now
         seen.devices.add((cordon.host, device))
-        if seen.follows_the_job:
-            while seen.cordons:
-                if (own := seen.cordons.pop()) == self._cluster.cordon(own.host, own.device):
-                    self._cordons.lift(own.host, own.device)
-            return True
-        old = self._cluster.cordon(cordon.host, cordon.device)
-        if not (old and old.cause == "gpu_fault") and self._cordons.impose_within_bound(cordon):
-            seen.cordons.append(cordon)
-        return False
-
-    def _forget(self, key: tuple[int, str]) -> None:
-        del self._recurrences[key]
+        if seen.times < _TIMES_TO_BLAME_JOB or len(seen.devices) == 1:
+            if self._cordon(cordon, within_bound=True):
+                seen.cordons.append(cordon)
+            return False
+        while seen.cordons:
+            if (own := seen.cordons.pop()) == self._cluster.cordon(own.host, own.device):
+                self._cordons.lift(own.host, own.device)
+        return True

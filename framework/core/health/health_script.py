@@ -35,6 +35,8 @@ class HealthScript:
         if self._script:
             active = {key: None for key, host in self._cluster.hosts.items() if host.active}
             self._due = {key: None for key in active if key in self._due or key not in self._known}
+            if active and not self._known:
+                self._schedule_round()
             self._known = set(active)
 
     def attempt_ended(self, attempt: Attempt) -> None:
@@ -50,6 +52,17 @@ class HealthScript:
                 self._busy.add(host_id)
                 yield ProbeAssignment(task, health_script=self._script)
 
+    def _schedule_round(self) -> None:
+        """All hosts are due together, since asking for one's offer makes Mesos offer them all."""
+
+        def begin() -> None:
+            self._schedule_round()
+            for host_id in sorted(self._known):
+                self._want(host_id)
+
+        at = self._context.now + self._context.settings.health_interval_s
+        self._context.timers.set("health", at, begin)
+
     def _want(self, host_id: str) -> None:
         if host_id in self._known:
             self._due[host_id] = None
@@ -57,7 +70,9 @@ class HealthScript:
 
     def _finish(self, host: Host, result: TaskUpdated | None) -> None:
         context, interval_s = self._context, self._context.settings.health_interval_s
-        if result:
+        if result is None:
+            self._want(host.id)
+        else:
             # A script that cannot run cordons nothing, or a mistyped path would empty the cluster.
             self._cluster.set_script_problem(
                 host, result.failure.message if result.failure else None
@@ -68,8 +83,6 @@ class HealthScript:
                 self._cordons.lift(host.name, None, "health_script")
         rested_at = context.now + min(_LEAST_GAP_S, interval_s)
         context.timers.set(("health gap", host.id), rested_at, partial(self._rested, host.id))
-        next_at = context.now + interval_s if result else rested_at
-        context.timers.set(("health", host.id), next_at, partial(self._want, host.id))
 
     def _rested(self, host_id: str) -> None:
         self._busy.remove(host_id)

@@ -55,11 +55,11 @@ class Quarantine:
         elif all(task.succeeded for task in attempt.tasks):
             self._succeeded(job)
 
-    def confirm(self, job_id: int, failed: Attempt, but_not: frozenset[str] = frozenset()) -> None:
-        """The job of this failed attempt works elsewhere: on the hosts `but_not`, if given."""
+    def confirm(self, job_id: int, failed: Attempt, good: frozenset[str] = frozenset()) -> None:
+        """The work has gone well elsewhere, so hold the attempt against all but `good` hosts."""
         assert failed.failure
         assert failed.ended_at is not None
-        for name in sorted(set(failed.failed_on) - but_not):
+        for name in sorted(set(failed.failed_on) - good):
             if failed.launched_at > self._cleared_at[name]:
                 record = (failed.launched_at, failed.ended_at, failed.failure.message)
                 self._evidence[name][job_id] = record
@@ -71,7 +71,8 @@ class Quarantine:
         for evidence in self._evidence.values():
             for job_id, (launched_at, ended_at, message) in evidence.items():
                 evidence[job_id] = (launched_at + step_s, ended_at + step_s, message)
-        for sweep in self._sweeps.values():  # Their jobs have finished, so keep their old times.
+        # These are dropped, because the times of finished jobs are not moved.
+        for sweep in self._sweeps.values():
             sweep.unconfirmed.clear()
 
     def _succeeded(self, job: Job) -> None:
@@ -82,7 +83,7 @@ class Quarantine:
                 self._clear(name, job.attempt.launched_at)
         for earlier in job.current_attempts:
             if earlier.failed_on:
-                self.confirm(job.id, earlier, but_not=hosts)
+                self.confirm(job.id, earlier, good=hosts)
         if (sweep := self._sweeps.get(job.member_of or 0)) and not sweep.hosts & hosts:
             failures, sweep.unconfirmed = sweep.unconfirmed, {}
             for job_id, attempt in failures.items():
@@ -117,7 +118,7 @@ class Quarantine:
 
     def _latest_lasting_launch(self, name: str) -> float:
         started_by = self._context.now - _PROOF_OF_HEALTH_S
-        hosts = (host for host in self._cluster.hosts.values() if host.name == name)
+        hosts = self._cluster.named(name).values()
         attempts = (job.attempt for host in hosts for job, _ in host.tasks.values())
         lasting = (a for a in attempts if a.started_at and a.started_at <= started_by)
         return max((attempt.launched_at for attempt in lasting), default=0)

@@ -1,13 +1,11 @@
 """Put jobs into the queue, take them out again, and finish them."""
 
-from collections.abc import Callable
 from functools import partial
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.lifecycle.retry_hosts import RECONSIDER_S, steered_demand
+from gangline.framework.core.lifecycle.retry_hosts import RECONSIDER_S, RetryHosts
 from gangline.framework.core.queueing.queue import Queue
 from gangline.framework.core.queueing.usage import Accounts
-from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job
 from gangline.protocol.api_types import State
 
@@ -19,14 +17,9 @@ _HAS_UNRECORDED_TASK = (
 
 class Admission:
     def __init__(
-        self,
-        context: Context,
-        queue: Queue,
-        accounts: Accounts,
-        could_fit: Callable[[Demand], bool],
+        self, context: Context, queue: Queue, accounts: Accounts, retry_hosts: RetryHosts
     ) -> None:
-        """`could_fit` says whether a gang would fit the cluster if that were idle."""
-        self._could_fit = could_fit
+        self._retry_hosts = retry_hosts
         self._context, self._queue, self._accounts = context, queue, accounts
         self._have_unrecorded_task: set[int] = set()
 
@@ -41,7 +34,7 @@ class Admission:
             context.timers.set(("queue", job.id), job.retry_at, partial(self.enqueue, job))
         else:
             if job.attempts:
-                job.demand = steered_demand(job, context.now, self._could_fit)
+                job.demand = self._retry_hosts.steer(job, context.now)
                 self._reconsider_hosts_later(job)
             if self._queue.add(job):  # Otherwise an equal job is ahead of it, and cannot start.
                 context.replan_and_revive()
@@ -75,7 +68,7 @@ class Admission:
             self._context.timers.set(("hosts", job.id), at, partial(self._reconsider_hosts, job))
 
     def _reconsider_hosts(self, job: Job) -> None:
-        if steered_demand(job, self._context.now, self._could_fit) == job.demand:
+        if self._retry_hosts.steer(job, self._context.now) == job.demand:
             self._reconsider_hosts_later(job)
         else:
             self.withdraw(job)

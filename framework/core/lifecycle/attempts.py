@@ -131,8 +131,8 @@ class Attempts:
 
     def note_fetch(self, task_id: str, size: int) -> None:
         """The start timeout counts from the last progress of a gang's upload."""
-        job, _ = self._jobs.live_tasks[task_id]
-        if size > self._upload_progress.get(job.id, (0, 0))[1]:
+        job, _ = self._jobs.live_tasks.get(task_id, (None, None))
+        if job and size > self._upload_progress.get(job.id, (0, 0))[1]:
             self._upload_progress[job.id] = (self._context.now, size)
 
     def shift(self, step_s: float) -> None:
@@ -307,6 +307,7 @@ class Attempts:
         if all(task.succeeded for task in job.attempt.tasks):
             # It finished before our kill reached it.
             job.attempt.failure, job.attempt.failed_on = None, ()
+            self._gpu_faults.acquit(job)
         self._accounts.stop(job, self._context.now)
         self._upload_progress.pop(job.id, None)
         self._stops.forget(job)

@@ -31,7 +31,7 @@ class Results:
             attempt.excused = True  # until the checks show that it fails everywhere
             self._checks.begin(job, partial(self._take_verdict, job, attempt))
             if job.state not in ("pending", "failed"):  # The verdict has yet to come.
-                why = f"checking other hosts, as it could not start {failure.message}"
+                why = f"could not start, so checking other hosts; {failure.message}"
                 self._apply(job, Outcome("pending", why, start_checks.TIMEOUT_S))
         else:
             attempt.excused = bool(failure and failure.filled_devices)

@@ -13,6 +13,7 @@ from gangline.units import format_seconds
 _CLOCK_SKEW_S = 1
 _FIRST_BACKOFF_S, _LONGEST_BACKOFF_S = 2, 300
 _FIRST_RETURN_S = 10  # before a job goes back to a host on which it could not start
+_FILLED_GPUS_WITHOUT_PAUSE = 8
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,7 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         pause_s = _backoff_s(sum(attempt.withdrawn for attempt in job.current_attempts))
         return Outcome("pending", f"requeued: {failure.message}", pause_s)
     if job.attempt.excused:
-        returns = _returns(job) if failure.could_not_start else 0
-        pause_s = returns and backoff_s(returns - 1, _FIRST_RETURN_S, _LONGEST_BACKOFF_S)
-        return Outcome("pending", f"requeued: {failure.message}", pause_s)
+        return Outcome("pending", f"requeued: {failure.message}", _pause_when_excused_s(job))
     counted = [a for a in job.current_attempts if not (a.withdrawn or a.excused)]
     alike = sum(bool(a.failure and a.failure.fault == failure.fault) for a in counted)
     if failure.fault == "job":
@@ -86,8 +85,18 @@ def outcome(job: Job, settings: Settings) -> Outcome:
     return Outcome("pending", f"requeued: {failure.message}")
 
 
+def _pause_when_excused_s(job: Job) -> float:
+    """Zero while the job has somewhere new to go."""
+    if job.attempt.failure and job.attempt.failure.could_not_start:
+        repeats = _returns(job)
+    else:
+        in_a_row = itertools.takewhile(lambda past: past.excused, reversed(job.current_attempts))
+        repeats = len(list(in_a_row)) - _FILLED_GPUS_WITHOUT_PAUSE
+    return backoff_s(repeats - 1, _FIRST_RETURN_S, _LONGEST_BACKOFF_S) if repeats > 0 else 0
+
+
 def _returns(job: Job) -> int:
-    """How often it has failed to start where it had already, having no other hosts to go to."""
+    """How often it went back to a host on which it could not start, and failed there again."""
     known: set[str] = set()
     returns = 0
     for attempt in job.failed_starts:

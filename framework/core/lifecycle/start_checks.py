@@ -30,8 +30,9 @@ class _Inquiry:
     sample: Assignment
     unasked: list[str]
     """Host ids."""
-    failures_needed: int
+    hosts_to_ask: int
     launches_left: int
+    failures: int = 0
     waiting: list[Verdict] = field(default_factory=list)
     starts_elsewhere: bool | None = None
     starts_on: str | None = None
@@ -60,13 +61,15 @@ class StartChecks:
                 if host.active and host.name not in tried and host.is_meant_for(job.demand)
             ]
             if not others:
-                verdict(False)
+                if any(map(self._cluster.named, tried)):  # Otherwise we know no hosts yet.
+                    verdict(False)
                 return
-            context.random.shuffle(others)  # Hosts that are free are the likeliest to be sick.
+            context.random.shuffle(others)  # so that one sick rack cannot give all the answers
             count = min(len(others), _MOST_HOSTS)
             sample = Assignment(job, attempt, 0, None)
             inquiry = self._inquiries[key] = _Inquiry(sample, others, count, count)
-            context.set_deadline(("start", key), context.now + TIMEOUT_S, partial(self._drop, key))
+            time_out = partial(self._time_out, key, inquiry)
+            context.set_deadline(("start", key), context.now + TIMEOUT_S, time_out)
             context.replan_and_revive()
         if inquiry.starts_elsewhere is None:
             inquiry.waiting.append(verdict)
@@ -93,13 +96,23 @@ class StartChecks:
         if result.failure is None:
             inquiry.starts_on = host_name
         elif result.failure.fault == "job":
-            inquiry.failures_needed -= 1
-        if inquiry.starts_on or not inquiry.failures_needed:
-            inquiry.starts_elsewhere, inquiry.launches_left = inquiry.starts_on is not None, 0
-            until = self._context.now + _KEEP_VERDICT_S
-            self._context.timers.set(("start", key), until, partial(self._drop, key))
-            while inquiry.waiting:
-                inquiry.waiting.pop(0)(inquiry.starts_elsewhere)
+            inquiry.failures += 1
+        if inquiry.starts_on or inquiry.failures == inquiry.hosts_to_ask:
+            self._conclude(key, inquiry)
+
+    def _time_out(self, key: tuple[int, str], inquiry: _Inquiry) -> None:
+        """A host or two with no room for a check must not keep a mistyped job waiting."""
+        if inquiry.failures >= inquiry.hosts_to_ask / 2:
+            self._conclude(key, inquiry)
+        else:
+            self._drop(key)
+
+    def _conclude(self, key: tuple[int, str], inquiry: _Inquiry) -> None:
+        inquiry.starts_elsewhere, inquiry.launches_left = inquiry.starts_on is not None, 0
+        until = self._context.now + _KEEP_VERDICT_S
+        self._context.timers.set(("start", key), until, partial(self._drop, key))
+        while inquiry.waiting:
+            inquiry.waiting.pop(0)(inquiry.starts_elsewhere)
 
     def _drop(self, key: tuple[int, str]) -> None:
         del self._inquiries[key]

@@ -8,7 +8,7 @@
 
 from dataclasses import dataclass
 
-from gangline.framework.core.actions import KillTask, RetireExecutor
+from gangline.framework.core.actions import KillTask, Reconcile, RetireExecutor
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import ALIVE, TaskUpdated
 from gangline.framework.core.health.cordons import Cordons
@@ -61,6 +61,10 @@ class Stops:
 
     def forget(self, job: Job) -> None:
         self._stops.pop(job.id, None)
+
+    def reconnect(self) -> None:
+        if self._given_up:
+            self._context.emit(Reconcile(tuple(task.handle for task in self._given_up.values())))
 
     def update(self, event: TaskUpdated) -> None:
         """For a task that is not live. It may be one that was given up."""

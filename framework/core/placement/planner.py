@@ -139,7 +139,7 @@ class Planner:
     ) -> Generator[Decision, None, bool]:
         """For a job that cannot start now. Returns whether it did either."""
         size = self.sizer.size(demand)
-        eviction = size and self.preemption.choose_victims(job, demand, size)
+        eviction = size and not demand.insists and self.preemption.choose_victims(job, demand, size)
         if size and eviction and self.budget.suffices_after(eviction, demand, size):
             self.preemption.begin(eviction)
             for victim in eviction.victims:
@@ -176,6 +176,8 @@ class Planner:
                     elsewhere = replace(demand, excluded_hosts=demand.avoided_hosts)
                     if better := self.placer.fit(job, elsewhere, size):
                         demand, allocation = elsewhere, better
+                    elif demand.insists:
+                        continue
                 # Each preference is granted if the gang still fits with it and the earlier ones.
                 for preference in demand.prefer:
                     stricter = replace(demand, require=(*demand.require, preference))

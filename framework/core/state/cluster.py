@@ -84,6 +84,7 @@ class Cluster:
         """How many live tasks belong to a job with a time limit."""
         self.version = 0
         """Rises when the answer to "what could this cluster hold?" may have changed."""
+        self._by_name: Index[str] = Index()
         self._has_routable_host = False
         self._offer_hosts: dict[str, Host] = {}
         self._rack_of: dict[str, str] = {}
@@ -156,7 +157,16 @@ class Cluster:
         groups = self.kinds.groups.values()
         if device_matching.names_hosts(demand):
             return [(host, 1) for hosts in groups for host in hosts.values()]
-        return [(next(iter(hosts.values())), len(hosts)) for hosts in groups]
+        excluded = {key for name in demand.excluded_hosts for key in self.named(name)}
+        return [
+            (next(host for key, host in hosts.items() if key not in excluded), count)
+            for hosts in groups
+            if (count := len(hosts) - sum(key in hosts for key in excluded))
+        ]
+
+    def named(self, name: str) -> Mapping[str, Host]:
+        """The active hosts of this name, by id."""
+        return self._by_name.groups.get(name, {})
 
     def _find_or_add(self, info: HostInfo) -> Host:
         return self.hosts.get(info.id) or self.hosts.setdefault(info.id, Host(info))
@@ -331,6 +341,7 @@ class Cluster:
         host.cordons = {key: c.reason for key, c in self.cordons.get(host.name, {}).items()}
         host.whole_gangs_only = self._has_routable_host and host.info.on_loopback
         host.refresh()
+        self._by_name.put(host, host.name if host.active else None)
         self.version += self.kinds.put(host, host.kind if host.active else None)
         self.reindex(host)
 

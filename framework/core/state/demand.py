@@ -41,6 +41,8 @@ class Demand:
     """The names of hosts on which the job has failed, and which it must not use."""
     avoided_hosts: tuple[str, ...] = ()
     """Likewise, but it uses them if it cannot start now without them."""
+    insists: bool = False
+    """For now it waits rather than use an avoided host, but preempts no job for that."""
     millicpus_per_rank: int | None = None
     memory_per_rank_mib: int | None = None
 

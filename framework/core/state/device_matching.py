@@ -36,8 +36,7 @@ def host_names(hostname: str) -> list[str]:
 
 
 def names_hosts(demand: Demand) -> bool:
-    required = (parse_requirement(text).key == HOST for text in demand.require)
-    return bool(demand.excluded_hosts) or any(required)
+    return any(parse_requirement(text).key == HOST for text in demand.require)
 
 
 def unmet_by_device(demand: Demand, device: Device) -> list[str]:

@@ -7,7 +7,15 @@ from gangline.framework.core.actions import LaunchTasks, RetireExecutor
 from gangline.framework.core.state.settings import Limits
 from gangline.protocol.api_types import Cordon
 from gangline.protocol.executor_messages import Failure
-from support.core_harness import HOST_FAILED, NO_FOLDER, CoreHarness, only, placed, rank_failed
+from support.core_harness import (
+    HOST_FAILED,
+    NO_FOLDER,
+    CoreHarness,
+    host,
+    only,
+    placed,
+    rank_failed,
+)
 
 
 def launch_on(harness, name, **fields):
@@ -97,6 +105,33 @@ def test_a_check_that_gets_no_answer_fails_no_job_and_its_executor_is_shut_down(
     assert only(RetireExecutor, harness.wait(120)) == [RetireExecutor(check.id, "b")]
 
 
+def test_a_job_that_can_start_on_no_host_that_answers_fails_if_those_are_most():
+    harness = CoreHarness({"a": 1, "b": 1, "c": 1})
+    job = launch_on(harness, "a")
+    harness.end(job, "failed", NO_FOLDER)
+    harness.offer("b")
+    harness.update(harness.checks()["b"], "failed", NO_FOLDER)
+    harness.wait(15)
+    assert job.state == "failed"
+
+
+def test_a_job_does_not_fail_for_want_of_other_hosts_before_any_is_known():
+    harness = CoreHarness({"a": 1, "b": 1})
+    launch_on(harness, "a")
+    harness.restart()
+    harness.send(events.Connected())
+    harness.end(harness.jobs[1], "failed", NO_FOLDER)
+    assert harness.jobs[1].state == "pending"
+
+
+def test_a_job_waits_for_a_good_host_to_come_out_of_quarantine():
+    harness = CoreHarness({"a": 1, "b": 1})
+    harness.send(events.CordonChanged(Cordon(host="b", cause="quarantine", until=1300)))
+    job = harness.submit()
+    run_all(harness, sick="a", rounds=400)
+    assert (job.state, len(job.attempts)) == ("succeeded", 2)
+
+
 def test_a_gang_that_needs_the_sick_host_tries_a_few_times_and_then_fails():
     harness = CoreHarness({"a": 1, "b": 1})
     job = harness.submit(2)
@@ -130,11 +165,18 @@ def test_a_retry_leaves_the_host_of_the_rank_that_failed_first():
 
 def test_a_retry_goes_back_to_its_host_if_no_other_comes_free():
     harness = CoreHarness({"a": 1, "b": 1})
-    harness.start(launch_on(harness, "b"))
+    other = harness.start(launch_on(harness, "b", preemptible=True))
     job = harness.start(launch_on(harness, "a", retries=1))
+    harness.wait(600)
     harness.end(job, "failed", rank_failed(0))
-    harness.wait(17)
+    harness.wait(2)
     harness.offer()
+    assert (
+        harness.why(job) == "needs 1 GPU; waiting a little for other hosts than a, where it failed"
+    )
+    harness.wait(15)
+    harness.offer()
+    assert not other.stopping
     assert (len(job.attempts), placed(job)) == (2, {"a": 1})
 
 
@@ -209,6 +251,13 @@ def test_a_folder_that_only_one_host_has_takes_out_a_third_at_most(hosts, most):
     assert (parent.state, len(harness.cordons())) == ("succeeded", most)
 
 
+def test_hosts_without_gpus_are_bounded_too():
+    harness = CoreHarness({"gpu": 8} | {f"h{n}": host(0, cpus=2) for n in range(8)})
+    sweep(harness, 60, gpus=0)
+    run_all(harness, sick=list(harness.totals)[1:])
+    assert 1 <= len(harness.cordons()) <= 3
+
+
 def test_quarantine_can_be_turned_off():
     harness = CoreHarness({"a": 1, "b": 1, "c": 1})
     harness.send(events.LimitsChanged(Limits(quarantine_s=0)))
@@ -253,4 +302,4 @@ def test_a_health_script_that_cannot_run_cordons_nothing():
     harness = CoreHarness({"a": 1}, health_script="/chekc")
     health(harness, "a", failure=Failure(fault="cluster", message="no such file"))
     assert harness.cordons() == {}
-    assert [host.script_problem for host in harness.core.hosts()] == ["no such file"]
+    assert [each.script_problem for each in harness.core.hosts()] == ["no such file"]

@@ -1,5 +1,7 @@
 """Broken and filled GPUs are taken out of service, and no job can take out the cluster."""
 
+import pytest
+
 from gangline.discovery import Device, Inventory
 from gangline.framework.core import events
 from gangline.protocol.executor_messages import DeviceUse, Failure
@@ -50,14 +52,27 @@ def test_a_sweep_that_raises_xids_never_has_more_than_a_third_of_the_gpus_cordon
     assert (parent.sweep.ended, harness.cordons()) == ({"failed": 30}, {})
 
 
-def test_real_faults_hours_apart_are_not_held_against_a_long_job():
+def test_faults_far_apart_are_not_held_against_a_long_job():
     harness = cluster(a=8, b=8)
     job = harness.submit()
     for _ in range(4):
         harness.offer()
-        raise_xid(harness, job, 48)
-        harness.wait(7200)
+        raise_xid(harness, job, 109)
+        harness.wait(2400)
     assert (job.state, len(harness.cordons())) == ("pending", 4)
+
+
+@pytest.mark.parametrize(("xid", "others_succeed"), [(48, False), (109, True)])
+def test_gpus_that_really_break_under_a_sweep_stay_cordoned(xid, others_succeed):
+    harness = cluster(a=8, b=8)
+    parent = harness.submit(command=["{n}"], sweep={"n": "1,2,3,4,5,6,7,8"}, max_parallel=2)
+    for _ in range(4):
+        harness.offer()
+        unlucky, *others = [job for job in harness.jobs.values() if job.state == "starting"]
+        raise_xid(harness, unlucky, xid)
+        for job in others if others_succeed else ():
+            harness.end(job)
+    assert (len(harness.cordons()), parent.sweep.ended.get("failed")) == (4, None)
 
 
 def test_gpus_that_fell_off_the_bus_are_cordoned_however_many():
@@ -75,13 +90,14 @@ def test_a_filled_gpu_costs_a_job_nothing_and_returns_once_a_probe_finds_it_empt
     for _ in range(25):  # more often than a job is requeued for faults of the cluster
         harness.offer()
         harness.end(job, "failed", Failure(fault="cluster", message="full", filled_devices=filled))
-        assert "process 7 (python, alice)" in harness.why(job)
+        assert "process 7 (python, alice)" in harness.why(job) or job.retry_at > harness.now
         for found in (filled, {}):
             assert harness.cordons() == {("a", "a0"): "other_process"}
             harness.offer()
             (probe,) = harness.live.values()
             harness.update(probe, "finished", inventory=inventory("a", 1), filled_devices=found)
-            harness.wait(5)
+            harness.wait(300)
+    assert job.retry_at - job.attempt.ended_at == 300
     harness.offer()
     harness.end(harness.start(job))
     assert (job.state, harness.saved_cordons) == ("succeeded", {})

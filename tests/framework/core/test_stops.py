@@ -1,7 +1,7 @@
 """Every stop ends, and a requeue or a drain costs a job nothing."""
 
 from gangline.framework.core import events
-from gangline.framework.core.actions import KillTask, RetireExecutor
+from gangline.framework.core.actions import KillTask, Reconcile, RetireExecutor
 from gangline.framework.core.state.settings import Limits
 from gangline.protocol.api_types import Cordon
 from support.core_harness import HOST_FAILED, CoreHarness, host, only, placed, rank_failed
@@ -18,6 +18,8 @@ def test_a_task_that_does_not_stop_is_shut_down_and_then_given_up():
     assert job.state == "running"
     harness.wait(1)
     assert (job.state, harness.cordons()) == ("cancelled", {("a", "gpu0"): "stuck_task"})
+    harness.disconnect()
+    assert Reconcile((task.handle,)) in harness.send(events.Connected())
     harness.update(task, "running")
     assert harness.cordons()
     harness.update(task, "failed", HOST_FAILED)
@@ -119,3 +121,12 @@ def test_uncordon_calls_a_drain_off():
     for lifted in (False, True):
         harness.send(events.CordonChanged(cordon, lifted))
     assert not only(KillTask, harness.wait(120))
+
+
+def test_a_drain_whose_deadline_passed_while_the_scheduler_was_down_still_happens():
+    harness = CoreHarness({"a": 1})
+    harness.run()
+    harness.send(events.CordonChanged(Cordon(host="a", drain_at=harness.now + 60)))
+    harness.restart(after_s=120)
+    harness.reconnect()
+    assert only(KillTask, harness.wait(1))
