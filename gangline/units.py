@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -60,6 +61,17 @@ def format_seconds(seconds: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:g} {noun}{'' if count == 1 else 's'}"
+
+
+def number_ranges(numbers: Iterable[int], most: int | None = None) -> str:
+    """Such as "0, 1, 3-9". What does not fit in `most` entries is only counted."""
+    runs: list[list[int]] = []
+    for _, placed in groupby(enumerate(sorted(numbers)), key=lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in placed]
+        runs += [run] if len(run) > 3 else [[number] for number in run]
+    shown = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:most]]
+    left_out = sum(map(len, runs[len(shown) :]))
+    return ", ".join(shown) + (f" and {left_out} more" if left_out else "")
 
 
 def listed(items: Sequence[str], most: int = 4) -> str:

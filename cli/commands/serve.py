@@ -77,11 +77,11 @@ def serve(
         str | None,
         Option(
             metavar="PATH",
-            help="A program on every agent. While it fails, its host is cordoned.",
+            help="A program on every host. While it fails, its host is cordoned.",
         ),
     ] = None,
     health_interval: Annotated[
-        str, Option(metavar="TIME", help="How often the health script runs on each agent.")
+        str, Option(metavar="TIME", help="How often the health script runs on each host.")
     ] = "5m",
     keep_logs: Annotated[
         str, Option(metavar="TIME", help="How long to keep a job's output after it ends.")
@@ -120,18 +120,13 @@ def serve(
     if health_script is not None and not health_script.startswith("/"):
         raise InvalidRequestError(
             f"--health-script: {health_script!r} is not an absolute path; give the path that the "
-            "program has on the agents"
+            "program has on the hosts"
         )
     cluster: mesos_settings.MesosSettings | Standalone
     if master is None:
         if credential or executor_command or probe_user or role != "*":
             raise InvalidRequestError(
                 "--role, --credential, --executor-command and --probe-user need --master"
-            )
-        if health_script:
-            raise InvalidRequestError(
-                "--health-script needs --master: it runs on Mesos agents, and without a master "
-                "no host is probed"
             )
         cluster = this_machine(cpu_devices)
         if not cluster.inventory.devices:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gangline.cli.render.ranks import named_ranks, rank_lines
+from gangline.cli.render.ranks import rank_lines
 from gangline.cli.render.stacks import stack_lines
 from gangline.cli.render.stderr import plain
 from gangline.cli.render.tables import print_table
@@ -75,7 +75,8 @@ def _as_typed(value: object) -> str:
 def _print_attempt(attempt: AttemptView) -> None:
     print(f"\nAttempt {attempt.number}")
     for share in attempt.hosts:
-        ranks = named_ranks(share.ranks)
+        first, last = share.ranks[0], share.ranks[-1]
+        ranks = f"rank {first}" if first == last else f"ranks {first}-{last}"
         amounts = f"{counted(share.cpus, 'cpu')}, {format_mib(share.memory_mib)}"
         print(plain(f"  {share.host}: {ranks}; {', '.join([amounts, *share.devices])}"))
         for use in share.use:

@@ -1,10 +1,9 @@
 """Ranks and their states, in few lines however large the gang."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from gangline.protocol.executor_messages import RankStatus
-from gangline.units import format_seconds
+from gangline.units import format_seconds, number_ranges
 
 _MOST_SINGLE_LINES = 8
 _ALIKE_S = 10
@@ -24,10 +23,7 @@ def rank_lines(statuses: Sequence[RankStatus]) -> Iterator[str]:
 
 
 def named_ranks(ranks: Sequence[int]) -> str:
-    """Like `rank 2` or `ranks 0-1, 3`."""
-    runs = itertools.groupby(enumerate(sorted(ranks)), lambda pair: pair[1] - pair[0])
-    spans = ", ".join(_span(rank for _, rank in run) for _, run in runs)
-    return f"rank {spans}" if len(ranks) == 1 else f"ranks {spans}"
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {number_ranges(ranks)}"
 
 
 def _by_silence(statuses: Iterable[RankStatus]) -> list[list[RankStatus]]:
@@ -38,8 +34,3 @@ def _by_silence(statuses: Iterable[RankStatus]) -> list[list[RankStatus]]:
             groups.append([])
         groups[-1].append(each)
     return groups[::-1]
-
-
-def _span(ranks: Iterable[int]) -> str:
-    first, *rest = ranks
-    return f"{first}-{rest[-1]}" if rest else str(first)

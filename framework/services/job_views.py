@@ -132,21 +132,19 @@ def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
     failure = attempt.failure
     if failure and not with_output:
         failure = replace(failure, last_lines=())
-    hosts, first = [], 0
-    for task in attempt.tasks:
-        hosts.append(
-            HostShare(
-                host=task.hostname,
-                ranks=tuple(range(first, first + task.ranks)),
-                gpus=task.resources.gpus,
-                cpus=task.resources.millicpus / 1000,
-                memory_mib=task.resources.memory_mib,
-                devices=task.device_ids,
-                use=task.use,
-                rank_statuses=_rank_statuses(task, now),
-            )
+    hosts = (
+        HostShare(
+            host=task.hostname,
+            ranks=tuple(ranks),
+            gpus=task.resources.gpus,
+            cpus=task.resources.millicpus / 1000,
+            memory_mib=task.resources.memory_mib,
+            devices=task.device_ids,
+            use=task.use,
+            rank_statuses=_rank_statuses(task, now),
         )
-        first += task.ranks
+        for task, ranks in attempt.ranks_by_task()
+    )
     return AttemptView(
         number=attempt.number,
         launched_at=attempt.launched_at,

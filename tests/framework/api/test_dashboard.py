@@ -1,5 +1,8 @@
 """The dashboard in real Chromium, over a server on real Mesos."""
 
+import re
+import sys
+
 import pytest
 from playwright.sync_api import expect
 
@@ -96,6 +99,29 @@ def test_a_jobs_page_follows_it_and_cancels_it(site, page, tmp_path):
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Cancel").click()
     expect(page.locator("h1 .badge")).to_have_text("cancelled")
+
+
+@pytest.mark.production
+def test_a_jobs_page_shows_its_ranks_and_the_stacks_of_a_stall(site, page):
+    code = "import os, time; os.environ['RANK'] == '0' or time.sleep(999)"
+    hang = [sys.executable, "-c", f"exec(compile({code!r}, {HTML!r}, 'exec'))"]
+    job = site.submit(hang, gpus=2, stall_timeout="5s")
+    site.reach(job, "failed")
+    page.goto(link(site))
+    page.get_by_role("link", name=str(job), exact=True).click()
+    expect(page.locator("#stacks pre")).to_contain_text("onerror=alert(1)")
+    expect(page.locator("#ranks")).to_contain_text("exited with code 0")
+    expect(page.locator("main img, main b")).to_have_count(0)
+
+
+def test_a_hosts_page_shows_its_cordons(site, page):
+    page.goto(link(site))
+    page.get_by_role("link", name="gpu-1").click()
+    site.api.drain("gpu-1", "1h", HTML)
+    cells = ["all", "admin", re.compile("requeues its jobs"), HTML]
+    expect(page.locator("#cordons td")).to_have_text(cells)
+    site.api.uncordon("gpu-1", None)
+    expect(page.locator("#cordons")).to_be_empty()
 
 
 def test_a_sweeps_page_lists_its_members(site, page):

@@ -13,6 +13,14 @@ def test_every_limit_is_read(tmp_path):
     )
 
 
+def test_the_limits_on_hangs_and_bad_hosts_are_read(tmp_path):
+    text = "default_stall_timeout: 30m\nmax_grace: 0\nquarantine_time: 0s"
+    (tmp_path / "limits").write_text(text)
+    assert read_limits(tmp_path / "limits") == Limits(
+        default_stall_timeout_s=1800, max_grace_s=0, quarantine_s=0
+    )
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -23,6 +31,7 @@ def test_every_limit_is_read(tmp_path):
         ("default_time_limit: 0", "line 2: default_time_limit: must be greater than or equal to 1"),
         ("default_time_limit: 2d", "is above max_time_limit"),
         ("min_run_time: 5", "'5' is not a duration"),
+        ("max_grace: 60", "line 2: max_grace: '60' is not a duration"),
         ("gpu_per_user: 1", "did you mean gpus_per_user"),
     ],
 )
