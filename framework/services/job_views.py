@@ -21,8 +21,8 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
     last = job.attempts[-1] if job.attempts else None
     unknown_names = core.requirement_warnings(job) if core and not job.finished else ()
     now = time.time()
-    # Without a master, the scheduler hears from no executor.
-    hangs = _hang_warnings(job, now) if core and core.connected else ()
+    # Until it is up to date, old rank statuses are the scheduler's doing and not the executors'.
+    hangs = _hang_warnings(job, now) if core and core.up_to_date else ()
     return JobView(
         id=job.id,
         name=job.name,
@@ -132,6 +132,8 @@ def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
     failure = attempt.failure
     if failure and not with_output:
         failure = replace(failure, last_lines=())
+    if failure and attempt.excused:
+        failure = replace(failure, fault="cluster")
     hosts = (
         HostShare(
             host=task.hostname,

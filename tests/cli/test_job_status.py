@@ -5,9 +5,10 @@ import time
 import pytest
 
 from gangline.cli.render.job_status import print_status
+from gangline.framework.core.events import Connected
 from gangline.framework.services.job_views import present
 from gangline.protocol.api_types import JobStacks, StackGroup
-from gangline.protocol.executor_messages import Frame, RankStatus
+from gangline.protocol.executor_messages import Failure, Frame, RankStatus
 from support.core_harness import HOST_FAILED, CoreHarness
 
 
@@ -48,6 +49,7 @@ def test_a_rank_that_has_exited_is_not_counted_as_running(status):
 
 def test_the_ranks_of_an_older_executor_count_as_exited_when_its_task_ends(status):
     harness = CoreHarness({"a": 2, "b": 2})
+    harness.wait(60)
     job = harness.run(4)
     harness.update(job.attempt.tasks[0], "finished")
     text = status(harness, job, later_s=3600)
@@ -81,6 +83,7 @@ def test_a_large_gang_takes_few_lines_and_its_odd_rank_stands_out(status):
 )
 def test_with_no_stall_timeout_a_long_silence_is_a_warning(status, fields, silent_s, warned):
     harness = CoreHarness({"a": 2})
+    harness.wait(60)
     job = harness.run(2, **fields)
     report(harness, job.attempt.tasks[0], running(0, 3000), running(1, silent_s))
     warning = f"warning: no rank has printed for 10m10s; `gangline stacks {job.id}` shows"
@@ -90,6 +93,7 @@ def test_with_no_stall_timeout_a_long_silence_is_a_warning(status, fields, silen
 
 def test_an_executor_that_does_not_answer_is_not_taken_for_silent_ranks(status):
     harness = CoreHarness({"a": 1})
+    harness.wait(60)
     job = harness.run(1)
     report(harness, job.attempt.tasks[0], running(0))
     assert "warning" not in status(harness, job, later_s=59)
@@ -98,6 +102,16 @@ def test_an_executor_that_does_not_answer_is_not_taken_for_silent_ranks(status):
     assert "no rank has printed" not in text
     harness.disconnect()
     assert "warning" not in status(harness, job, later_s=700)
+    harness.send(Connected())
+    assert "warning" not in status(harness, job, later_s=700)
+
+
+def test_a_start_failure_that_was_the_hosts_fault_is_not_shown_as_the_jobs(status):
+    harness = CoreHarness({"a": 1, "b": 1})
+    job = harness.submit(1)
+    harness.offer()
+    harness.end(job, "failed", Failure(fault="job", message="no /data", could_not_start=True))
+    assert "cause (cluster): " in status(harness, job)
 
 
 def test_kept_stacks_are_text_and_are_hidden_from_other_users(status):
