@@ -21,8 +21,8 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
     last = job.attempts[-1] if job.attempts else None
     unknown_names = core.requirement_warnings(job) if core and not job.finished else ()
     now = time.time()
-    # Without a master, the scheduler hears from no executor.
-    hangs = _hang_warnings(job, now) if core and core.connected else ()
+    # Until it is up to date, old rank statuses are the scheduler's doing and not the executors'.
+    hangs = _hang_warnings(job, now) if core and core.up_to_date else ()
     return JobView(
         id=job.id,
         name=job.name,
@@ -132,21 +132,21 @@ def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
     failure = attempt.failure
     if failure and not with_output:
         failure = replace(failure, last_lines=())
-    hosts, first = [], 0
-    for task in attempt.tasks:
-        hosts.append(
-            HostShare(
-                host=task.hostname,
-                ranks=tuple(range(first, first + task.ranks)),
-                gpus=task.resources.gpus,
-                cpus=task.resources.millicpus / 1000,
-                memory_mib=task.resources.memory_mib,
-                devices=task.device_ids,
-                use=task.use,
-                rank_statuses=_rank_statuses(task, now),
-            )
+    if failure and attempt.excused:
+        failure = replace(failure, fault="cluster")
+    hosts = (
+        HostShare(
+            host=task.hostname,
+            ranks=tuple(ranks),
+            gpus=task.resources.gpus,
+            cpus=task.resources.millicpus / 1000,
+            memory_mib=task.resources.memory_mib,
+            devices=task.device_ids,
+            use=task.use,
+            rank_statuses=_rank_statuses(task, now),
         )
-        first += task.ranks
+        for task, ranks in attempt.ranks_by_task()
+    )
     return AttemptView(
         number=attempt.number,
         launched_at=attempt.launched_at,
