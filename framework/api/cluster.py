@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field
 
 from gangline.framework.api.request import Authenticated, body_of, json_response
 from gangline.protocol import api_types
-from gangline.protocol.drain import Drain
 from gangline.spec.model import Duration
 
 router = APIRouter()
@@ -67,7 +66,7 @@ class DrainRequest(BaseModel, extra="forbid"):
     reason: _Reason | None = None
 
 
-@router.post("/drain", response_model=Drain, openapi_extra=body_of(DrainRequest))
+@router.post("/drain", response_model=api_types.Drain, openapi_extra=body_of(DrainRequest))
 async def drain(context: Authenticated) -> Response:
     """Cordon a host. The response has the jobs that were on it at that moment."""
     body = DrainRequest.model_validate(await context.body())
@@ -78,7 +77,7 @@ async def drain(context: Authenticated) -> Response:
     )
 
 
-@router.get("/drain", response_model=Drain)
+@router.get("/drain", response_model=api_types.Drain)
 def drain_progress(context: Authenticated, host: str) -> Response:
     return json_response(context.services.cluster.drain_progress(host))
 

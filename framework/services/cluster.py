@@ -11,8 +11,7 @@ from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.services import cluster_views
 from gangline.framework.services.gpu_map import MappedHost, draw
 from gangline.framework.services.tokens import Caller, require_admin
-from gangline.protocol.api_types import ClusterView, Cordon, Stray, Usage
-from gangline.protocol.drain import Drain
+from gangline.protocol.api_types import ClusterView, Cordon, Drain, Stray, Usage
 from gangline.units import parse_seconds
 
 

@@ -10,8 +10,7 @@ from gangline.framework.core.explain.pending import UNNAMED_GPU
 from gangline.framework.core.explain.unschedulable import device_problems, loopback_problem
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
-from gangline.protocol.api_types import ClusterView, HostView
-from gangline.protocol.drain import Drain
+from gangline.protocol.api_types import ClusterView, Drain, HostView
 
 
 def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:

@@ -14,6 +14,7 @@ from gangline.protocol.api_types import (
     FINAL_STATES,
     ClusterView,
     Cordon,
+    Drain,
     JobList,
     JobStacks,
     JobView,
@@ -21,7 +22,6 @@ from gangline.protocol.api_types import (
     Usage,
     Why,
 )
-from gangline.protocol.drain import Drain
 from gangline.protocol.executor_messages import ExecChunk
 
 # How long `watch` and `logs` keep retrying while the server is unreachable, as during a restart.

@@ -122,6 +122,16 @@ class Cordon:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Drain:
+    cordon: Cordon | None
+    """None if the host is not cordoned."""
+    jobs: tuple[int, ...]
+    """The jobs that are on the host, even if it cannot be reached."""
+    no_requeue: tuple[int, ...]
+    """Those of them that would fail at the deadline, and not be requeued."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class HostView:
     name: str
     gpus: int

@@ -6,6 +6,7 @@ from itertools import groupby, takewhile
 
 from gangline.protocol.api_types import JobStacks, StackGroup
 from gangline.protocol.executor_messages import Frame, RankStack
+from gangline.units import number_ranges
 
 _LIBRARY_PATHS = ("site-packages/", "dist-packages/", "lib/python3", "<frozen ")
 # How collectives' names begin, in lower case and without underscores.
@@ -98,7 +99,7 @@ def _summary(groups: Sequence[StackGroup], odd: set[tuple[int, ...]]) -> str:
 
 def _clause(group: StackGroup, several_wait: bool) -> str:
     one = len(group.ranks) == 1
-    ranks = f"{'rank' if one else 'ranks'} {_ranges(group.ranks)}"
+    ranks = f"{'rank' if one else 'ranks'} {number_ranges(group.ranks, _MAX_RANGES)}"
     if group.problem or not group.frames:
         return f"{ranks} {group.problem or 'ran no Python code'}"
     own = next((frame for frame in group.frames if not _is_library(frame)), group.frames[0])
@@ -112,14 +113,3 @@ def _clause(group: StackGroup, several_wait: bool) -> str:
 
 def _line_of(frame: Frame) -> str:
     return f"{frame.file.rpartition('/')[2]}:{frame.line}"
-
-
-def _ranges(ranks: Sequence[int]) -> str:
-    """Such as "0, 1, 3-9"."""
-    runs: list[list[int]] = []
-    for _, numbered in groupby(enumerate(ranks), key=lambda pair: pair[1] - pair[0]):
-        run = [rank for _, rank in numbered]
-        runs += [run] if len(run) > 3 else [[rank] for rank in run]
-    shown = (f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MAX_RANGES])
-    left_out = sum(map(len, runs[_MAX_RANGES:]))
-    return ", ".join(shown) + (f" and {left_out} more" if left_out else "")
