@@ -36,7 +36,7 @@ class Cordons:
             self._save(cordon)
         return True
 
-    def impose_within_bound(self, cordon: Cordon) -> bool:
+    def within_bound(self, cordon: Cordon) -> bool:
         """For a cordon that a broken job could provoke, so that none can take out the cluster.
 
         Such cordons cover at most a third of the GPUs and of the hosts. The first is allowed
@@ -45,16 +45,15 @@ class Cordons:
         provoked = [c for c in self._cluster.all_cordons() if c.cause in _PROVOKED_BY_JOBS]
         before, after = self._covered_by(provoked), self._covered_by([*provoked, cordon])
         totals = (self._cluster.total_gpus, sum(map(len, self._cluster.kinds.groups.values())))
-        within = all(
+        return all(
             new == old or new <= total * _MOST_PROVOKED or (old == 0 and new < total)
             for old, new, total in zip(before, after, totals, strict=True)
         )
-        if within:
-            return self.impose(cordon)
+
+    def warn_of_bound(self, cordon: Cordon) -> None:
         what = " on ".join(filter(None, (cordon.device, cordon.host)))
         why = "too much of the cluster would be cordoned"
         self._context.emit(Warn(f"{what} stays in service, as {why}; {cordon.reason}"))
-        return False
 
     def lift(self, host_name: str, device: str | None, cause: CordonCause | None = None) -> None:
         """With a `cause`, only a cordon of that cause is lifted."""

@@ -33,6 +33,8 @@ class GpuFaults:
         self._context, self._cluster, self._cordons = context, cluster, cordons
         self._suspicions: dict[int, _Suspicion] = {}
         """By the id of the job or its sweep."""
+        self._spared: dict[tuple[str, str | None], str] = {}
+        """For each broken GPU that the bound left in service, the user whose job it failed."""
 
     def review(self, job: Job, task: Task, failure: Failure) -> Failure:
         """Act on a failure, which may be reported twice. Returns it with the blame corrected."""
@@ -49,8 +51,10 @@ class GpuFaults:
                 reason=f"job {job.id} found that {failure.message}",
                 cause="gpu_fault",
             )
-            if xids.get(device) != _MAYBE_THE_PROGRAMS:
-                self._cordon(cordon, within_bound=xids.get(device) not in _FELL_OFF_THE_BUS)
+            if xids.get(device) in _FELL_OFF_THE_BUS:
+                self._cordon(cordon)
+            elif xids[device] != _MAYBE_THE_PROGRAMS:
+                self._cordon(cordon, suspect=job.user)
             elif self._blames_job(job, device, cordon):
                 why = "the job is at fault, as this follows it from GPU to GPU"
                 return replace(failure, fault="job", message=f"{failure.message}; {why}")
@@ -67,11 +71,23 @@ class GpuFaults:
         for suspicion in self._suspicions.values():
             suspicion.last_at += step_s
 
-    def _cordon(self, cordon: Cordon, within_bound: bool) -> bool:
-        """Returns whether it is new. The first reason for a broken GPU is kept."""
-        old = self._cluster.cordon(cordon.host, cordon.device)
-        impose = self._cordons.impose_within_bound if within_bound else self._cordons.impose
-        return not (old and old.cause == "gpu_fault") and impose(cordon)
+    def _cordon(self, cordon: Cordon, suspect: str | None = None) -> bool:
+        """Returns whether the cordon is new. `suspect` is a user whose job may be the cause."""
+        key, old = (cordon.host, cordon.device), self._cluster.cordon(cordon.host, cordon.device)
+        if old and old.cause == "gpu_fault":
+            return False
+        spared_for = self._spared.get(key)
+        if (
+            suspect is None
+            or spared_for not in (None, suspect)
+            or self._cordons.within_bound(cordon)
+        ):
+            self._spared.pop(key, None)
+            return self._cordons.impose(cordon)
+        if spared_for is None:
+            self._spared[key] = suspect
+            self._cordons.warn_of_bound(cordon)
+        return False
 
     def _blames_job(self, job: Job, device: str, cordon: Cordon) -> bool:
         """Either cordon the device, or lift the cordons that the job has caused."""
@@ -84,9 +100,11 @@ class GpuFaults:
             seen.times, seen.last_at = seen.times + 1, context.now
         seen.devices.add((cordon.host, device))
         if seen.times < _TIMES_TO_BLAME_JOB or len(seen.devices) == 1:
-            if self._cordon(cordon, within_bound=True):
+            if self._cordon(cordon, suspect=job.user):
                 seen.cordons.append(cordon)
             return False
+        for each in seen.devices:
+            self._spared.pop(each, None)
         while seen.cordons:
             if (own := seen.cordons.pop()) == self._cluster.cordon(own.host, own.device):
                 self._cordons.lift(own.host, own.device)

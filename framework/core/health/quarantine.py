@@ -60,7 +60,7 @@ class Quarantine:
         assert failed.failure
         assert failed.ended_at is not None
         for name in sorted(set(failed.failed_on) - good):
-            if failed.launched_at > self._cleared_at[name]:
+            if self._context.limits.quarantine_s and failed.launched_at > self._cleared_at[name]:
                 record = (failed.launched_at, failed.ended_at, failed.failure.message)
                 self._evidence[name][job_id] = record
                 self._judge(name)
@@ -112,7 +112,9 @@ class Quarantine:
             cause="quarantine",
             until=context.now + lasts_s,
         )
-        if first_s and self._cordons.impose_within_bound(cordon):
+        if not self._cordons.within_bound(cordon):
+            self._cordons.warn_of_bound(cordon)
+        elif self._cordons.impose(cordon):
             self._repeats[name] += 1
         self._clear(name, context.now)
 

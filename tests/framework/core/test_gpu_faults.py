@@ -4,8 +4,9 @@ import pytest
 
 from gangline.discovery import Device, Inventory
 from gangline.framework.core import events
+from gangline.framework.core.actions import Warn
 from gangline.protocol.executor_messages import DeviceUse, Failure
-from support.core_harness import CoreHarness
+from support.core_harness import CoreHarness, only
 
 
 def inventory(name, gpus):
@@ -101,3 +102,14 @@ def test_a_filled_gpu_costs_a_job_nothing_and_returns_once_a_probe_finds_it_empt
     harness.offer()
     harness.end(harness.start(job))
     assert (job.state, harness.saved_cordons) == ("succeeded", {})
+
+
+def test_past_the_bound_a_gpu_is_cordoned_once_it_fails_a_second_user():
+    harness = cluster(a=2)
+    for user, cordons in (("u1", 1), ("u1", 1), ("u1", 1), ("u2", 2)):
+        job = harness.submit(user=user)
+        harness.offer()
+        raise_xid(harness, job, 48)
+        harness.cancel(job)
+        assert len(harness.cordons()) == cordons
+    assert len(only(Warn, harness.log)) == 1
