@@ -159,7 +159,9 @@ def serve(
         with serving(settings) as server:
             logging.info("serving at %s, with state in %s", server.url, settings.home)
             notify_ready()
-            server.ended.wait()
+            # Any thread may get a signal, and its handler runs only once this thread wakes.
+            while not server.ended.wait(0.5):
+                pass
     except KeyboardInterrupt:
         return
     raise GanglineError("the scheduler stopped after an internal error")

@@ -1,10 +1,13 @@
 """The config file, the server's log, the systemd units, completion and the job-file schema."""
 
 import json
+import os
 import shlex
+import signal
 import subprocess
 
 import jsonschema
+import psutil
 import pytest
 import yaml
 
@@ -101,3 +104,9 @@ def test_the_schema_agrees_with_the_reader_of_job_files(site, pytestconfig):
             read_job(path, {})
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate(yaml.safe_load(text), schema)
+
+
+def test_serve_stops_whichever_of_its_threads_gets_sigterm(site):
+    server = site.serve("--cpu-devices", 1).server
+    os.kill(psutil.Process(server.pid).threads()[1].id, signal.SIGTERM)
+    assert server.wait(10) == 0
