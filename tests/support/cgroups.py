@@ -34,5 +34,5 @@ def isolated_agent(machine, flags):
     command = [*wrapper, GANGLINE, "devices", "--format", "mesos", "--isolator"]
     printed = subprocess.check_output(command, text=True)
     advised = dict(line.removeprefix("--").split("=", 1) for line in printed.split())
-    advised["resources"] += ";cpus:16;mem:32768;ports:[21000-21199]"
+    advised["resources"] += ";cpus:16;mem:32768;ports:[20200-20399]"
     return Agent(flags=advised | flags, executor_env=machine.env, wrapper=wrapper)

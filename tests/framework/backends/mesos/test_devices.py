@@ -36,7 +36,7 @@ def agent_from_flags(site, machine, *options, **fields):
     """Set up as `gangline devices --format mesos` says."""
     printed = site.run("devices", "--format", "mesos", *options, env=machine.env).stdout
     flags = dict(line.removeprefix("--").split("=", 1) for line in printed.split())
-    flags["resources"] += ";cpus:16;mem:32768;ports:[21000-21199]"
+    flags["resources"] += ";cpus:16;mem:32768;ports:[20000-20199]"
     return Agent(flags=flags | fields.pop("flags", {}), executor_env=machine.env, **fields)
 
 
