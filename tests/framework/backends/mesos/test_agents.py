@@ -46,7 +46,7 @@ def test_a_gang_survives_offers_that_the_master_keeps_rescinding(site, tmp_path)
 
 
 def test_reserved_and_unreserved_resources_serve_one_task(site, tmp_path):
-    resources = "gpus(ml):1;gpus:1;gpus(web):1;cpus(ml):1;cpus:7;mem:8192;ports:[21000-21099]"
+    resources = "gpus(ml):1;gpus:1;gpus(web):1;cpus(ml):1;cpus:7;mem:8192;ports:[20400-20499]"
     agent = Agent(flags={"resources": resources}, executor_env={"GANGLINE_CPU_DEVICES": "3"})
     with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
         site.serve_on(cluster, "--role", "ml")
