@@ -68,8 +68,7 @@ class Admission:
             self._context.timers.set(("hosts", job.id), at, partial(self._reconsider_hosts, job))
 
     def _reconsider_hosts(self, job: Job) -> None:
-        if self._retry_hosts.steer(job, self._context.now) == job.demand:
-            self._reconsider_hosts_later(job)
-        else:
-            self.withdraw(job)
-            self.enqueue(job)
+        if (demand := self._retry_hosts.steer(job, self._context.now)) != job.demand:
+            job.demand = demand
+            self._context.replan_and_revive()
+        self._reconsider_hosts_later(job)

@@ -22,7 +22,7 @@ class RetryHosts:
         A host on which it could not start is excluded, and one on which it failed later is avoided.
         A retry insists on that for a short while, since the host that it freed is offered first.
         """
-        demand = replace(job.demand, excluded_hosts=(), avoided_hosts=(), insists=False)
+        demand = job.demand.unsteered
         failed = {name for attempt in job.current_attempts for name in attempt.failed_on}
         if not failed:
             return demand

@@ -130,9 +130,15 @@ class Planner:
                 yield from self._preempt_or_hold(job, sort_key, demand)
             ):
                 waiting[demand.require] += 1
-            else:
+            elif not self._waits_only_for_other_hosts(job, demand):
                 self._queue.skip_demand(job)
         return True
+
+    def _waits_only_for_other_hosts(self, job: Job, demand: Demand) -> bool:
+        """Whether the jobs behind it may fit, since they do not keep off the hosts that it does."""
+        if (plain := demand.unsteered) is demand or (size := self.sizer.size(plain)) is None:
+            return False
+        return not self.sizer.size(demand) or self.placer.fit(job, plain, size) is not None
 
     def _preempt_or_hold(
         self, job: Job, sort_key: SortKey, demand: Demand

@@ -50,22 +50,26 @@ class Queue:
             assert {_key(job) for job in bucket.jobs} == {key}
             assert bucket.jobs == sorted(bucket.jobs, key=_by_id)
             assert bucket.sort_key.job_id == bucket.jobs[0].id
-            assert bucket in self._groups[bucket.jobs[0].demand]
+            assert bucket in self._groups[bucket.jobs[0].demand.unsteered]
         assert sum(map(len, self._groups.values())) == len(self._buckets)
         assert all(
             group and group == sorted(group, key=_by_sort_key) for group in self._groups.values()
         )
 
     def add(self, job: Job) -> bool:
-        """Returns whether it is first in its bucket. Ids set the order, also after a requeue."""
+        """Ids set the order within a bucket, also after a requeue.
+
+        Returns False if the bucket's first job could use any host that this one could.
+        """
         bucket = self._buckets.get(_key(job))
         if bucket is None:
             bucket = self._buckets[_key(job)] = _Bucket(self._context.now)
-            self._groups.setdefault(job.demand, []).append(bucket)
+            self._groups.setdefault(job.demand.unsteered, []).append(bucket)
         bisect.insort(bucket.jobs, job, key=_by_id)
         if bucket.jobs[0] is job:
-            self._place(bucket, job.demand)
-        return bucket.jobs[0] is job
+            self._place(bucket, job.demand.unsteered)
+        first = bucket.jobs[0]
+        return first is job or first.demand.unsteered is not first.demand
 
     def discard(self, job: Job) -> None:
         bucket = self._buckets.get(_key(job))
@@ -77,7 +81,7 @@ class Queue:
             del self._buckets[_key(job)]
         if place == 0:
             bucket.first_since = self._context.now
-            self._place(bucket, job.demand)
+            self._place(bucket, job.demand.unsteered)
 
     def walk(self) -> Iterator[tuple[Job, SortKey]]:
         """The jobs in order. At each, the caller may `discard` it or skip those like it."""
@@ -89,7 +93,7 @@ class Queue:
         heapq.heapify(heads)
         while heads:
             sort_key, job = heapq.heappop(heads)
-            demand = job.demand
+            demand = job.demand.unsteered
             passed.add(job.id)
             yield job, sort_key
             if demand not in self._skipped and (following := self._next(demand, passed)):
@@ -102,7 +106,7 @@ class Queue:
             bucket.first_since += step_s
 
     def skip_demand(self, job: Job) -> None:
-        self._skipped.add(job.demand)
+        self._skipped.add(job.demand.unsteered)
 
     def skip_bucket(self, job: Job) -> None:
         self._skipped_buckets.add(self._buckets[_key(job)])
@@ -138,4 +142,4 @@ class Queue:
 def _key(job: Job) -> Hashable:
     """A preempted job gets a bucket to itself, since the time that it has run changes its cost."""
     preempted = job.demand.preemptible and job.attempts
-    return job.demand, job.user, job.priority, job.id if preempted else None
+    return job.demand.unsteered, job.user, job.priority, job.id if preempted else None

@@ -64,6 +64,13 @@ class Demand:
             memory_per_rank_mib=self.memory_per_rank_mib or LEAST_MEMORY_MIB,
         )
 
+    @property
+    def unsteered(self) -> "Demand":
+        """As the user asked for it, with no host excluded or avoided. Usually this very object."""
+        if self.excluded_hosts or self.avoided_hosts:
+            return replace(self, excluded_hosts=(), avoided_hosts=(), insists=False)
+        return self
+
     def ranks(self, slots: int) -> int:
         return 1 if self.per_host else slots
 

@@ -180,6 +180,23 @@ def test_a_retry_goes_back_to_its_host_if_no_other_comes_free():
     assert (len(job.attempts), placed(job)) == (2, {"a": 1})
 
 
+def test_a_job_that_keeps_off_a_host_keeps_its_place_and_blocks_nobody_from_that_host():
+    harness = CoreHarness({"a": 1, "b": 1})
+    other = harness.start(launch_on(harness, "b"))
+    job = harness.start(launch_on(harness, "a"))
+    harness.wait(3600)
+    harness.send(events.RequeueRequested(job.id, "root"))
+    harness.end(job, "killed")
+    harness.offer()
+    harness.end(job, "failed", NO_FOLDER)
+    answer_checks(harness, lacking="a")
+    harness.start(launch_on(harness, "a"))
+    later = harness.submit()
+    harness.end(other)
+    harness.offer()
+    assert (job.state, later.state) == ("starting", "pending")
+
+
 def test_a_host_without_the_folder_is_quarantined_and_comes_back_by_itself():
     harness = CoreHarness({"a": 4, "b": 4, "c": 4})
     parent = sweep(harness, 100)
