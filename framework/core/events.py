@@ -193,6 +193,14 @@ class ExecutorExited:
 
 
 @dataclass(frozen=True, slots=True)
+class ForgottenExecutorsFound:
+    """The master lists executors of ours that have no task, and will never get one."""
+
+    host_ids: Mapping[str, str]
+    """By executor id."""
+
+
+@dataclass(frozen=True, slots=True)
 class Resumed:
     """The scheduler was paused, so updates from that time may still be on their way."""
 
@@ -233,6 +241,7 @@ Event = (
     | InventoryKnown
     | CordonChanged
     | ExecutorExited
+    | ForgottenExecutorsFound
     | Resumed
     | ClockStepped
     | TimePassed

@@ -229,6 +229,8 @@ class Scheduler:
             case events.ExecutorExited(host_id, executor_id):
                 self._executors.forget(host_id, executor_id)
                 context.want_offers = True
+            case events.ForgottenExecutorsFound(host_ids):
+                self._executors.retire_forgotten(host_ids, self._strays.hosts.values())
             case events.HostsSurveyed(hosts, quota, usage):
                 self._executors.retire_on_absent_hosts({host.id for host in hosts})
                 cluster.survey(hosts)

@@ -16,6 +16,7 @@ from gangline.errors import UnavailableError
 from gangline.framework.backends.base import Call, LaunchRequest, Post, update_from
 from gangline.framework.backends.mesos import translate
 from gangline.framework.backends.mesos.driver import CallError, SchedulerDriver
+from gangline.framework.backends.mesos.forgotten_executors import forgotten_executors
 from gangline.framework.backends.mesos.operator_api import operator_call
 from gangline.framework.backends.mesos.resources import Pool, usable
 from gangline.framework.backends.mesos.settings import MesosSettings
@@ -29,6 +30,7 @@ from gangline.protocol import codec, sandbox_paths
 from gangline.protocol.executor_messages import (
     Fetch,
     Go,
+    Probe,
     Report,
     SetTimeLimit,
     Stacks,
@@ -46,6 +48,7 @@ _SURVEY_GAP_S, _LONGEST_SURVEY_GAP_S, _SURVEY_GAP_FACTOR = 2, 30, 100
 # The id of a task that never exists. We reconcile it last, and the master replies in order, so the
 # update for this id marks the end of the updates for the real tasks.
 _END_OF_TASKS = "end-of-reconciliation"
+_FIRST_EXECUTOR_SEARCH_S, _EXECUTOR_SEARCH_GAP_S = 5, 60
 _INVERSE_OFFER_REFUSE_S = 60
 _EXECUTOR_GONE = ("REASON_EXECUTOR_TERMINATED", "REASON_EXECUTOR_REREGISTRATION_TIMEOUT")
 
@@ -73,10 +76,11 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._driver = SchedulerDriver(self, info, settings)
         self._offers: dict[str, Dict] = {}
         self._executors: dict[str, dict[str, Any]] = {}
+        """By id, the ExecutorInfo of those that may get another task."""
         self._agents: dict[str, str] = {}
         self._surveyed: set[str] = set()
         self._survey_failed = False
-        self._survey_due_at = 0.0
+        self._survey_due_at = self._executor_search_due_at = 0.0
         self._subscribed = threading.Event()
         self._first_error: str | None = None
 
@@ -192,6 +196,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
             return
         log.info("registered with the master at %s as %s", master, framework_id)
         self._first_error = None
+        self._executor_search_due_at = time.monotonic() + _FIRST_EXECUTOR_SEARCH_S
         self._survey()
         self._post(events.Connected())
         self._subscribed.set()
@@ -259,6 +264,18 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def _survey_if_due(self) -> None:
         if time.monotonic() >= self._survey_due_at:
             self._survey()
+        if time.monotonic() >= self._executor_search_due_at:
+            self._executor_search_due_at = time.monotonic() + _EXECUTOR_SEARCH_GAP_S
+            self._search_for_forgotten_executors()
+
+    def _search_for_forgotten_executors(self) -> None:
+        driver, credential = self._driver, self._settings.credential
+        if driver.connected and (master := driver.master):
+            with contextlib.suppress(OSError):  # The survey logs a master that does not answer.
+                if found := forgotten_executors(
+                    master, credential, driver.framework_id, self._executors
+                ):
+                    self._post(events.ForgottenExecutorsFound(found))
 
     def _survey(self) -> None:
         if not (self._driver.connected and (master := self._driver.master)):
@@ -311,10 +328,12 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     def _executor(self, request: LaunchRequest, pool: Pool) -> dict[str, Any]:
         """Mesos refuses a task for a live executor unless its ExecutorInfo is repeated verbatim."""
         key = request.task.executor_id
-        if key not in self._executors:
+        if (info := self._executors.get(key)) is None:
             resources = pool.take(self._executor_resources)
-            self._executors[key] = translate.executor_info(request, resources, self._settings)
-        return self._executors[key]
+            info = translate.executor_info(request, resources, self._settings)
+            if not isinstance(request.message, Probe):
+                self._executors[key] = info
+        return info
 
     def _tell(self, task: TaskHandle, message: ToExecutor) -> None:
         data = pymesos.encode_data(codec.encode(message))

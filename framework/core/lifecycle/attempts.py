@@ -167,7 +167,8 @@ class Attempts:
         if event.status in (*FINAL_PHASES, "dropped"):
             task.succeeded = event.status == "finished"
             faulty = event.failure and event.failure.fault == "cluster"
-            self._end(job, task, healthy=not (faulty or event.executor_gone))
+            gone = event.executor_gone or self._stops.is_shutting_down(job)
+            self._end(job, task, healthy=not (faulty or gone))
         if before != (task.phase, task.unreachable_at, job.attempt.failure):
             self._context.save(job)
             self.advance(job)

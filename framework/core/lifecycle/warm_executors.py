@@ -1,6 +1,6 @@
 """Keep an executor a short while for its user's next task, which then starts in milliseconds."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable, Mapping
 from functools import partial
 
 from gangline.framework.core.actions import RetireExecutor
@@ -64,6 +64,14 @@ class WarmExecutors:
         for host in self._cluster.hosts.values():
             if host.idle_executors and host.id not in active_ids:
                 self.retire_idle(host)
+
+    def retire_forgotten(self, host_ids: Mapping[str, str], stray_host_ids: Iterable[str]) -> None:
+        """ACLs may hide tasks from the master's list, so spare those that we know or suspect."""
+        in_use = {task.executor_id for _, task in self._context.jobs.live_tasks.values()}
+        with_strays = set(stray_host_ids)
+        for executor_id, host_id in host_ids.items() if not self._context.jobs.restored else ():
+            if executor_id not in in_use and host_id not in with_strays:
+                self._context.emit(RetireExecutor(executor_id, host_id))
 
     def forget(self, host_id: str, executor_id: str) -> None:
         self._tasks_run.pop(executor_id, None)

@@ -130,3 +130,20 @@ def test_a_drain_whose_deadline_passed_while_the_scheduler_was_down_still_happen
     harness.restart(after_s=120)
     harness.reconnect()
     assert only(KillTask, harness.wait(1))
+
+
+def test_an_executor_that_was_told_to_shut_down_gets_no_further_task():
+    harness = CoreHarness({"a": 1}, executor_idle_s=30)
+    harness.cancel(job := harness.run())
+    harness.wait(30)
+    harness.end(job, "killed")
+    assert harness.run().attempt.tasks[0].executor_id != job.attempt.tasks[0].executor_id
+
+
+def test_a_forgotten_executor_is_left_alone_if_it_may_have_a_task_that_the_master_hides():
+    harness = CoreHarness({"a": 1, "b": 1, "c": 1})
+    (task,) = harness.run().attempt.tasks
+    beside_stray, free = set("abc") - {task.host_id}
+    harness.send(events.TaskUpdated("unknown", beside_stray, "running"))
+    found = {task.executor_id: task.host_id, "x": beside_stray, "y": free}
+    assert harness.send(events.ForgottenExecutorsFound(found)) == [RetireExecutor("y", free)]

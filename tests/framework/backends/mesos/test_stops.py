@@ -62,6 +62,17 @@ def test_a_task_that_outlives_its_executors_shutdown_is_given_up(cluster, site):
     assert (alive(rank), site.api.cluster().cordons) == (False, ())
 
 
+def test_a_frozen_idle_executor_that_a_restarted_scheduler_never_knew_is_shut_down(cluster, site):
+    running = site.serve_on(cluster).submit(until_exists("/never"))
+    (rank,) = site.pids(running, 1)
+    (printed,) = site.finish(shell("echo $PPID"), grace="1s")
+    os.kill(int(printed), signal.SIGSTOP)
+    site.stop(kill=True)
+    site.serve()
+    until(lambda: not alive(int(printed)))
+    assert alive(rank)
+
+
 def test_a_forced_cancel_skips_the_grace_even_of_a_stop_that_has_begun(cluster, site):
     site.serve_on(cluster)
     jobs = [site.submit(IGNORES_SIGTERM, grace="520w") for _ in range(2)]
