@@ -18,6 +18,7 @@ from gangline.framework.core.health.quarantine import Quarantine
 from gangline.framework.core.invariants import check_invariants
 from gangline.framework.core.lifecycle.admission import Admission
 from gangline.framework.core.lifecycle.attempts import Attempts
+from gangline.framework.core.lifecycle.deadlines import Deadlines
 from gangline.framework.core.lifecycle.dependencies import Dependencies
 from gangline.framework.core.lifecycle.launch import Launcher
 from gangline.framework.core.lifecycle.requeues import Requeues
@@ -71,6 +72,7 @@ class Scheduler:
         self._admission = Admission(context, self._queue, self._accounts, retry_hosts)
         self._executors = WarmExecutors(context, cluster)
         self._start_checks = StartChecks(context, cluster, self._checks)
+        self._deadlines = Deadlines(context)
         self._stops = Stops(context, cluster, cordons)
         self._attempts = Attempts(
             context,
@@ -78,6 +80,7 @@ class Scheduler:
             self._admission,
             self._accounts,
             self._executors,
+            self._deadlines,
             self._stops,
             self._gpu_faults,
             Results(
@@ -203,7 +206,7 @@ class Scheduler:
                 self._attempts.note_use(task_id, use)
                 self._stalls.note(task_id, rank_statuses)
             case events.UploadFetched(task_id, size):
-                self._attempts.note_fetch(task_id, size)
+                self._deadlines.note_fetch(task_id, size)
             case events.CancelRequested(job_id, force):
                 self._dependencies.cancel(job_id, force)
             case events.RequeueRequested(job_id, by):
@@ -322,7 +325,7 @@ class Scheduler:
             self._cordons,
             self._gpu_faults,
             self._quarantine,
-            self._attempts,
+            self._deadlines,
             self._stops,
             self._offer_requests,
         ):

@@ -9,6 +9,7 @@ from gangline.framework.core.context import Context
 from gangline.framework.core.events import ALIVE, TaskUpdated
 from gangline.framework.core.health.gpu_faults import GpuFaults
 from gangline.framework.core.lifecycle.admission import Admission
+from gangline.framework.core.lifecycle.deadlines import Deadlines
 from gangline.framework.core.lifecycle.results import Results
 from gangline.framework.core.lifecycle.retry_policy import blame
 from gangline.framework.core.lifecycle.stops import Stops
@@ -24,6 +25,7 @@ _REPEAT_S = 1  # Framework messages and kills can be lost.
 _REPEAT_TIME_LIMIT_S = 30
 _RECONCILE_S = 5
 _AVOID_S, _LONGEST_AVOID_S = 2, 600
+_GIVEN_UP = Failure(fault="cluster", message="its task did not stop, and was given up")
 
 
 class Attempts:
@@ -34,17 +36,17 @@ class Attempts:
         admission: Admission,
         accounts: Accounts,
         executors: WarmExecutors,
+        deadlines: Deadlines,
         stops: Stops,
         gpu_faults: GpuFaults,
         results: Results,
     ) -> None:
-        self._stops, self._gpu_faults, self._results = stops, gpu_faults, results
         self._context, self._cluster, self._jobs = context, cluster, context.jobs
         self._admission, self._accounts, self._executors = admission, accounts, executors
+        self._deadlines, self._stops = deadlines, stops
+        self._gpu_faults, self._results = gpu_faults, results
         self._unconfirmed: dict[str, Task] = {}
         """Live tasks that are unreachable, or not yet reported on since we last connected."""
-        self._upload_progress: dict[int, tuple[float, int]] = {}
-        """By job id: when an executor last got further with the upload, and to which offset."""
 
     def admit(self, job: Job, restored: bool) -> None:
         """Queue a pending job, or take over a gang that was launched before a restart."""
@@ -129,16 +131,6 @@ class Attempts:
         if task_id in self._jobs.live_tasks:
             self._jobs.live_tasks[task_id][1].use = use
 
-    def note_fetch(self, task_id: str, size: int) -> None:
-        """The start timeout counts from the last progress of a gang's upload."""
-        job, _ = self._jobs.live_tasks.get(task_id, (None, None))
-        if job and size > self._upload_progress.get(job.id, (0, 0))[1]:
-            self._upload_progress[job.id] = (self._context.now, size)
-
-    def shift(self, step_s: float) -> None:
-        for job_id, (at, size) in self._upload_progress.items():
-            self._upload_progress[job_id] = (at + step_s, size)
-
     def update(self, event: TaskUpdated) -> None:
         """For a live task."""
         job, task = self._jobs.live_tasks[event.task_id]
@@ -156,13 +148,15 @@ class Attempts:
         if event.status == "unreachable":
             task.unreachable_at = task.unreachable_at or self._context.now
         elif event.status in ALIVE:
+            if task.unreachable_at and task.heard_at:  # Its executor could not be heard until now.
+                task.heard_at = self._context.now
             task.unreachable_at = None
             if event.status == "running":
                 task.phase = "running"
                 self._cluster.reset_failed_starts(self._cluster.hosts[task.host_id])
             elif event.status == "ready" and task.phase == "launched":
                 task.phase = "ready"
-        if failure := self._failure(job, event):
+        if failure := self._failure(job, task, event):
             self._fail(job, task, failure, blame_host=event.status != "dropped")
         if event.status in (*FINAL_PHASES, "dropped"):
             task.succeeded = event.status == "finished"
@@ -181,9 +175,11 @@ class Attempts:
             attempt.started_at = context.now
             context.transition(job, "running", "running")
             self._replan_after_min_run(job)
-        deadlines = [*self._enforce_time_limit(job), *self._enforce_deadlines(job)]
+        deadlines = self._enforce_deadlines(job)
         if job.stopping and attempt.live_tasks and context.connected_at is not None:
             for task in self._stops.advance(job):
+                if task.hostname not in attempt.failed_on:  # Its host may have died first.
+                    self._fail(job, task, _GIVEN_UP, blame_host=True)
                 self._end(job, task, healthy=False)
         live = attempt.live_tasks
         waiting = [task for task in live if task.phase != "running"]
@@ -205,58 +201,24 @@ class Attempts:
             if deadlines:
                 context.timers.set(job.id, min(deadlines), partial(self.advance, job))
 
-    def _enforce_time_limit(self, job: Job) -> list[float]:
-        """Stop a gang that has reached its limit, or return when it will."""
-        context, attempt, limit_s = self._context, job.attempt, job.demand.time_limit_s
-        if not (limit_s and attempt.started_at and attempt.live_tasks) or job.stopping:
-            return []
-        if context.connected_at is None:
-            return []
-        # The gang may have finished while we were away.
-        deadline = attempt.started_at + limit_s
-        if context.away_until > attempt.started_at:
-            deadline = max(deadline, context.caught_up_at)
-        if context.now < deadline:
-            return [deadline]
-        message = f"reached its --time-limit of {format_seconds(limit_s)}"
-        attempt.failure = Failure(fault="job", message=message, exit_code=124)
-        context.save(job)
-        return []
-
     def _enforce_deadlines(self, job: Job) -> list[float]:
-        """Fail the tasks that are overdue, and return the deadlines of the others."""
-        context, attempt, settings = self._context, job.attempt, self._context.settings
-        if context.connected_at is None:
-            return []
-        deadlines = []
-        # Tasks that are ready and wait for a slower one are not the ones to blame.
-        slowest = "launched" if any(t.phase == "launched" for t in attempt.tasks) else "ready"
-        for task in attempt.live_tasks:
-            if task.unreachable_at is not None:
-                since, limit_s = task.unreachable_at, settings.unreachable_grace_s
-                problem = "unreachable for"
-            elif task.phase == slowest and not job.stopping:
-                since, _ = self._upload_progress.get(job.id, (attempt.launched_at, 0))
-                limit_s = settings.start_timeout_s
-                problem = "its executor did not start the ranks within"
-            elif job.stall_timeout_s and task.heard_at and not job.stopping:
-                since = task.heard_at
-                limit_s = max(job.stall_timeout_s, settings.unreachable_grace_s)
-                problem = "its executor has sent nothing for"
+        """Act on the deadlines that have passed, and return the others."""
+        ahead = []
+        for deadline in self._deadlines.of(job):
+            if self._context.now < deadline.at:
+                ahead.append(deadline.at)
+            elif (task := deadline.task) is None:
+                job.attempt.failure = deadline.failure
+                self._context.save(job)
             else:
-                continue
-            if context.now < (deadline := context.deadline(since, limit_s)):
-                deadlines.append(deadline)
-                continue
-            message = f"{problem} {format_seconds(limit_s)}"
-            self._fail(job, task, Failure(fault="cluster", message=message), blame_host=True)
-            if task.unreachable_at is not None:
-                self._end(job, task, healthy=False)
-        return deadlines
+                self._fail(job, task, deadline.failure, blame_host=True)
+                if task.unreachable_at is not None:
+                    self._end(job, task, healthy=False)
+        return ahead
 
-    def _failure(self, job: Job, event: TaskUpdated) -> Failure | None:
-        if self._stops.is_shutting_down(job):
-            return None  # We are the cause of whatever befalls its executors now.
+    def _failure(self, job: Job, task: Task, event: TaskUpdated) -> Failure | None:
+        if self._stops.is_shutting_down(job) and task.hostname in job.attempt.failed_on:
+            return None  # Its executor outlived the first failure, and it is we who end it.
         if event.status == "killed":
             if job.stopping:
                 return None
@@ -310,7 +272,7 @@ class Attempts:
             job.attempt.failure, job.attempt.failed_on = None, ()
             self._gpu_faults.acquit(job)
         self._accounts.stop(job, self._context.now)
-        self._upload_progress.pop(job.id, None)
+        self._deadlines.forget(job)
         self._stops.forget(job)
         self._results.attempt_ended(job)
 

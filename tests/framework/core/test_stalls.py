@@ -89,3 +89,12 @@ def test_stacks_are_delivered_without_a_host_that_does_not_answer():
     (delivered,) = only(DeliverStacks, later)
     assert "rank 2 did not answer" in delivered.stacks.summary
     assert not job.stopping
+
+
+def test_an_executor_gets_time_to_be_heard_when_its_agent_returns():
+    harness, job = gang(stall_timeout="1m")
+    for status in ("unreachable", "running"):
+        harness.wait(75)
+        report(harness, job, 0, 0, None)
+        harness.update(job.attempt.tasks[2], status)
+    assert not job.stopping

@@ -1,5 +1,7 @@
 """Every stop ends, and a requeue or a drain costs a job nothing."""
 
+import pytest
+
 from gangline.framework.core import events
 from gangline.framework.core.actions import KillTask, Reconcile, RetireExecutor
 from gangline.framework.core.state.settings import Limits
@@ -147,3 +149,17 @@ def test_a_forgotten_executor_is_left_alone_if_it_may_have_a_task_that_the_maste
     harness.send(events.TaskUpdated("unknown", beside_stray, "running"))
     found = {task.executor_id: task.host_id, "x": beside_stray, "y": free}
     assert harness.send(events.ForgottenExecutorsFound(found)) == [RetireExecutor("y", free)]
+
+
+@pytest.mark.parametrize("reboots", [False, True])
+def test_a_host_that_died_and_so_never_stopped_its_task_takes_the_blame(reboots):
+    """Its peers fail at once, and the master notices only after 75 s."""
+    harness = CoreHarness({"a": 1, "b": 1})
+    job = harness.run(2)
+    peer, dead = job.attempt.tasks
+    harness.update(peer, "failed", rank_failed(0))
+    harness.wait(40)
+    if reboots:
+        harness.update(dead, "failed", HOST_FAILED)
+    harness.wait(30)
+    assert (job.state, job.attempt.failed_on) == ("pending", (dead.hostname,))

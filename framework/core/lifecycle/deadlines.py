@@ -1,0 +1,82 @@
+"""By when an attempt must end, and by when each of its tasks must next be heard from."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gangline.framework.core.context import Context
+from gangline.framework.core.state.jobs import Job, Task
+from gangline.protocol.executor_messages import Failure
+from gangline.units import format_seconds
+
+
+class Deadline(NamedTuple):
+    at: float
+    problem: str
+    """What has gone wrong if it passes, up to the words for `limit_s`."""
+    limit_s: float
+    task: Task | None = None
+    """None for the time limit of the whole attempt."""
+
+    @property
+    def failure(self) -> Failure:
+        message = f"{self.problem} {format_seconds(self.limit_s)}"
+        if self.task:
+            return Failure(fault="cluster", message=message)
+        return Failure(fault="job", message=message, exit_code=124)
+
+
+class Deadlines:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._upload_progress: dict[int, tuple[float, int]] = {}
+        """By job id: when an executor last got further with the upload, and to which offset."""
+
+    def of(self, job: Job) -> Iterator[Deadline]:
+        """There are none without a master. Each is worked out only when it is asked for."""
+        if self._context.connected_at is None:
+            return
+        if time_limit := self._time_limit(job):
+            yield time_limit
+        # Tasks that are ready and wait for a slower one are not the ones to blame.
+        any_launched = any(task.phase == "launched" for task in job.attempt.tasks)
+        for task in job.attempt.live_tasks:
+            if deadline := self._of_task(job, task, "launched" if any_launched else "ready"):
+                yield deadline
+
+    def note_fetch(self, task_id: str, size: int) -> None:
+        """The start timeout counts from the last progress of a gang's upload."""
+        job, _ = self._context.jobs.live_tasks.get(task_id, (None, None))
+        if job and size > self._upload_progress.get(job.id, (0, 0))[1]:
+            self._upload_progress[job.id] = (self._context.now, size)
+
+    def forget(self, job: Job) -> None:
+        self._upload_progress.pop(job.id, None)
+
+    def shift(self, step_s: float) -> None:
+        for job_id, (at, size) in self._upload_progress.items():
+            self._upload_progress[job_id] = (at + step_s, size)
+
+    def _time_limit(self, job: Job) -> Deadline | None:
+        context, attempt, limit_s = self._context, job.attempt, job.demand.time_limit_s
+        if not (limit_s and attempt.started_at and attempt.live_tasks) or job.stopping:
+            return None
+        at = attempt.started_at + limit_s
+        if context.away_until > attempt.started_at:  # It may have finished while we were away.
+            at = max(at, context.caught_up_at)
+        return Deadline(at, "reached its --time-limit of", limit_s)
+
+    def _of_task(self, job: Job, task: Task, slowest_phase: str) -> Deadline | None:
+        settings = self._context.settings
+        if task.unreachable_at is not None:
+            since, limit_s = task.unreachable_at, settings.unreachable_grace_s
+            problem = "unreachable for"
+        elif task.phase == slowest_phase and not job.stopping:
+            since, _ = self._upload_progress.get(job.id, (job.attempt.launched_at, 0))
+            limit_s = settings.start_timeout_s
+            problem = "its executor did not start the ranks within"
+        elif job.stall_timeout_s and task.heard_at and not job.stopping:
+            since, limit_s = task.heard_at, max(job.stall_timeout_s, settings.unreachable_grace_s)
+            problem = "its executor has sent nothing for"
+        else:
+            return None
+        return Deadline(self._context.deadline(since, limit_s), problem, limit_s, task)
