@@ -99,6 +99,11 @@ class Ranks:
             self._stop = self._stop or OrderlyStop(self._running_rank_pids())
             self._stop.advance()
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether a rank was told to stop, so that exit code 0 may only mean that it has saved."""
+        return self._stop is not None and self._stop.reached_a_rank
+
     def kill_all(self) -> None:
         if _has_children():
             send_signal(psutil.Process().children(recursive=True), signal.SIGKILL)

@@ -21,6 +21,8 @@ class OrderlyStop:
         self._awaited: list[Process] = []
         self._paused: dict[Process, list[Process]] = {}
         """Each shell, with the commands that must exit before it gets its own SIGTERM."""
+        self.reached_a_rank = False
+        """Whether any rank was still running when its signal was due."""
 
     def advance(self) -> None:
         """Send the signals that are now due. Call this repeatedly until no process is left."""
@@ -35,6 +37,7 @@ class OrderlyStop:
         ranks = [root for root in tree.roots if root.pid in self._rank_pids]
         self._rank_pids, self._awaited = (), []
         for process in ranks or tree.next_orphans():
+            self.reached_a_rank |= bool(ranks) and is_alive(process)
             self._stop(process, tree)
 
     def _stop(self, process: Process, tree: ProcessTree) -> None:

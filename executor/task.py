@@ -182,6 +182,8 @@ class TaskRunner:
         finally:
             self._monitor.stop()
             self._stop(ranks)
+        if not (ranks.interrupted or any(each.code for each in self._exits.values())):
+            self._failure, self._killed = None, False  # They finished before any stop reached them.
         sessions.drain()
         for output in self._outputs.values():
             output.drain(5)
