@@ -20,7 +20,7 @@ _KEPT_ANSWERS = 16
 _MAX_SCRIPTS_PER_RANK, _MAX_FRAMES, _MAX_CHARACTERS = 16, 64, 200
 
 
-class StackRequests:
+class StackReader:
     """Reads the stacks off the main thread, once for each request.
 
     A rank with several scripts, as under torchrun, has a stack for each. Only the scheduler sees

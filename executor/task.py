@@ -37,7 +37,7 @@ from gangline.executor.preflight import runnable_command
 from gangline.executor.processes import Ranks, bound_to
 from gangline.executor.rank_status import rank_failure, rank_status
 from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
-from gangline.executor.stacks import StackRequests
+from gangline.executor.stacks import StackReader
 from gangline.executor.time_limit import TimeLimit
 from gangline.executor.world_check import WorldCheck
 from gangline.protocol import codec, executor_messages, sandbox_paths
@@ -86,7 +86,7 @@ class TaskRunner:
         self._identity: Identity | None = None
         self._claim = Claim()
         self._monitor = Monitor(inbox, {})
-        self._stacks: StackRequests | None = None
+        self._stacks: StackReader | None = None
         self._failure: Failure | None = None
         self._killed = False
         self._kill_by = math.inf
@@ -168,7 +168,7 @@ class TaskRunner:
         time_limit = TimeLimit(self._launch)
         environments = {rank: time_limit.variables | env for rank, env in environments.items()}
         sessions = ExecSessions(self._folder, ranks, environments)
-        self._stacks = StackRequests(
+        self._stacks = StackReader(
             self._launch, self._identity, self._link, ranks.pids, self._exits
         )
         try:

@@ -100,7 +100,10 @@ class Context:
 
     def deadline(self, since: float, limit_s: float) -> float:
         """When a task is overdue. It gets the whole limit again after we reconnect."""
-        at = max(since, self.connected_at or 0) + limit_s
+        return self.allow_for_absence(since, max(since, self.connected_at or 0) + limit_s)
+
+    def allow_for_absence(self, since: float, at: float) -> float:
+        """Put the deadline `at` off until we have caught up, if we were away after `since`."""
         return max(at, self.caught_up_at) if since < self.away_until else at
 
     def set_deadline(self, key: Hashable, at: float, overdue: Callable[[], None]) -> None:

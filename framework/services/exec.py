@@ -65,8 +65,7 @@ class ExecSession:
 
 def _task_of(job: Job, rank: int) -> Task:
     check_running(job)
-    ranks = 0
-    for task in job.attempt.tasks:
-        if rank < (ranks := ranks + task.ranks):
+    for task, ranks in job.attempt.ranks_by_task():
+        if rank < ranks.stop:
             return task
-    raise InvalidRequestError(f"job {job.id} has no rank {rank}; its last is {ranks - 1}")
+    raise InvalidRequestError(f"job {job.id} has no rank {rank}; its last is {ranks.stop - 1}")

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gangline.framework.core.context import Context
 from gangline.framework.core.health.cordons import Cordons
@@ -14,6 +15,14 @@ from gangline.units import listed
 _JOBS_TO_QUARANTINE = 3
 _LONGEST_FACTOR = 12
 _PROOF_OF_HEALTH_S = 60  # An attempt that has run this long vouches for its hosts.
+
+
+class _Evidence(NamedTuple):
+    """A failed attempt."""
+
+    launched_at: float
+    ended_at: float
+    message: str
 
 
 @dataclass(slots=True)
@@ -33,8 +42,8 @@ class Quarantine:
 
     def __init__(self, context: Context, cluster: Cluster, cordons: Cordons) -> None:
         self._context, self._cluster, self._cordons = context, cluster, cordons
-        self._evidence: defaultdict[str, dict[int, tuple[float, float, str]]] = defaultdict(dict)
-        """By host name and job id: when the attempt was launched and ended, and its message."""
+        self._evidence: defaultdict[str, dict[int, _Evidence]] = defaultdict(dict)
+        """By host name and job id."""
         self._cleared_at: defaultdict[str, float] = defaultdict(float)
         """By host name. Attempts launched before then are no evidence."""
         self._repeats: Counter[str] = Counter()
@@ -61,7 +70,7 @@ class Quarantine:
         assert failed.ended_at is not None
         for name in sorted(set(failed.failed_on) - good):
             if self._context.limits.quarantine_s and failed.launched_at > self._cleared_at[name]:
-                record = (failed.launched_at, failed.ended_at, failed.failure.message)
+                record = _Evidence(failed.launched_at, failed.ended_at, failed.failure.message)
                 self._evidence[name][job_id] = record
                 self._judge(name)
 
@@ -70,7 +79,7 @@ class Quarantine:
             self._cleared_at[name] = at and at + step_s
         for evidence in self._evidence.values():
             for job_id, (launched_at, ended_at, message) in evidence.items():
-                evidence[job_id] = (launched_at + step_s, ended_at + step_s, message)
+                evidence[job_id] = _Evidence(launched_at + step_s, ended_at + step_s, message)
         # These are dropped, because the times of finished jobs are not moved.
         for sweep in self._sweeps.values():
             sweep.unconfirmed.clear()
@@ -92,7 +101,7 @@ class Quarantine:
     def _clear(self, name: str, until: float) -> None:
         self._cleared_at[name] = until = max(until, self._cleared_at[name])
         if evidence := self._evidence.get(name):
-            self._evidence[name] = {key: each for key, each in evidence.items() if each[0] > until}
+            self._evidence[name] = {k: v for k, v in evidence.items() if v.launched_at > until}
 
     def _judge(self, name: str) -> None:
         context, first_s = self._context, self._context.limits.quarantine_s

@@ -60,9 +60,7 @@ class Deadlines:
         context, attempt, limit_s = self._context, job.attempt, job.demand.time_limit_s
         if not (limit_s and attempt.started_at and attempt.live_tasks) or job.stopping:
             return None
-        at = attempt.started_at + limit_s
-        if context.away_until > attempt.started_at:  # It may have finished while we were away.
-            at = max(at, context.caught_up_at)
+        at = context.allow_for_absence(attempt.started_at, attempt.started_at + limit_s)
         return Deadline(at, "reached its --time-limit of", limit_s)
 
     def _of_task(self, job: Job, task: Task, slowest_phase: str) -> Deadline | None:
