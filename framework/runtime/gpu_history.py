@@ -49,7 +49,7 @@ class GpuHistory:
         self._ended: deque[int] = deque()
 
     def add(self, job: Job, uses: tuple[DeviceUse, ...], now: float) -> None:
-        if self._jobs.get(job.id, (0,))[0] != job.attempt.number:
+        if uses and self._jobs.get(job.id, (0,))[0] != job.attempt.number:
             self._jobs[job.id] = (job.attempt.number, {})
         for use in uses:
             self._jobs[job.id][1].setdefault((use.rank, use.device_id), _Series()).add(now, use)

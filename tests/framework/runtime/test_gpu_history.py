@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from gangline.framework.runtime.gpu_history import GpuHistory
 from gangline.protocol.executor_messages import DeviceUse
 from support.core_harness import CoreHarness
@@ -10,3 +12,14 @@ def test_a_long_jobs_use_is_thinned_and_still_spans_it():
     (plot,) = history.of(job.id)
     assert 120 <= len(plot.points) <= 240
     assert (plot.points[0], plot.points[-1][0] > 85000) == ((0, 50, None), True)
+
+
+def test_jobs_with_no_readings_push_out_no_history():
+    """Their executors send heartbeats too."""
+    history, job = GpuHistory(), CoreHarness({"a": 1}).run()
+    history.add(job, (DeviceUse(device_id="GPU-0", rank=0),), 0)
+    history.retire(job)
+    for other in (replace(job, id=n) for n in range(2, 2000)):
+        history.add(other, (), 0)
+        history.retire(other)
+    assert history.of(job.id)
