@@ -30,8 +30,11 @@ from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.cluster import ClusterService
+from gangline.framework.services.job_lookup import JobLookup
 from gangline.framework.services.jobs import JobService
+from gangline.framework.services.output import OutputService
 from gangline.framework.services.tokens import Tokens
+from gangline.framework.services.uploads import UploadService
 from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
 
@@ -109,7 +112,9 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     tokens = Tokens(store)
     token = tokens.owners_token(home.read_line(settings.home / "token"))
     services = Services(
-        jobs=JobService(loop, store, backend, logs, uploads, limits, settings.max_queue),
+        jobs=JobService(loop, store, logs, uploads, limits, settings.max_queue),
+        output=OutputService(loop, JobLookup(loop, store), backend, logs),
+        uploads=UploadService(uploads),
         cluster=ClusterService(loop, limits),
         tokens=tokens,
     )

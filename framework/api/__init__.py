@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from gangline import __version__
 from gangline.errors import HTTP_STATUS, GanglineError, InvalidRequestError
-from gangline.framework.api import cluster, dashboard, jobs, tokens
+from gangline.framework.api import cluster, dashboard, jobs, output, tokens, uploads
 from gangline.framework.api.request import Authenticated, Services, authenticate, json_response
 
 _router = APIRouter()
@@ -16,7 +16,7 @@ _router = APIRouter()
 def create_app(services: Services) -> FastAPI:
     app = FastAPI(title="Gangline", version=__version__, openapi_url=None)
     app.state.services = services
-    for routes in (jobs, cluster, tokens):
+    for routes in (jobs, output, uploads, cluster, tokens):
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authenticate)])
     app.include_router(_router)
     app.include_router(dashboard.router, include_in_schema=False)
@@ -31,14 +31,14 @@ async def health() -> Response:
 
 
 @_router.get("/v1/openapi.json")
-def describe(context: Authenticated) -> Response:
-    return json_response(context.request.app.openapi())
+async def describe(context: Authenticated) -> Response:
+    return await context.answer(context.request.app.openapi)
 
 
 @_router.get("/metrics")
-def metrics(context: Authenticated) -> Response:
+async def metrics(context: Authenticated) -> Response:
     """The server's metrics, in Prometheus's text format."""
-    text = context.services.cluster.metrics()
+    text = await context.run(context.services.cluster.metrics)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

@@ -3,10 +3,9 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
-from gangline.framework.api.request import Authenticated, body_of, json_response
+from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types
 from gangline.spec.model import Duration
 
@@ -14,13 +13,13 @@ router = APIRouter()
 
 
 @router.get("/usage", response_model=list[api_types.Usage])
-def usage(context: Authenticated) -> Response:
-    return json_response(context.services.cluster.usage())
+async def usage(context: Authenticated) -> Response:
+    return await context.answer(context.services.cluster.usage)
 
 
 @router.get("/cluster", response_model=api_types.ClusterView)
-def cluster(context: Authenticated) -> Response:
-    return json_response(context.services.cluster.cluster())
+async def cluster(context: Authenticated) -> Response:
+    return await context.answer(context.services.cluster.cluster)
 
 
 _Reason = Annotated[str, Field(max_length=500)]
@@ -36,13 +35,9 @@ class CordonRequest(BaseModel):
 @router.post("/cordon", response_model=api_types.Cordon, openapi_extra=body_of(CordonRequest))
 async def cordon(context: Authenticated) -> Response:
     body = CordonRequest.model_validate(await context.body())
-    return json_response(
-        await run_in_threadpool(
-            context.services.cluster.cordon,
-            context.caller,
-            body.target,
-            body.device,
-            body.reason,
+    return await context.answer(
+        lambda: context.services.cluster.cordon(
+            context.caller, body.target, body.device, body.reason
         )
     )
 
@@ -52,10 +47,8 @@ async def cordon(context: Authenticated) -> Response:
 )
 async def uncordon(context: Authenticated) -> Response:
     body = CordonRequest.model_validate(await context.body())
-    return json_response(
-        await run_in_threadpool(
-            context.services.cluster.uncordon, context.caller, body.target, body.device
-        )
+    return await context.answer(
+        lambda: context.services.cluster.uncordon(context.caller, body.target, body.device)
     )
 
 
@@ -70,23 +63,21 @@ class DrainRequest(BaseModel, extra="forbid"):
 async def drain(context: Authenticated) -> Response:
     """Cordon a host. The response has the jobs that were on it at that moment."""
     body = DrainRequest.model_validate(await context.body())
-    return json_response(
-        await run_in_threadpool(
-            context.services.cluster.drain, context.caller, body.host, body.by, body.reason
-        )
+    return await context.answer(
+        lambda: context.services.cluster.drain(context.caller, body.host, body.by, body.reason)
     )
 
 
 @router.get("/drain", response_model=api_types.Drain)
-def drain_progress(context: Authenticated, host: str) -> Response:
-    return json_response(context.services.cluster.drain_progress(host))
+async def drain_progress(context: Authenticated, host: str) -> Response:
+    return await context.answer(lambda: context.services.cluster.drain_progress(host))
 
 
 @router.get("/strays", response_model=list[api_types.Stray])
-def strays(context: Authenticated) -> Response:
-    return json_response(context.services.cluster.strays(context.caller))
+async def strays(context: Authenticated) -> Response:
+    return await context.answer(lambda: context.services.cluster.strays(context.caller))
 
 
 @router.post("/strays/kill", response_model=api_types.Stray)
-def kill_stray(context: Authenticated, task: str) -> Response:
-    return json_response(context.services.cluster.kill_stray(context.caller, task))
+async def kill_stray(context: Authenticated, task: str) -> Response:
+    return await context.answer(lambda: context.services.cluster.kill_stray(context.caller, task))

@@ -42,18 +42,18 @@ async def redeem(request: Request, ticket: Annotated[str, Depends(bearer_secret)
 
 
 @router.get("/ui/map")
-def cluster_map(context: Authenticated) -> Response:
-    return json_response(context.services.cluster.gpu_map())
+async def cluster_map(context: Authenticated) -> Response:
+    return await context.answer(context.services.cluster.gpu_map)
 
 
 @router.get("/ui/host")
-def host(context: Authenticated, name: str) -> Response:
-    return json_response(context.services.cluster.cluster(name))
+async def host(context: Authenticated, name: str) -> Response:
+    return await context.answer(lambda: context.services.cluster.cluster(name))
 
 
 @router.get("/ui/use/{job_id}")
-def use(context: Authenticated, job_id: int) -> Response:
-    return json_response(context.services.jobs.gpu_use(job_id))
+async def use(context: Authenticated, job_id: int) -> Response:
+    return await context.answer(lambda: context.services.jobs.gpu_use(job_id))
 
 
 @router.get("/")

@@ -2,8 +2,9 @@
 
 import json
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -12,21 +13,28 @@ from starlette.requests import ClientDisconnect
 
 from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError
 from gangline.framework.api.browser_sessions import BrowserSessions
+from gangline.framework.api.thread_pools import Pool, ThreadPools
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.jobs import JobService
+from gangline.framework.services.output import OutputService
 from gangline.framework.services.tokens import Caller, Tokens
+from gangline.framework.services.uploads import UploadService
 from gangline.protocol import codec
 from gangline.units import format_bytes
 
+_T = TypeVar("_T")
 _MAX_JSON_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Services:
     jobs: JobService
+    output: OutputService
+    uploads: UploadService
     cluster: ClusterService
     tokens: Tokens
     sessions: BrowserSessions = field(default_factory=BrowserSessions)
+    pools: ThreadPools = field(default_factory=ThreadPools)
     stopping: threading.Event = field(default_factory=threading.Event)
     """Set at shutdown, to end the streaming responses that would otherwise delay it."""
 
@@ -50,6 +58,17 @@ class RequestContext:
     @property
     def stopping(self) -> bool:
         return self.services.stopping.is_set()
+
+    async def run(self, call: Callable[[], _T], pool: Pool | None = None) -> _T:
+        """Make a blocking call on one of the caller's threads. The method picks the usual pool."""
+        pool = pool or ("reads" if self.request.method == "GET" else "changes")
+        return await self.services.pools.run(self.caller.user, pool, call)
+
+    async def answer(
+        self, call: Callable[[], object], status: int = 200, pool: Pool | None = None
+    ) -> Response:
+        """Like `run`, with the result as JSON."""
+        return await self.run(lambda: json_response(call(), status), pool)
 
     async def raw_body(self, limit_bytes: int) -> bytes:
         """Read the body. FastAPI would read it before authentication, and with no size limit."""

@@ -1,7 +1,6 @@
 """Routes about tokens."""
 
 from fastapi import APIRouter, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from gangline.framework.api.request import Authenticated, body_of, json_response
@@ -28,11 +27,8 @@ class TokenRequest(BaseModel):
 )
 async def create_token(context: Authenticated) -> Response:
     body = TokenRequest.model_validate(await context.body())
-    return json_response(
-        await run_in_threadpool(
-            context.services.tokens.create, context.caller, body.user, body.admin
-        ),
-        201,
+    return await context.answer(
+        lambda: context.services.tokens.create(context.caller, body.user, body.admin), 201
     )
 
 
@@ -42,5 +38,5 @@ async def list_tokens(context: Authenticated) -> Response:
 
 
 @router.delete("/tokens/{token_id}", response_model=api_types.TokenView)
-def revoke_token(context: Authenticated, token_id: int) -> Response:
-    return json_response(context.services.tokens.revoke(context.caller, token_id))
+async def revoke_token(context: Authenticated, token_id: int) -> Response:
+    return await context.answer(lambda: context.services.tokens.revoke(context.caller, token_id))

@@ -24,7 +24,7 @@ from gangline.framework.runtime.clock import TICK_S, Clock
 from gangline.framework.runtime.gpu_history import GpuHistory
 from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.metrics import Metrics
-from gangline.framework.store.database import Store, Submission
+from gangline.framework.store.database import Record, Store, Submission
 from gangline.protocol.api_types import JobStacks, State
 from gangline.protocol.executor_messages import Fetch, Piece, Probe
 
@@ -163,6 +163,10 @@ class SchedulerLoop:
 
         self._inbox.put(kill)
 
+    def job_in_memory(self, job_id: int) -> Job | None:
+        """An unfinished job, or one whose end has not been saved yet. Scheduler thread only."""
+        return self._core.unfinished_job(job_id) or self._unsaved.get(job_id)
+
     def job(self, job_id: int) -> Job | None:
         """Find a job, whether unfinished or finished. Scheduler thread only."""
         unsaved = self._core.unfinished_job(job_id) or self._unsaved.get(job_id)
@@ -255,7 +259,7 @@ class SchedulerLoop:
     def _commit(self) -> None:
         try:
             if self._unsaved:
-                self._store.save_jobs(self._unsaved.values())
+                self._store.save_jobs(map(Record.of, self._unsaved.values()))
                 for job in self._unsaved.values():
                     self._follow_up(job)
                 self._saved_at = self._clock.last_read

@@ -3,13 +3,11 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
 from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, UnavailableError
-from gangline.framework.backends.base import Backend
 from gangline.framework.core.events import (
     CancelRequested,
     JobChanged,
@@ -19,11 +17,10 @@ from gangline.framework.core.events import (
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.gpu_history import Plot
-from gangline.framework.runtime.job_output import Cursor, JobOutput, TaskOutput, outputs_of
+from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.uploads import Uploads
-from gangline.framework.services.exec import ExecSession
 from gangline.framework.services.job_views import present, reason
 from gangline.framework.services.limits import check_time_limit, within_limits
 from gangline.framework.services.retry import retry_request
@@ -32,11 +29,11 @@ from gangline.framework.services.tokens import Caller, owns, require_admin
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
-from gangline.protocol.api_types import JobList, JobStacks, JobView, LogChunk, State, Why
+from gangline.protocol.api_types import JobList, JobStacks, JobView, State, Why
 from gangline.spec import reserved_env
 from gangline.spec.fields import FILLED_BY_CLIENTS
 from gangline.spec.model import JobSpec
-from gangline.units import format_seconds, parse_seconds
+from gangline.units import parse_seconds
 
 
 class JobService:
@@ -44,13 +41,12 @@ class JobService:
         self,
         loop: SchedulerLoop,
         store: Store,
-        backend: Backend,
         logs: JobOutput,
         uploads: Uploads,
         limits: LimitsFile,
         max_queue: int,
     ) -> None:
-        self._backend, self._uploads = backend, uploads
+        self._uploads = uploads
         self._loop, self._store, self._logs = loop, store, logs
         self._limits, self._max_queue = limits, max_queue
 
@@ -101,7 +97,13 @@ class JobService:
         since: float | None,
     ) -> JobList:
         """The oldest `limit` unfinished jobs and the newest `limit` finished ones, sorted by id."""
-        wanted = JobFilter(user=user, state=state, name_contains=name, submitted_since=since)
+        wanted = JobFilter(
+            user=user,
+            state=state,
+            name_contains=name,
+            submitted_since=since,
+            searched_by=None if caller.admin else caller.user,
+        )
         if sweep is not None:
             end = self._loop.query(lambda _: self._job(sweep).members.stop)
             wanted = replace(wanted, ids=range(sweep, end))
@@ -198,47 +200,8 @@ class JobService:
             self._loop.confirm_saved()
         return ids
 
-    def output(
-        self,
-        caller: Caller,
-        job_id: int,
-        cursor: Cursor,
-        attempt: int | None = None,
-        tail: int | None = None,
-    ) -> tuple[bool, Iterator[LogChunk]]:
-        """Return whether the job has finished, and its output after `cursor`.
-
-        With `tail`, `cursor` first moves to that many lines before the end of each rank's output.
-        """
-
-        def locate(_: Scheduler) -> tuple[bool, list[TaskOutput]]:
-            job = self._own_job(caller, job_id)
-            if job.sweep:
-                members = f"jobs {job.members[0]} to {job.members[-1]}"
-                raise InvalidRequestError(f"job {job.id} is a sweep; ask for {members}")
-            if self._logs.expired(job):
-                kept = format_seconds(self._logs.keep_s)
-                raise NotFoundError(f"output is kept for {kept} after a job ends")
-            attempts = (each for each in job.attempts if attempt in (None, each.number))
-            return job.finished, outputs_of(job.id, attempts)
-
-        finished, outputs = self._loop.query(locate)
-        return finished, self._logs.chunks(outputs, cursor, tail)
-
     def gpu_use(self, job_id: int) -> list[Plot]:
         return self._loop.query(lambda _: self._loop.gpu_history.of(job_id))
-
-    def add_upload(self, caller: Caller, packed: bytes) -> str:
-        return self._uploads.add(caller.user, packed)
-
-    def start_exec(
-        self, caller: Caller, job_id: int, rank: int, command: Sequence[str]
-    ) -> ExecSession:
-        def begin(_: Scheduler) -> ExecSession:
-            job = self._job_to_enter(caller, job_id, "exec in it")
-            return ExecSession(self._loop, self._backend, job, rank, command)
-
-        return self._loop.query(begin)
 
     def stacks(self, caller: Caller, job_id: int) -> JobStacks:
         def check(_: Scheduler) -> int:

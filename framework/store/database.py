@@ -16,7 +16,7 @@ from gangline.framework.store import new_jobs
 from gangline.framework.store.job_filter import JobFilter
 from gangline.framework.store.migrations import open_database
 from gangline.protocol import codec
-from gangline.protocol.api_types import Cordon, TokenView
+from gangline.protocol.api_types import Cordon, State, TokenView
 from gangline.spec.model import JobSpec
 
 _UNFINISHED = "state IN ('pending', 'starting', 'running')"
@@ -32,6 +32,21 @@ class Submission:
     """The store gives it its id."""
     spec: JobSpec
     key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A job as it was at one moment, which another thread can save while the job changes."""
+
+    id: int
+    user: str
+    state: State
+    ended_at: float | None
+    json: str
+
+    @classmethod
+    def of(cls, job: Job) -> "Record":
+        return cls(job.id, job.user, job.state, job.ended_at, codec.encode(job).decode())
 
 
 class Store:
@@ -66,9 +81,9 @@ class Store:
         with self._transaction() as db:
             return [_add(db, submission) for submission in submissions]
 
-    def save_jobs(self, jobs: Iterable[Job]) -> None:
+    def save_jobs(self, records: Iterable[Record]) -> None:
         with self._transaction() as db:
-            _write(db, jobs)
+            _write(db, records)
 
     def job(self, job_id: int) -> Job | None:
         return next(iter(self._jobs("id = ?", job_id)), None) if 0 < job_id < 2**63 else None
@@ -196,12 +211,12 @@ def _add(db: sqlite3.Connection, submission: Submission) -> tuple[Job, list[Job]
     members = new_jobs.members(job, submission.spec)
     db.executemany(_INSERT, ((member.name, member.submitted_at, None) for member in members))
     new = [job, *members]
-    _write(db, new)
+    _write(db, map(Record.of, new))
     return job, new
 
 
-def _write(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
+def _write(db: sqlite3.Connection, records: Iterable[Record]) -> None:
     db.executemany(
         "UPDATE jobs SET user = ?, state = ?, ended_at = ?, record = ? WHERE id = ?",
-        ((j.user, j.state, j.ended_at, codec.encode(j).decode(), j.id) for j in jobs),
+        ((r.user, r.state, r.ended_at, r.json, r.id) for r in records),
     )

@@ -121,6 +121,8 @@ class Job:
     id: int
     user: str
     name: str
+    public_name: str | None = None
+    """The name that other users see, if `name` was taken from the command."""
     demand: Demand
     submitted_at: float
     priority: int = 0

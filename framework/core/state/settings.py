@@ -35,6 +35,16 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Bounds:
+    """How much of the server one user may take up."""
+
+    queued_jobs: int = 50_000
+    """Unfinished jobs, counting each member of a sweep."""
+    uploads_bytes: int = 50 << 30
+    output_bytes: int = 100 << 30
+
+
+@dataclass(frozen=True, kw_only=True)
 class Limits:
     """What an admin can change without a restart."""
 
@@ -49,6 +59,12 @@ class Limits:
     max_grace_s: float | None = None
     quarantine_s: float = 300
     """How long a host's first quarantine lasts. With 0, no host is quarantined."""
+    bounds: Bounds = Bounds()
+    bounds_by_user: Mapping[str, Bounds] = field(default_factory=dict)
+    """Those that differ from `bounds`."""
+
+    def bounds_for(self, user: str) -> Bounds:
+        return self.bounds_by_user.get(user, self.bounds)
 
     def gpus_for(self, user: str) -> int:
         limit = self.users.get(user, self.gpus_per_user)

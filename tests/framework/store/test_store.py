@@ -6,7 +6,7 @@ import pytest
 
 from gangline.errors import UnavailableError
 from gangline.framework.store import new_jobs
-from gangline.framework.store.database import Store, Submission
+from gangline.framework.store.database import Record, Store, Submission
 from gangline.framework.store.job_filter import JobFilter
 from gangline.protocol.api_types import Cordon
 from gangline.spec.model import parse_spec
@@ -20,7 +20,7 @@ def test_a_job_comes_back_as_it_was_saved(tmp_path):
     harness.update(job.attempt.tasks[0], "running", rank_failed(0))
     with contextlib.closing(Store(tmp_path / "db")) as store:
         store.add_jobs([Submission(new_jobs.new_job(0, spec, "u1", 0), spec)])
-        store.save_jobs([job])
+        store.save_jobs([Record.of(job)])
     with contextlib.closing(Store(tmp_path / "db")) as store:
         assert (store.unfinished_jobs(), store.finished_jobs(10)) == ([job], [])
         assert store.spec(1).model_dump() == spec.model_dump()

@@ -1,0 +1,56 @@
+"""Find a job: in the scheduler while it is unfinished, and in the store after that."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from gangline.errors import ForbiddenError, NotFoundError
+from gangline.framework.core.scheduler import Scheduler
+from gangline.framework.core.state.jobs import Job
+from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.services.tokens import Caller, owns
+from gangline.framework.store.database import Store
+
+_T = TypeVar("_T")
+
+
+class JobLookup:
+    def __init__(self, loop: SchedulerLoop, store: Store) -> None:
+        self._loop, self._store = loop, store
+
+    def read(self, job_id: int, look: Callable[[Job, Scheduler | None], _T]) -> _T:
+        """Return what `look` makes of a job. It must not keep or return the job.
+
+        For a job in the scheduler, `look` runs on the scheduler's thread. For a job in the store it
+        runs on this thread and is given no scheduler, so that scheduling never waits for the disk.
+        """
+
+        def in_memory(core: Scheduler) -> list[_T]:
+            job = self._loop.job_in_memory(job_id)
+            return [look(job, core)] if job else []
+
+        if found := self._loop.query(in_memory):
+            return found[0]
+        return look(existing(self._store.job(job_id), job_id), None)
+
+    def check_access(self, caller: Caller, job_id: int) -> str:
+        """Return the job's user. Raises unless the caller is that user or an admin."""
+        return self.read(job_id, lambda job, _: owned(caller, job).user)
+
+
+def existing(job: Job | None, job_id: int) -> Job:
+    if job is None:
+        raise NotFoundError(f"there is no job {job_id}")
+    return job
+
+
+def owned(caller: Caller, job: Job) -> Job:
+    if not owns(caller, job):
+        raise ForbiddenError(f"job {job.id} belongs to {job.user}")
+    return job
+
+
+def enterable(caller: Caller, job: Job, what: str) -> Job:
+    """Only a job's user may reach into its processes. An admin could otherwise act as them."""
+    if job.user != caller.user:
+        raise ForbiddenError(f"job {job.id} belongs to {job.user}, and only that user can {what}")
+    return job
