@@ -100,7 +100,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     loop = SchedulerLoop(scheduling, store, backend, logs)
     limits_path = settings.limits or settings.home / "limits.yaml"
     limits = LimitsFile(limits_path, lambda new: loop.post(LimitsChanged(new)))
-    stack.callback(Worker("limits", limits.current, _RELOAD_EVERY_S).stop)
+    stack.callback(Worker("limits", limits.reload, _RELOAD_EVERY_S).stop)
     loop.start()
     stack.callback(loop.stop)
     uploads = Uploads(settings.home / "uploads", store, settings.keep_logs_s)

@@ -2,26 +2,47 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from gangline.errors import InvalidRequestError
-from gangline.framework.core.state.settings import Limits
+from gangline.errors import InvalidRequestError, unknown_key
+from gangline.framework.core.state.settings import Bounds, Limits
 from gangline.spec.model import problem_message
-from gangline.units import parse_seconds
+from gangline.units import parse_bytes, parse_seconds
 from gangline.yamlfile import read_yaml
 
 log = logging.getLogger(__name__)
 
-_Gpus = Annotated[int, Field(ge=0, lt=10**9)]
+_Count = Annotated[int, Field(ge=0, lt=10**9)]
 _Seconds = Annotated[float, BeforeValidator(lambda text: parse_seconds(str(text)))]
+_Bytes = Annotated[
+    int, BeforeValidator(lambda text: 0 if str(text) == "0" else parse_bytes(str(text)))
+]
+
+
+class _UserModel(BaseModel, extra="forbid"):
+    gpus: _Count | None = None
+    queued_jobs: _Count | None = None
+    uploads_bytes: _Bytes | None = Field(None, alias="uploads")
+    output_bytes: _Bytes | None = Field(None, alias="output")
+
+
+def _user_fields(value: object) -> object:
+    """A bare number is the user's GPUs."""
+    if not isinstance(value, dict):
+        return {"gpus": "" if value is None else value}
+    return {str(key).replace("-", "_"): each for key, each in value.items()}
 
 
 class _LimitsModel(BaseModel):
-    gpus_per_user: _Gpus | None = None
-    users: dict[str, _Gpus] = {}
+    gpus_per_user: _Count | None = None
+    queued_jobs_per_user: _Count = Bounds().queued_jobs
+    uploads_per_user: _Bytes = Bounds().uploads_bytes
+    output_per_user: _Bytes = Bounds().output_bytes
+    users: dict[str, Annotated[_UserModel, BeforeValidator(_user_fields)]] = {}
     default_time_limit: Annotated[_Seconds, Field(ge=1)] | None = None
     max_time_limit: Annotated[_Seconds, Field(ge=1)] | None = None
     min_run_time: _Seconds = Limits().min_run_s
@@ -39,12 +60,26 @@ def read_limits(path: Path) -> Limits:
         problem = error.errors()[0]
         key, *user = map(str, problem["loc"])
         message = problem_message(problem)
+        if problem["type"] == "extra_forbidden":
+            keys = [field.alias or name for name, field in _UserModel.model_fields.items()]
+            message = unknown_key(user[-1], keys)
         raise InvalidRequestError(f"{' '.join([file.locate(key), *user])}: {message}") from None
     if given.max_time_limit and (given.default_time_limit or 0) > given.max_time_limit:
         raise InvalidRequestError(f"{file.locate('default_time_limit')}: is above max_time_limit")
+    bounds = Bounds(
+        queued_jobs=given.queued_jobs_per_user,
+        uploads_bytes=given.uploads_per_user,
+        output_bytes=given.output_per_user,
+    )
     return Limits(
         gpus_per_user=given.gpus_per_user,
-        users=given.users,
+        users={name: user.gpus for name, user in given.users.items() if user.gpus is not None},
+        bounds=bounds,
+        bounds_by_user={
+            name: replace(bounds, **changes)
+            for name, user in given.users.items()
+            if (changes := user.model_dump(exclude={"gpus"}, exclude_none=True))
+        },
         default_time_limit_s=given.default_time_limit,
         max_time_limit_s=given.max_time_limit,
         min_run_s=given.min_run_time,
@@ -55,7 +90,7 @@ def read_limits(path: Path) -> Limits:
 
 
 class LimitsFile:
-    """A missing file means no limits. After an invalid edit, the last valid limits still apply."""
+    """A missing file means the defaults. After an invalid edit, the last valid limits still apply."""
 
     def __init__(self, path: Path, changed: Callable[[Limits], None]) -> None:
         self._path, self._changed = path, changed
@@ -64,6 +99,10 @@ class LimitsFile:
         changed(self._limits)
 
     def current(self) -> Limits:
+        """As last read, so that no request waits for the disk."""
+        return self._limits
+
+    def reload(self) -> None:
         if (stamp := self._read_stamp()) != self._stamp:
             self._stamp = stamp
             try:
@@ -73,7 +112,6 @@ class LimitsFile:
             else:
                 log.info("read the limits from %s", self._path)
                 self._changed(self._limits)
-        return self._limits
 
     def _read_stamp(self) -> tuple[int, int] | None:
         try:

@@ -1,7 +1,7 @@
 import pytest
 
 from gangline.errors import InvalidRequestError
-from gangline.framework.core.state.settings import Limits
+from gangline.framework.core.state.settings import Bounds, Limits
 from gangline.framework.runtime.limits_file import LimitsFile, read_limits
 
 
@@ -21,17 +21,29 @@ def test_the_limits_on_hangs_and_bad_hosts_are_read(tmp_path):
     )
 
 
+def test_a_users_own_bounds_replace_only_those_that_they_name(tmp_path):
+    text = "output_per_user: 2G\nusers: {a: {gpus: 4, queued-jobs: 7, uploads: 0}, b: 8}"
+    (tmp_path / "limits").write_text(text)
+    limits = read_limits(tmp_path / "limits")
+    assert limits.users == {"a": 4, "b": 8}
+    assert limits.bounds_for("a") == Bounds(queued_jobs=7, uploads_bytes=0, output_bytes=2 << 30)
+    assert limits.bounds_for("b") == limits.bounds_for("c") == Bounds(output_bytes=2 << 30)
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
         ("gpus_per_user: lots", "line 2: gpus_per_user: must be a valid integer"),
-        ("users: {a: -1}", "line 2: users a: must be greater than or equal to 0"),
+        ("users: {a: -1}", "line 2: users a gpus: must be greater than or equal to 0"),
         ("gpus_per_user: 1000000000", "line 2: gpus_per_user: must be less than"),
         ("users: [a]", "line 2: users: must be a valid dictionary"),
         ("default_time_limit: 0", "line 2: default_time_limit: must be greater than or equal to 1"),
         ("default_time_limit: 2d", "is above max_time_limit"),
         ("min_run_time: 5", "'5' is not a duration"),
         ("max_grace: 60", "line 2: max_grace: '60' is not a duration"),
+        ("output_per_user: 100", "line 2: output_per_user: '100' is not a size"),
+        ("users: {a: {upload: 1G}}", "line 2: users a upload: no such key; did you mean uploads"),
+        ("users: {a: }", "line 2: users a gpus: must be a valid integer"),
         ("gpu_per_user: 1", "did you mean gpus_per_user"),
     ],
 )
@@ -47,4 +59,5 @@ def test_a_file_that_can_no_longer_be_reached_lifts_no_limit(tmp_path):
     limits = LimitsFile(path, lambda _: None)
     path.unlink()
     path.symlink_to(path)
+    limits.reload()
     assert limits.current().gpus_per_user == 1
