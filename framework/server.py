@@ -1,10 +1,6 @@
 """Put a store, a backend, the loop and the API together."""
 
 import fcntl
-import ipaddress
-import logging
-import socket
-import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,12 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import uvicorn
-
 from gangline import home
 from gangline.discovery import Inventory
 from gangline.errors import InvalidRequestError, UnavailableError
-from gangline.framework.api import create_app
+from gangline.framework.api.http_server import HttpServer
 from gangline.framework.api.request import Services
 from gangline.framework.backends.base import Backend
 from gangline.framework.backends.mesos.backend import MesosBackend
@@ -37,8 +31,6 @@ from gangline.framework.services.tokens import Tokens
 from gangline.framework.services.uploads import UploadService
 from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
-
-log = logging.getLogger(__name__)
 
 _RELOAD_EVERY_S = 1
 _FRAMEWORK_ID = "framework_id"
@@ -86,8 +78,8 @@ def serving(settings: ServerSettings) -> Iterator[Server]:
 
 def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     _lock_home(settings.home, stack)
-    listener = stack.enter_context(_listen(settings.listen, settings.port))
-    _check_exposure(settings, listener)
+    http = HttpServer(settings.listen, settings.port, settings.tls_cert, settings.tls_key)
+    stack.callback(http.close)
     store = Store(settings.home / "jobs.db")
     stack.callback(store.close)
     backend = _backend(settings, store)
@@ -118,8 +110,8 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
         cluster=ClusterService(loop, limits),
         tokens=tokens,
     )
-    _serve_http(services, listener, settings, stack)
-    url = settings.url or _url(listener, secure=settings.tls_cert is not None)
+    stack.enter_context(http.serving(services))
+    url = settings.url or http.url
     home.save_login(settings.home, url, token, settings.tls_cert)
     return Server(url, token, loop.ended)
 
@@ -131,39 +123,6 @@ def _lock_home(folder: Path, stack: ExitStack) -> None:
         fcntl.flock(stack.enter_context((folder / "lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise UnavailableError(f"another `gangline serve` is already using {folder}") from None
-
-
-def _listen(address: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        listener = socket.create_server((address, port), family=family, backlog=2048)
-    except OSError as error:
-        reason = (error.strerror or str(error)).partition(" (")[0]
-        raise UnavailableError(f"cannot listen on {address}:{port}: {reason}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-    return listener
-
-
-def _url(listener: socket.socket, secure: bool) -> str:
-    host, port = listener.getsockname()[:2]
-    address = ipaddress.ip_address(host)
-    if address.is_unspecified:
-        host = "::1" if address.version == 6 else "127.0.0.1"
-    return f"{'https' if secure else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-
-
-def _check_exposure(settings: ServerSettings, listener: socket.socket) -> None:
-    if settings.tls_cert:
-        try:
-            context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-        except OSError as error:
-            problem = f"cannot use the TLS certificate {settings.tls_cert} and its key: {error}"
-            raise InvalidRequestError(problem) from None
-    elif settings.tls_key:
-        raise InvalidRequestError("--tls-key needs --tls-cert")
-    elif not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-        log.warning("listening beyond loopback without TLS: tokens cross the network in the clear")
 
 
 def _backend(settings: ServerSettings, store: Store) -> Backend:
@@ -181,28 +140,3 @@ def _backend(settings: ServerSettings, store: Store) -> Backend:
             )
     sandbox = settings.home / "sandbox"
     return StandaloneBackend(cluster.inventory, sandbox, executor)
-
-
-def _serve_http(
-    services: Services, listener: socket.socket, settings: ServerSettings, stack: ExitStack
-) -> None:
-    config = uvicorn.Config(
-        create_app(services),
-        log_config=None,
-        access_log=False,
-        lifespan="off",
-        ws="none",
-        ssl_certfile=settings.tls_cert,
-        ssl_keyfile=settings.tls_key,
-    )
-    logging.getLogger("uvicorn").setLevel(logging.WARNING)
-    server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
-    thread.start()
-
-    def stop() -> None:
-        services.stopping.set()
-        server.should_exit = True
-        thread.join(10)
-
-    stack.callback(stop)
