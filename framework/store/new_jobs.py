@@ -10,6 +10,9 @@ from gangline.spec import sweeps
 from gangline.spec.model import JobSpec
 from gangline.units import parse_seconds
 
+UNNAMED = "unnamed"
+"""The name that other users see of a job whose own name was taken from its command."""
+
 
 def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
     size = sweeps.size(spec.sweep)
@@ -17,6 +20,7 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
         id=job_id,
         user=user,
         name=spec.name or _default_name(spec.command),
+        public_name=None if spec.name else UNNAMED,
         demand=_demand(spec),
         submitted_at=now,
         priority=spec.priority,
@@ -39,6 +43,8 @@ def members(parent: Job, spec: JobSpec) -> list[Job]:
             parent,
             id=job_id,
             name=_printable(sweeps.member_name(parent.name, values)),
+            public_name=parent.public_name
+            and _printable(sweeps.member_name(parent.public_name, values)),
             attempts=[],
             timeline=list(parent.timeline),
             after=(),

@@ -43,6 +43,7 @@ class JobOptions(TypedDict, total=False):
     directory: str | os.PathLike[str]
     upload: str | os.PathLike[str]
     env: Mapping[str, str]
+    secret: Sequence[str]
     clean_env: bool
 
 

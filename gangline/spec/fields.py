@@ -88,6 +88,7 @@ FIELDS = (
     JobField("preemptible", None, "may be stopped and requeued to make room"),
     JobField("output", "PATTERN", "also write to files, like '{job}.{rank}.log'"),
     JobField("env", "NAME[=VALUE]", "set a variable, or pass on your own", Kind.MAPPING),
+    JobField("secret", "NAME", "pass on your own variable, and never show or keep it", Kind.LIST),
     JobField("clean_env", None, "do not pass on your environment"),
     JobField("directory", "DIR", "where ranks start (default: here)", Kind.PATH),
     JobField(
@@ -98,7 +99,13 @@ FIELDS = (
     ),
     JobField("name", "S", "shown in listings", Kind.TEXT),
 )
-FILLED_BY_CLIENTS = ("inherited_env", "inherited_umask", "inherited_limits", "upload_id")
+FILLED_BY_CLIENTS = (
+    "inherited_env",
+    "inherited_umask",
+    "inherited_limits",
+    "secret_values",
+    "upload_id",
+)
 """The HTTP API takes these too, but no user types them."""
 
 

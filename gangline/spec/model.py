@@ -139,6 +139,11 @@ _Conditions = Annotated[
     Field(max_length=32),
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
+_SecretNames = Annotated[
+    list[Annotated[str, AfterValidator(_variable_name)]],
+    Field(max_length=100),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
 _Text = Annotated[str, AfterValidator(_os_text)]
 Command = Annotated[list[_Text], Field(min_length=1)]
 _Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_reject_bool)]
@@ -209,6 +214,10 @@ class JobSpec(pydantic.BaseModel):
     upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """The id that POST /v1/uploads returned for the `upload` folder. Clients fill it in."""
     env: dict[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
+    secret: _SecretNames = []
+    """Variables to take from the submitter's environment, which no route shows."""
+    secret_values: dict[str, _Text] = Field(default={}, exclude=True, repr=False)
+    """The value of each name in `secret`, which clients fill in. It is never sent back."""
     clean_env: bool = False
     """Start from the agent's bare environment, not the submitter's."""
     inherited_env: dict[Annotated[str, AfterValidator(_variable_name)], _Text] | None = None
