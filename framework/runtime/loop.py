@@ -24,6 +24,7 @@ from gangline.framework.runtime.clock import TICK_S, Clock
 from gangline.framework.runtime.gpu_history import GpuHistory
 from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.metrics import Metrics
+from gangline.framework.runtime.timeline_log import log_timeline
 from gangline.framework.store.database import Record, Store, Submission
 from gangline.protocol.api_types import JobStacks, State
 from gangline.protocol.executor_messages import Fetch, Piece, Probe
@@ -217,7 +218,7 @@ class SchedulerLoop:
             return
         for (job, new), ended, (_, present, future) in zip(added, earlier, batch, strict=True):
             if new:
-                _log_timeline(job, since=0)
+                log_timeline(job, since=0)
             # Add the dependencies that have finished since `earlier` was read.
             ended |= _final_states(map(self._unsaved.get, job.after))
             for each in new:
@@ -279,7 +280,7 @@ class SchedulerLoop:
     def _follow_up(self, job: Job) -> None:
         self._logs.keep(job)
         self.metrics.observe(job, self._saved_at)
-        _log_timeline(job, max(self._saved_at, job.submitted_at))
+        log_timeline(job, max(self._saved_at, job.submitted_at))
         if job.finished:
             self.gpu_history.retire(job)
 
@@ -348,13 +349,6 @@ class SchedulerLoop:
 
 def _final_states(jobs: Iterable[Job | None]) -> dict[int, State]:
     return {job.id: job.state for job in jobs if job and job.finished}
-
-
-def _log_timeline(job: Job, since: float) -> None:
-    fields = {"job": job.id, "user": job.user, "state": job.state, "attempt": len(job.attempts)}
-    for moment in job.timeline:
-        if moment.at > since:
-            log.info("job %d: %s", job.id, moment.what, extra=fields)
 
 
 def _wait_for(future: Future[_T]) -> _T:

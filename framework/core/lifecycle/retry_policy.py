@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gangline.framework.core.state.backoff import backoff_s
 from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.public_words import NOT_REQUEUED
 from gangline.framework.core.state.settings import Settings
 from gangline.protocol.api_types import State
 from gangline.protocol.executor_messages import Failure
@@ -73,7 +74,7 @@ def outcome(job: Job, settings: Settings) -> Outcome:
         words = f"retry {alike} of {job.retries} in {format_seconds(pause_s)}: {failure.message}"
         return Outcome("pending", words, pause_s)
     if job.no_requeue and job.attempt.released:
-        return Outcome("failed", f"{failure.message}; not requeued, as asked")
+        return Outcome("failed", failure.message + NOT_REQUEUED)
     unstarted = itertools.takewhile(lambda past: past.started_at is None, reversed(counted))
     if len(list(unstarted)) >= settings.max_failed_starts:
         tries = settings.max_failed_starts
