@@ -17,8 +17,8 @@ from gangline.framework.backends.base import Call, LaunchRequest, Post, update_f
 from gangline.framework.backends.mesos import translate
 from gangline.framework.backends.mesos.driver import CallError, SchedulerDriver
 from gangline.framework.backends.mesos.forgotten_executors import forgotten_executors
-from gangline.framework.backends.mesos.operator_api import operator_call
 from gangline.framework.backends.mesos.resources import Pool, usable
+from gangline.framework.backends.mesos.sandboxes import Sandboxes
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.backends.mesos.survey import survey
 from gangline.framework.core import actions, events
@@ -26,12 +26,11 @@ from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.core.state.resources import Resources
 from gangline.framework.worker import Worker
 from gangline.mesos_compat import pymesos
-from gangline.protocol import codec, sandbox_paths
+from gangline.protocol import codec
 from gangline.protocol.executor_messages import (
     Fetch,
     Go,
     Probe,
-    Report,
     SetTimeLimit,
     Stacks,
     TakeStacks,
@@ -74,6 +73,7 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._save_framework_id = save_framework_id
         info = translate.framework_info(settings, framework_id)
         self._driver = SchedulerDriver(self, info, settings)
+        self._sandboxes = Sandboxes(settings.credential, lambda: self._driver.framework_id)
         self._offers: dict[str, Dict] = {}
         self._executors: dict[str, dict[str, Any]] = {}
         """By id, the ExecutorInfo of those that may get another task."""
@@ -118,17 +118,13 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._send(partial(self._tell, task, message))
 
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
-        files = self._call_sandbox(task.agent, task.executor_id, "LIST_FILES", folder).file_infos
-        return {file.path.rpartition("/")[2]: int(file.size) for file in files}
+        return self._sandboxes.list_files(task, folder)
 
     def discard_files(self, task: TaskHandle, folder: str) -> None:
         """Do nothing, because the agent garbage-collects its sandboxes."""
 
     def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
-        reply = self._call_sandbox(
-            task.agent, task.executor_id, "READ_FILE", path, offset=offset, length=length
-        )
-        return base64.b64decode(reply.data or "")
+        return self._sandboxes.read_file(task, path, offset, length)
 
     # pymesos's callbacks, on the driver's thread
 
@@ -237,12 +233,10 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
 
         This prevents rerunning a task that had ended before its executor died.
         """
-        path = f"{sandbox_paths.task_folder(event.task_id)}/{sandbox_paths.RESULT}"
         # Without a readable result, the caller uses Mesos's own update.
         with contextlib.suppress(KeyError, OSError, ValueError):
             agent = self._agents[event.host_id]
-            reply = self._call_sandbox(agent, executor_id, "READ_FILE", path, offset=0)
-            report = codec.decode(base64.b64decode(reply.data or ""), Report)
+            report = self._sandboxes.saved_result(agent, executor_id, event.task_id)
             return update_from(replace(report, task_id=event.task_id), event.host_id)
         return None
 
@@ -380,16 +374,6 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
                     driver.send("RECONCILE", tasks=[last])
             case _:
                 assert_never(call)
-
-    def _call_sandbox(
-        self, agent: str, executor_id: str, kind: str, path: str, **arguments: int
-    ) -> Dict:
-        framework = self._driver.framework_id
-        path = f"/frameworks/{framework}/executors/{executor_id}/runs/latest/{path}"
-        try:
-            return operator_call(agent, self._settings.credential, kind, path=path, **arguments)
-        except FileNotFoundError:
-            return Dict()
 
 
 def _id(value: str) -> dict[str, str]:
