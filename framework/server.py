@@ -33,6 +33,7 @@ from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
 
 _RELOAD_EVERY_S = 1
+_MAINTAIN_EVERY_S = 1
 _FRAMEWORK_ID = "framework_id"
 
 
@@ -53,6 +54,8 @@ class ServerSettings:
     tls_key: Path | None = None
     limits: Path | None = None
     keep_logs_s: float = 30 * 86400
+    keep_jobs_s: float | None = None
+    """How long after its end a job is pruned. By default, never."""
     max_queue: int = 200_000
     scheduling: Settings = field(default_factory=Settings)
 
@@ -82,6 +85,8 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     stack.callback(http.close)
     store = Store(settings.home / "jobs.db")
     stack.callback(store.close)
+    store.maintain()
+    stack.callback(Worker("store", store.maintain, _MAINTAIN_EVERY_S).stop)
     backend = _backend(settings, store)
     (settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
     logs = JobOutput(settings.home / "logs", backend, store, settings.keep_logs_s)

@@ -1,12 +1,19 @@
 """The store's tables, and the migrations from each schema version to the next."""
 
 import contextlib
+import logging
+import shutil
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
+from gangline.framework.store import schema_7
+from gangline.framework.store.backup import create_atomically, write_copy
+
+log = logging.getLogger(__name__)
+
 # Step N takes a store from version N to N + 1. A released step is never edited.
-MIGRATIONS = (
+MIGRATIONS: tuple[str | Callable[[sqlite3.Connection], None], ...] = (
     """
     CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL);
     CREATE TABLE jobs (
@@ -53,19 +60,20 @@ MIGRATIONS = (
     ALTER TABLE cordons ADD COLUMN drain_at REAL;
     UPDATE cordons SET cause = 'gpu_fault' WHERE reason GLOB 'job [0-9]* found that *';
     """,
+    schema_7.migrate,
 )
 
 
 def open_database(path: Path) -> sqlite3.Connection:
     """Create the database, or check and migrate it. A damaged or too new file is left untouched."""
     if not path.exists():
-        _create_atomically(path, lambda new: _migrate(new, 0))
-    db = sqlite3.connect(path, check_same_thread=False)
+        create_atomically(path, _create_tables)
+    # Few statements are cached, since one that writes many rows is large.
+    db = sqlite3.connect(path, check_same_thread=False, cached_statements=32)
     try:
         version = _check(db)
         if version < len(MIGRATIONS):
-            _create_atomically(path.with_name(f"{path.name}.v{version}.backup"), db.backup)
-            _migrate(db, version)
+            _upgrade(db, path, version)
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
     except BaseException:
         db.close()
@@ -91,17 +99,32 @@ def _check(db: sqlite3.Connection) -> int:
     return int(version)
 
 
+def _create_tables(path: Path) -> None:
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        _migrate(db, 0)
+
+
+def _upgrade(db: sqlite3.Connection, path: Path, version: int) -> None:
+    backup = path.with_name(f"{path.name}.v{version}.backup")
+    log.info("copying the store to %s, and migrating it from schema %d", backup, version)
+    for interrupted in path.parent.glob(f"{backup.name}.new.*/"):
+        shutil.rmtree(interrupted)
+    write_copy(db, backup)
+    # Wiping the dropped tables would take their size again in the WAL, and the copy has them.
+    db.execute("PRAGMA secure_delete = OFF")
+    _migrate(db, version)
+    try:
+        db.executescript("PRAGMA wal_checkpoint(TRUNCATE); VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    except sqlite3.OperationalError as error:
+        log.warning("cannot shrink the store (%s); new jobs will use its free room", error)
+
+
 def _migrate(db: sqlite3.Connection, version: int) -> None:
-    for step, script in enumerate(MIGRATIONS[version:], version + 1):
-        db.executescript(f"BEGIN; {script} PRAGMA user_version = {step}; COMMIT;")
-
-
-def _create_atomically(path: Path, fill: Callable[[sqlite3.Connection], None]) -> None:
-    """Create a database atomically: fill a temporary file, then rename it to `path`."""
-    scratch = path.with_name(f"{path.name}.new")
-    scratch.unlink(missing_ok=True)
-    # The database holds users' environment variables. SQLite gives its journal files the same mode.
-    scratch.touch(0o600)
-    with contextlib.closing(sqlite3.connect(scratch)) as db:
-        fill(db)
-    scratch.replace(path)
+    for number, step in enumerate(MIGRATIONS[version:], version + 1):
+        with db:
+            if isinstance(step, str):
+                db.executescript(f"BEGIN; {step}")
+            else:
+                db.execute("BEGIN")
+                step(db)
+            db.execute(f"PRAGMA user_version = {number}")
