@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from gangline.executor.backlog import Backlog
 from gangline.executor.errors import TaskError
 from gangline.protocol.executor_messages import Launch
 
@@ -27,6 +28,7 @@ class OutputFile:
 
     def __init__(self, descriptor: int, shared: bool) -> None:
         self._descriptor, self._shared = descriptor, shared
+        self.backlog = Backlog(self._append)
         self._unfinished = b""
         self._is_progress = False
         self._shown = False
@@ -39,7 +41,7 @@ class OutputFile:
         if self._shared:
             text = self._with_updates_as_lines(text)
         end = text.rfind(b"\n") + 1
-        self._append(text[:end])
+        self.backlog.write(text[:end])
         self._unfinished = text[end:]
         if end:
             self.flush_at = None
@@ -51,9 +53,9 @@ class OutputFile:
     def flush(self) -> None:
         """Write the unfinished line too."""
         if not self._shared:
-            self._append(self._unfinished)
+            self.backlog.write(self._unfinished)
         elif line := self._unfinished.rstrip(b"\r"):
-            self._append(line + b"\n")
+            self.backlog.write(line + b"\n")
             self._shown = True
         self._unfinished, self.flush_at = b"", None
 
@@ -67,11 +69,11 @@ class OutputFile:
             text,
         )
 
-    def _append(self, data: bytes) -> None:
-        if data:
-            self._lock(fcntl.LOCK_EX)
-            with suppress(OSError):  # A full disk loses output but must not stop the rank.
-                os.write(self._descriptor, data)
+    def _append(self, data: bytes) -> int:
+        self._lock(fcntl.LOCK_EX)
+        try:
+            return os.write(self._descriptor, data)
+        finally:
             self._lock(fcntl.LOCK_UN)
 
     def _lock(self, operation: int) -> None:

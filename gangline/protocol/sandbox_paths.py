@@ -14,6 +14,8 @@ RESULT = "result.json"
 
 It preserves the result if the executor dies before it can deliver the report.
 """
+MISSING_OUTPUT = "output is missing: "
+"""How a task's note begins if it tells of output that never reached the sandbox."""
 
 
 def task_folder(task_id: str) -> str:
