@@ -41,7 +41,7 @@ MAY_IMPORT = {
 }
 PURE = """
     bisect collections contextlib dataclasses enum functools gangline heapq itertools math operator
-    random sys typing
+    random re sys typing
 """
 SHARED = {path.stem for path in (ROOT / "gangline").glob("*.py")} | {"__version__", "_pymesos"}
 SOURCES = [
