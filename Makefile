@@ -46,6 +46,7 @@ chaos: packages-for-chaos .venv/dev
 bench: packages-for-bench .venv/dev
 	$(if $(TRACES),$(BIN)/python benchmarks/waits.py $(TRACES))
 	$(BIN)/python benchmarks/scale.py
+	scripts/with-mesos.sh $(BIN)/python benchmarks/load.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/launch.py
 
 lint: .venv/dev
