@@ -1,7 +1,9 @@
 """Put a store, a backend, the loop and the API together."""
 
 import fcntl
+import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -22,17 +24,22 @@ from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.runtime.upload_sender import UploadSender
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.job_lookup import JobLookup
 from gangline.framework.services.jobs import JobService
+from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
 from gangline.framework.services.tokens import Tokens
 from gangline.framework.services.uploads import UploadService
 from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
 
+log = logging.getLogger(__name__)
+
 _RELOAD_EVERY_S = 1
+_PRUNE_EVERY_S = 1
 _MAINTAIN_EVERY_S = 1
 _FRAMEWORK_ID = "framework_id"
 
@@ -94,7 +101,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     scheduling = settings.scheduling
     if isinstance(backend, StandaloneBackend):
         scheduling = replace(scheduling, probe_hosts=False, executor_idle_s=0)
-    loop = SchedulerLoop(scheduling, store, backend, logs)
+    loop = SchedulerLoop(scheduling, store, backend, logs.keep, settings.max_queue)
     limits_path = settings.limits or settings.home / "limits.yaml"
     limits = LimitsFile(limits_path, lambda new: loop.post(LimitsChanged(new)))
     stack.callback(Worker("limits", limits.reload, _RELOAD_EVERY_S).stop)
@@ -102,23 +109,37 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     stack.callback(loop.stop)
     uploads = Uploads(settings.home / "uploads", store, settings.keep_logs_s)
     stack.callback(Worker("uploads", uploads.expire).stop)
-    backend.start(loop.post, partial(loop.serve_piece, uploads.piece))
+    sender = UploadSender(uploads, backend)
+    stack.callback(sender.close)
+    backend.start(loop.post, partial(loop.serve_piece, sender.send))
     stack.callback(backend.stop)
     logs.start()
+    if (keep_s := settings.keep_jobs_s) is not None:
+        stack.callback(Worker("pruning", partial(_prune, store, loop, keep_s), _PRUNE_EVERY_S).stop)
 
     tokens = Tokens(store)
     token = tokens.owners_token(home.read_line(settings.home / "token"))
     services = Services(
-        jobs=JobService(loop, store, logs, uploads, limits, settings.max_queue),
+        jobs=JobService(loop, store, logs, uploads, limits),
         output=OutputService(loop, JobLookup(loop, store), backend, logs),
         uploads=UploadService(uploads),
         cluster=ClusterService(loop, limits),
+        monitoring=MonitoringService(loop, store),
         tokens=tokens,
     )
     stack.enter_context(http.serving(services))
     url = settings.url or http.url
     home.save_login(settings.home, url, token, settings.tls_cert)
     return Server(url, token, loop.ended)
+
+
+def _prune(store: Store, loop: SchedulerLoop, keep_s: float) -> None:
+    # While changes are unsaved, a job that the store has as finished may have been retried.
+    if not loop.trouble():
+        try:
+            store.prune(time.time() - keep_s)
+        except UnavailableError as error:
+            log.warning("cannot prune old jobs: %s", error)
 
 
 def _lock_home(folder: Path, stack: ExitStack) -> None:

@@ -9,6 +9,7 @@ from gangline import __version__
 from gangline.errors import HTTP_STATUS, GanglineError, InvalidRequestError
 from gangline.framework.api import cluster, dashboard, jobs, output, tokens, uploads
 from gangline.framework.api.request import Authenticated, Services, authenticate, json_response
+from gangline.protocol.api_types import Health
 
 _router = APIRouter()
 
@@ -25,9 +26,11 @@ def create_app(services: Services) -> FastAPI:
     return app
 
 
-@_router.get("/health")
-async def health() -> Response:
-    return json_response({"ok": True})
+@_router.get("/health", response_model=Health, responses={503: {"model": Health}})
+async def health(request: Request) -> Response:
+    """Whether the scheduler and its store work, and the store's disk has room."""
+    health = request.app.state.services.monitoring.health()
+    return json_response({"ok": True}) if health.ok else json_response(health, 503)
 
 
 @_router.get("/v1/openapi.json")
@@ -38,7 +41,7 @@ async def describe(context: Authenticated) -> Response:
 @_router.get("/metrics")
 async def metrics(context: Authenticated) -> Response:
     """The server's metrics, in Prometheus's text format."""
-    text = await context.run(context.services.cluster.metrics)
+    text = await context.run(context.services.monitoring.metrics)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 

@@ -1,13 +1,11 @@
 """Routes about jobs."""
 
-import asyncio
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel
 
-from gangline.framework.api.request import Authenticated, body_of, json_response
+from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types
 from gangline.spec.model import JobSpec, Priority, TimeLimit, parse_spec
 
@@ -22,9 +20,9 @@ async def submit(
 ) -> Response:
     """Submit a job. Repeating a request with the same `key` returns the same job."""
     spec = parse_spec(await context.body())
-    submit_job = partial(context.services.jobs.submit, context.caller, spec, key)
-    queued = await context.run(submit_job) if spec.after else submit_job()
-    return json_response(await asyncio.wrap_future(queued), 201)
+    return await context.answer(
+        lambda: context.services.jobs.submit(context.caller, spec, key), 201
+    )
 
 
 @router.get("/jobs", response_model=api_types.JobList)
@@ -97,7 +95,7 @@ async def spec(context: Authenticated, job_id: int) -> Response:
 
 @router.get("/jobs/{job_id}/why", response_model=api_types.Why)
 async def why(context: Authenticated, job_id: int) -> Response:
-    return await context.answer(lambda: context.services.jobs.why(job_id))
+    return await context.answer(lambda: context.services.jobs.why(context.caller, job_id))
 
 
 @router.post("/jobs/{job_id}/cancel", response_model=api_types.JobView)
@@ -130,4 +128,4 @@ async def stacks(context: Authenticated, job_id: int) -> Response:
 @router.post("/jobs/{job_id}/retry", response_model=api_types.JobView)
 async def retry(context: Authenticated, job_id: int) -> Response:
     """Run a failed or cancelled job again under its id, or a sweep's failed members."""
-    return await context.answer(lambda: context.services.jobs.retry(context.caller, job_id))
+    return await context.answer(lambda: context.services.jobs.retry(context.caller, job_id, {}))

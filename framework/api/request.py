@@ -16,6 +16,7 @@ from gangline.framework.api.browser_sessions import BrowserSessions
 from gangline.framework.api.thread_pools import Pool, ThreadPools
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.jobs import JobService
+from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
 from gangline.framework.services.tokens import Caller, Tokens
 from gangline.framework.services.uploads import UploadService
@@ -32,6 +33,7 @@ class Services:
     output: OutputService
     uploads: UploadService
     cluster: ClusterService
+    monitoring: MonitoringService
     tokens: Tokens
     sessions: BrowserSessions = field(default_factory=BrowserSessions)
     pools: ThreadPools = field(default_factory=ThreadPools)

@@ -32,6 +32,9 @@ def check_invariants(
 def _check_jobs(jobs: JobTable, launched: list[Job]) -> None:
     assert not any(job.finished or job.ended_at is not None for job in jobs.unfinished.values())
     assert all(job.attempt.ended_at is None and job.attempt.live_tasks for job in launched)
+    by_user = {(user, key) for user, own in jobs.by_user.items() for key in own}
+    assert by_user == {(job.user, job.id) for job in jobs.unfinished.values()}
+    assert jobs.launched == {j.id: j for j in jobs.unfinished.values() if j.state != "pending"}
     live = {task.id: (job, task) for job in launched for task in job.attempt.live_tasks}
     assert jobs.live_tasks == live
     preemptible = {job.id for job in launched if job.demand.preemptible and job.state == "running"}
@@ -71,6 +74,7 @@ def _check_indices(cluster: Cluster) -> None:
     for rack, index in cluster.racks.items():
         in_rack = (host for host in offering if host.info.attributes.get("rack") == rack)
         _check_index(index, {host.id: host.offered.gpus for host in in_rack})
+    assert cluster.under_maintenance == {h.id: h for h in cluster.hosts.values() if h.maintenance}
     assert cluster.total_gpus == sum(host.size.gpus for host in active)
     kinds = {key: kind for kind, hosts in cluster.kinds.groups.items() for key in hosts}
     assert kinds == {host.id: host.kind for host in active}

@@ -41,7 +41,7 @@ from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host, Offer
 from gangline.framework.core.state.jobs import Job, Task
-from gangline.framework.core.state.settings import Settings
+from gangline.framework.core.state.settings import Limits, Settings
 from gangline.protocol.api_types import Cordon
 from gangline.protocol.executor_messages import Failure
 
@@ -101,6 +101,7 @@ class Scheduler:
     def handle(self, event: events.Event, now: float) -> list[Action]:
         context, version = self._context, self._cluster.version
         context.now = now
+        self._explainer.forget()
         self._apply_event(event)
         context.timers.fire_due(now)
         if self._staged.under_way:
@@ -132,11 +133,22 @@ class Scheduler:
         """False while disconnected, and until executors have had time to be heard after that."""
         return self.connected and not self._context.catching_up
 
+    @property
+    def limits(self) -> Limits:
+        return self._context.limits
+
     def unfinished_job(self, job_id: int) -> Job | None:
         return self._jobs.unfinished.get(job_id)
 
     def unfinished_jobs(self) -> Collection[Job]:
         return self._jobs.unfinished.values()
+
+    def unfinished_jobs_of(self, user: str) -> Collection[Job]:
+        return self._jobs.by_user.get(user, {}).values()
+
+    def launched_jobs(self) -> Collection[Job]:
+        """The jobs and sweeps that are starting or running."""
+        return self._jobs.launched.values()
 
     def live_task(self, task_id: str) -> tuple[Job, Task] | None:
         return self._jobs.live_tasks.get(task_id)
@@ -171,7 +183,7 @@ class Scheduler:
     def why_pending(self, job: Job) -> str:
         return self._explainer.sentence(job)
 
-    def refusals(self, job: Job) -> dict[str, str]:
+    def refusals(self, job: Job) -> Iterator[tuple[str, str] | None]:
         return self._explainer.refusals(job)
 
     def requirement_warnings(self, job: Job) -> Iterator[str]:

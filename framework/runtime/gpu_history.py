@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gangline.framework.core.state.jobs import Job
@@ -60,12 +61,11 @@ class GpuHistory:
             if len(self._ended) > _MOST_ENDED:
                 self._jobs.pop(self._ended.popleft(), None)
 
-    def of(self, job_id: int) -> list[Plot]:
+    def of(self, job_id: int) -> Iterator[Plot]:
         _, series = self._jobs.get(job_id, (0, {}))
-        return [
-            Plot(*key, [(at, _known(a), _known(b)) for at, a, b in zip(*each.columns, strict=True)])
-            for key, each in sorted(series.items())
-        ]
+        for key, each in sorted(series.items()):
+            points = zip(*each.columns, strict=True)
+            yield Plot(*key, [(at, _known(busy), _known(memory)) for at, busy, memory in points])
 
 
 def _known(value: float) -> float | None:

@@ -90,7 +90,7 @@ def read_limits(path: Path) -> Limits:
 
 
 class LimitsFile:
-    """A missing file means the defaults. After an invalid edit, the last valid limits still apply."""
+    """A missing file means the defaults. After an invalid edit, the last valid limits apply."""
 
     def __init__(self, path: Path, changed: Callable[[Limits], None]) -> None:
         self._path, self._changed = path, changed
@@ -102,7 +102,7 @@ class LimitsFile:
         """As last read, so that no request waits for the disk."""
         return self._limits
 
-    def reload(self) -> None:
+    def reload(self) -> Limits:
         if (stamp := self._read_stamp()) != self._stamp:
             self._stamp = stamp
             try:
@@ -112,6 +112,7 @@ class LimitsFile:
             else:
                 log.info("read the limits from %s", self._path)
                 self._changed(self._limits)
+        return self._limits
 
     def _read_stamp(self) -> tuple[int, int] | None:
         try:

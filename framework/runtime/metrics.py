@@ -1,7 +1,7 @@
 """Prometheus metrics. Everything except `render` must run on the scheduler's thread."""
 
 from collections import Counter as Tally
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
@@ -61,9 +61,13 @@ class Metrics:
         if job.finished and not job.sweep:
             self._ended.labels(job.state).inc()
 
-    def snapshot(self, core: Scheduler) -> list[Metric]:
+    def snapshot(self, core: Scheduler) -> Iterator[Metric | None]:
+        """For a query in slices."""
         jobs = GaugeMetricFamily("gangline_jobs", "Unfinished jobs.", labels=["state"])
-        counts = Tally(job.state for job in core.unfinished_jobs() if not job.sweep)
+        counts: Tally[str] = Tally()
+        for job in list(core.unfinished_jobs()):
+            counts[job.state] += not job.sweep
+            yield None
         for state in ("pending", "starting", "running"):
             jobs.add_metric([state], counts[state])
         gpus = GaugeMetricFamily("gangline_gpus", "The agents' GPUs.", labels=["state"])
@@ -74,19 +78,20 @@ class Metrics:
             "gangline_device_busy_ratio", "From 0 to 1.", labels=_DEVICE_LABELS
         )
         memory = GaugeMetricFamily("gangline_device_memory_bytes", "In use.", labels=_DEVICE_LABELS)
-        for job, task in core.live_tasks():
+        for job, task in list(core.live_tasks()):
             for use in task.use:
                 labels = (task.hostname, use.device_id, str(job.id), job.user)
                 if use.busy_percent is not None:
                     busy.add_metric(labels, use.busy_percent / 100)
                 if use.memory_mib is not None:
                     memory.add_metric(labels, use.memory_mib << 20)
+            yield None
         cordons = GaugeMetricFamily(
             "gangline_cordons", "1 for each cordon.", labels=["host", "device", "cause"]
         )
         for cordon in core.cordons():
             cordons.add_metric([cordon.host, cordon.device or "", cordon.cause], 1)
-        return [jobs, gpus, connected, busy, memory, cordons]
+        yield from (jobs, gpus, connected, busy, memory, cordons)
 
     def render(self, snapshot: Sequence[Metric]) -> bytes:
         return generate_latest(_Fixed([*self._registry.collect(), *snapshot]))

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 
 from gangline.errors import NotFoundError
 from gangline.framework.core.events import CordonChanged
@@ -20,7 +21,7 @@ class ClusterService:
         self._loop, self._limits = loop, limits
 
     def usage(self) -> list[Usage]:
-        limits = self._limits.current()
+        limits = self._limits.reload()
         by_user = self._loop.query(lambda core: core.usage(time.time()))
         total_s = sum(recent_s for _, recent_s in by_user.values())
         return [
@@ -35,15 +36,16 @@ class ClusterService:
         ]
 
     def cluster(self, only_host: str | None = None) -> ClusterView:
-        return self._loop.query(lambda core: cluster_views.present_cluster(core, only_host))
+        hosts = self._loop.query_in_slices(partial(cluster_views.present_hosts, only=only_host))
+        hosts.sort(key=lambda pair: pair[0].name)
+        return ClusterView(
+            hosts=tuple(host for host, _ in hosts),
+            devices=tuple(device for _, devices in hosts for device in devices),
+            cordons=tuple(self._loop.query(Scheduler.cordons)),
+        )
 
     def gpu_map(self) -> list[MappedHost]:
-        return self._loop.query(draw)
-
-    def metrics(self) -> bytes:
-        """In Prometheus's text format."""
-        metrics = self._loop.metrics
-        return metrics.render(self._loop.query(metrics.snapshot))
+        return self._loop.query_in_slices(draw)
 
     def strays(self, caller: Caller) -> list[Stray]:
         require_admin(caller, "see stray tasks")
@@ -53,7 +55,7 @@ class ClusterService:
             return [
                 Stray(task=task, host=names.get(host_id, host_id))
                 for task, host_id in core.stray_tasks().items()
-                if task in self._loop.unknown_tasks
+                if self._loop.is_unknown_task(task)
             ]
 
         return self._loop.query(find)
@@ -67,7 +69,7 @@ class ClusterService:
 
     def cordon(self, caller: Caller, target: str, device: str | None, reason: str | None) -> Cordon:
         require_admin(caller, "cordon")
-        host, device = self._loop.query(lambda core: cluster_views.locate(core, target, device))
+        host, device = self._locate(target, device)
         cordon = Cordon(host=host, device=device, reason=reason or f"by {caller.user}")
         self._loop.post(CordonChanged(cordon))
         self._loop.confirm_saved()
@@ -91,12 +93,14 @@ class ClusterService:
 
     def uncordon(self, caller: Caller, target: str, device: str | None) -> list[Cordon]:
         require_admin(caller, "uncordon")
-
-        def matching(core: Scheduler) -> list[Cordon]:
-            host, key = cluster_views.locate(core, target, device)
-            return [c for c in core.cordons() if c.host == host and key in (None, c.device)]
-
-        for cordon in (lifted := self._loop.query(matching)):
+        host, key = self._locate(target, device)
+        cordons = self._loop.query(Scheduler.cordons)
+        lifted = [c for c in cordons if c.host == host and key in (None, c.device)]
+        for cordon in lifted:
             self._loop.post(CordonChanged(cordon, lifted=True))
         self._loop.confirm_saved()
         return lifted
+
+    def _locate(self, target: str, device: str | None) -> cluster_views.Place:
+        found = self._loop.query_in_slices(lambda core: cluster_views.locate(core, target, device))
+        return cluster_views.only_place(set(found), target, device)

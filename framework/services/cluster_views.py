@@ -1,5 +1,6 @@
 """Build the API's view of hosts and devices, and find the one that a cordon request names."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -10,17 +11,19 @@ from gangline.framework.core.explain.pending import UNNAMED_GPU
 from gangline.framework.core.explain.unschedulable import device_problems, loopback_problem
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
-from gangline.protocol.api_types import ClusterView, Drain, HostView
+from gangline.protocol.api_types import Drain, HostView
+
+Place = tuple[str, str | None]
+"""A host's name, and a device's id or None for the whole host."""
 
 
-def present_cluster(core: Scheduler, only: str | None = None) -> ClusterView:
-    known = core.hosts()
-    hosts = sorted((h for h in known if h.active and only in (None, h.name)), key=lambda h: h.name)
-    return ClusterView(
-        hosts=tuple(_host(host, core) for host in hosts),
-        devices=tuple(row for host in hosts for row in _devices(host)),
-        cordons=tuple(core.cordons()),
-    )
+def present_hosts(
+    core: Scheduler, only: str | None = None
+) -> Iterator[tuple[HostView, list[dict[str, Any]]] | None]:
+    """Each active host with its devices, for a query in slices."""
+    for host in list(core.hosts()):
+        wanted = host.active and only in (None, host.name)
+        yield (_host(host, core), _devices(host)) if wanted else None
 
 
 def present_drain(core: Scheduler, host: str) -> Drain:
@@ -36,22 +39,27 @@ def present_drain(core: Scheduler, host: str) -> Drain:
     )
 
 
-def locate(core: Scheduler, target: str, device: str | None) -> tuple[str, str | None]:
-    """Resolve HOST, HOST DEVICE, or a DEVICE that only one host has, to (host name, device id)."""
+def locate(core: Scheduler, target: str, device: str | None) -> Iterator[Place | None]:
+    """The places that HOST, HOST DEVICE or DEVICE may mean, for a query in slices."""
     named = [host for host in core.hosts() if host.name == target]
     if device is None and (named or any(each.host == target for each in core.cordons())):
-        return target, None
+        yield target, None
+        return
     hosts, wanted = (named, device) if device else (list(core.hosts()), target)
-    found: set[tuple[str, str | None]]
-    found = {(h.name, d.id) for h in hosts if (d := find_device(h.agents_devices, wanted))}
+    for host in hosts:
+        found = find_device(host.agents_devices, wanted)
+        yield (host.name, found.id) if found else None
     # A device that has fallen off the bus is known only by its cordon.
-    found |= {
-        (cordon.host, cordon.device)
-        for cordon in core.cordons()
-        if cordon.device == wanted and (device is None or cordon.host == target)
-    }
+    for cordon in core.cordons():
+        if cordon.device == wanted and (device is None or cordon.host == target):
+            yield cordon.host, cordon.device
+
+
+def only_place(found: set[Place], target: str, device: str | None) -> Place:
     if len(found) > 1:
-        raise InvalidRequestError(f"several hosts have a device {wanted}; name the host first")
+        raise InvalidRequestError(
+            f"several hosts have a device {device or target}; name the host first"
+        )
     if not found:
         what = f"device {device} on {target}" if device else f"host or device {target}"
         raise NotFoundError(f"there is no {what}; see `gangline devices --cluster`")

@@ -1,5 +1,6 @@
 """The state of every GPU, in a form small enough for the dashboard to poll every two seconds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,16 +19,11 @@ class MappedHost:
     gpus: list[Cell]
 
 
-def draw(core: Scheduler) -> list[MappedHost]:
-    return [
-        MappedHost(
-            host.name,
-            ", ".join(dict.fromkeys(device.name for device in host.agents_devices)),
-            _cells(host, core.reservations().get(host.id)),
-        )
-        for host in core.hosts()
-        if host.active
-    ]
+def draw(core: Scheduler) -> Iterator[MappedHost]:
+    for host in list(core.hosts()):
+        if host.active:
+            models = ", ".join(dict.fromkeys(device.name for device in host.agents_devices))
+            yield MappedHost(host.name, models, _cells(host, core.reservations().get(host.id)))
 
 
 def _cells(host: Host, held: Reservation | None) -> list[Cell]:

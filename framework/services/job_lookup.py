@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from gangline.errors import ForbiddenError, NotFoundError
+from gangline.errors import ForbiddenError, InvalidRequestError
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.loop import SchedulerLoop
@@ -30,17 +30,30 @@ class JobLookup:
 
         if found := self._loop.query(in_memory):
             return found[0]
-        return look(existing(self._store.job(job_id), job_id), None)
+        return look(self._stored(job_id), None)
+
+    def for_command(
+        self, job_id: int, choose: Callable[[Job, Scheduler], _T]
+    ) -> Callable[[Scheduler], _T]:
+        """Bind a command to its job. `choose` must refuse a job that has finished."""
+        stored = self._stored(job_id)
+
+        def run(core: Scheduler) -> _T:
+            job = self._loop.job_in_memory(job_id)
+            if not (job or stored.finished):
+                raise InvalidRequestError(f"job {job_id} is not running")
+            return choose(job or stored, core)
+
+        return run
 
     def check_access(self, caller: Caller, job_id: int) -> str:
         """Return the job's user. Raises unless the caller is that user or an admin."""
         return self.read(job_id, lambda job, _: owned(caller, job).user)
 
-
-def existing(job: Job | None, job_id: int) -> Job:
-    if job is None:
-        raise NotFoundError(f"there is no job {job_id}")
-    return job
+    def _stored(self, job_id: int) -> Job:
+        if job := self._store.job(job_id):
+            return job
+        raise self._store.not_found(job_id)
 
 
 def owned(caller: Caller, job: Job) -> Job:

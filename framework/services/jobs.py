@@ -1,13 +1,12 @@
 """Operations on jobs, for users and admins."""
 
-import itertools
 import math
 import time
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from gangline.errors import ForbiddenError, InvalidRequestError, NotFoundError, UnavailableError
+from gangline.errors import GanglineError, InvalidRequestError
 from gangline.framework.core.events import (
     CancelRequested,
     JobChanged,
@@ -21,10 +20,13 @@ from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.uploads import Uploads
-from gangline.framework.services.job_views import present, reason
+from gangline.framework.services.job_listing import list_jobs, unfinished_candidates
+from gangline.framework.services.job_lookup import JobLookup, enterable, owned
+from gangline.framework.services.job_views import present
 from gangline.framework.services.limits import check_time_limit, within_limits
-from gangline.framework.services.retry import retry_request
+from gangline.framework.services.retry import jobs_involved, retry_request, stored_or_pruned
 from gangline.framework.services.running_jobs import check_requeue, check_stacks
+from gangline.framework.services.secrets import check_secrets
 from gangline.framework.services.tokens import Caller, owns, require_admin
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Store, Submission
@@ -37,6 +39,8 @@ from gangline.units import parse_seconds
 
 
 class JobService:
+    """Its methods block, and any number of threads may call them."""
+
     def __init__(
         self,
         loop: SchedulerLoop,
@@ -44,45 +48,34 @@ class JobService:
         logs: JobOutput,
         uploads: Uploads,
         limits: LimitsFile,
-        max_queue: int,
     ) -> None:
-        self._uploads = uploads
-        self._loop, self._store, self._logs = loop, store, logs
-        self._limits, self._max_queue = limits, max_queue
+        self._loop, self._store, self._lookup = loop, store, JobLookup(loop, store)
+        self._logs, self._uploads, self._limits = logs, uploads, limits
 
-    def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> Future[JobView]:
-        """Queue a job. Repeating a `key` returns the job that was first submitted with it.
-
-        This blocks only if the job has `after`, to check that those jobs exist.
-        """
-        if spec.after:
-            self._loop.query(lambda _: [self._job(other).id for other in spec.after])
-        if spec.upload or spec.upload_id:
-            self._uploads.renew(caller.user, spec.upload_id or "")
-        if spec.priority > 0:
-            require_admin(caller, "raise a priority")
-        spec = within_limits(spec, caller.user, self._limits.current())
-        if spec.inherited_env:
-            kept = {k: v for k, v in spec.inherited_env.items() if reserved_env.is_inherited(k)}
-            spec = spec.model_copy(update={"inherited_env": None if spec.clean_env else kept})
-        job = new_jobs.new_job(0, spec, caller.user, time.time())
-        self._check_queue_limit(1 + len(job.members))
-        submission = Submission(job, spec, key and f"{caller.user} {key}")
-        return self._loop.submit(submission, partial(_present, caller))
+    def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> JobView:
+        """Queue a job. Repeating a `key` returns the job that was first submitted with it."""
+        key = key and f"{caller.user} {key}"
+        try:
+            job_id = self._queue(caller, spec, key)
+        except GanglineError:
+            # The first submit may be the very one that used up a bound.
+            if not (key and (earlier := self._store.job_submitted_with(key))):
+                raise
+            job_id = earlier.id
+        return self.status(caller, job_id)
 
     def status(self, caller: Caller, job_id: int, with_fields: bool = False) -> JobView:
-        def look(core: Scheduler) -> tuple[JobView, bool]:
-            job = self._job(job_id)
-            return _present(caller, job, core), owns(caller, job)
+        def look(job: Job, core: Scheduler | None) -> tuple[JobView, bool]:
+            return present(job, core, owns(caller, job)), owns(caller, job)
 
-        view, owned = self._loop.query(look)
-        if not (with_fields and owned):
+        view, is_own = self._lookup.read(job_id, look)
+        if not (with_fields and is_own):
             return view
         fields = self._store.spec(job_id).model_dump(exclude_defaults=True)
         return replace(view, fields={k: v for k, v in fields.items() if k not in FILLED_BY_CLIENTS})
 
     def spec(self, caller: Caller, job_id: int) -> JobSpec:
-        self._check_access(caller, job_id)
+        self._lookup.check_access(caller, job_id)
         return self._store.spec(job_id)
 
     def jobs(
@@ -105,28 +98,28 @@ class JobService:
             searched_by=None if caller.admin else caller.user,
         )
         if sweep is not None:
-            end = self._loop.query(lambda _: self._job(sweep).members.stop)
+            end = self._lookup.read(sweep, lambda job, _: job.members.stop)
             wanted = replace(wanted, ids=range(sweep, end))
+        return JobList(jobs=tuple(list_jobs(self._loop, self._store, caller, limit, wanted)))
 
-        def unfinished(core: Scheduler) -> list[JobView]:
-            jobs = itertools.islice(filter(wanted.admits, core.unfinished_jobs()), limit)
-            return [_present(caller, job, core) for job in jobs]
+    def why(self, caller: Caller, job_id: int) -> Why:
+        def refusals(core: Scheduler) -> Iterator[tuple[str, str] | None]:
+            if job := core.unfinished_job(job_id):
+                yield from core.refusals(job)
 
-        views = {view.id: view for view in self._loop.query(unfinished)}
-        finished = self._store.finished_jobs(limit, wanted)
-        views |= {job.id: _present(caller, job, None) for job in finished}
-        return JobList(jobs=tuple(views[key] for key in sorted(views)))
+        view = self.status(caller, job_id)
+        by_host = dict(self._loop.query_in_slices(refusals)) if view.state == "pending" else {}
+        return Why(id=job_id, state=view.state, reason=view.reason, refusals=by_host)
 
     def update(
         self, caller: Caller, job_id: int, priority: int | None, time_limit: str | None
     ) -> JobView:
         limit_s = parse_seconds(time_limit) if time_limit else None
         if limit_s and not caller.admin:
-            check_time_limit(limit_s, self._limits.current())
+            check_time_limit(limit_s, self._limits.reload())
 
         def change(core: Scheduler) -> JobChanged:
-            job = self._own_job(caller, job_id)
-            if job.finished:
+            if not (job := core.unfinished_job(job_id)):
                 raise InvalidRequestError(f"job {job_id} has already ended")
             for each in filter(None, map(core.unfinished_job, (job.id, *job.members))):
                 if priority is not None and priority > each.priority:
@@ -137,46 +130,45 @@ class JobService:
                     require_admin(caller, "extend a running job")
             return JobChanged(job_id, priority, limit_s)
 
+        self._lookup.check_access(caller, job_id)
         self._loop.command(change)
         return self._once_saved(caller, job_id)
 
-    def why(self, job_id: int) -> Why:
-        def explain(core: Scheduler) -> Why:
-            job = self._job(job_id)
-            refusals = core.refusals(job) if job.state == "pending" else {}
-            return Why(id=job.id, state=job.state, reason=reason(job, core), refusals=refusals)
-
-        return self._loop.query(explain)
-
     def cancel(self, caller: Caller, job_id: int, force: bool = False) -> JobView:
-        self._check_access(caller, job_id)
+        self._lookup.check_access(caller, job_id)
         self._loop.post(CancelRequested(job_id, force))
         return self._once_saved(caller, job_id)
 
     def requeue(self, caller: Caller, job_id: int) -> JobView:
-        def request(core: Scheduler) -> RequeueRequested:
-            check_requeue(self._own_job(caller, job_id), core)
+        def request(job: Job, core: Scheduler) -> RequeueRequested:
+            check_requeue(owned(caller, job), core)
             return RequeueRequested(job_id, by=caller.user)
 
-        self._loop.command(request)
+        self._loop.command(self._lookup.for_command(job_id, request))
         return self._once_saved(caller, job_id)
 
-    def retry(self, caller: Caller, job_id: int) -> JobView:
-        user = self._check_access(caller, job_id)
-        if upload_id := self._store.spec(job_id).upload_id:
-            self._uploads.renew(user, upload_id)
-        limits = self._limits.current()
+    def retry(self, caller: Caller, job_id: int, secret_values: Mapping[str, str]) -> JobView:
+        def request(stored: Mapping[int, Job]) -> RetryRequested:
+            def find(key: int) -> Job:
+                return self._loop.job_in_memory(key) or stored_or_pruned(stored, key, job_id)
 
-        def request(_: Scheduler) -> RetryRequested:
-            event = retry_request(self._own_job(caller, job_id), self._job)
+            event = retry_request(find(job_id), find)
             gangs = event.members or [event.job]
-            self._check_queue_limit(len(gangs))
+            self._loop.check_queue_bounds(user, len(event.members) + event.job.finished)
             if not caller.admin:  # A retry must meet the same limits as a new job.
                 check_time_limit(max(j.demand.time_limit_s or math.inf for j in gangs), limits)
+            if secret_values:
+                self._loop.save_secrets(event.job.id, secret_values)
             return replace(event, drop_raised_priority=not caller.admin)
 
-        self._loop.command(request)
-        return self._once_saved(caller, job_id)
+        user, spec = self._lookup.check_access(caller, job_id), self._store.spec(job_id)
+        check_secrets(caller, user, spec, secret_values)
+        if spec.upload_id:
+            self._uploads.renew(user, spec.upload_id)
+        limits = self._limits.reload()
+        with self._store.keeping([job_id, *spec.after]):
+            self._loop.command_with_store(partial(jobs_involved, self._store, job_id), request)
+            return self._once_saved(caller, job_id)
 
     def cancel_matching(
         self, caller: Caller, user: str | None, state: State | None, force: bool = False
@@ -184,63 +176,50 @@ class JobService:
         if user not in (None, caller.user):
             require_admin(caller, "cancel another user's jobs")
         wanted = JobFilter(user=user or caller.user, state=state)
-        ids = self._loop.query(
-            lambda core: [
-                job.id
-                for job in filter(wanted.admits, core.unfinished_jobs())
+
+        def matching(core: Scheduler) -> Iterator[int | None]:
+            for job in unfinished_candidates(core, wanted):
                 # With a state filter, skip a sweep itself: each member is matched by its own state.
-                if not (state and job.sweep)
-            ]
-        )
-        # Cancel the newest first, so that cancelling a job does not let a later one in the list
-        # start.
-        for job_id in reversed(ids):
-            self._loop.post(CancelRequested(job_id, force))
-        if ids:
+                yield job.id if wanted.admits(job) and not (state and job.sweep) else None
+
+        if ids := self._loop.query_in_slices(matching):
+            # Cancel the newest first, so that no later one in the list can start meanwhile.
+            self._loop.post_many(CancelRequested(job_id, force) for job_id in reversed(ids))
             self._loop.confirm_saved()
         return ids
 
     def gpu_use(self, job_id: int) -> list[Plot]:
-        return self._loop.query(lambda _: self._loop.gpu_history.of(job_id))
+        return self._loop.query_in_slices(lambda _: self._loop.gpu_history.of(job_id))
 
     def stacks(self, caller: Caller, job_id: int) -> JobStacks:
-        def check(_: Scheduler) -> int:
-            check_stacks(self._job_to_enter(caller, job_id, "take its stacks"))
+        def check(job: Job, _: Scheduler) -> int:
+            check_stacks(enterable(caller, job, "take its stacks"))
             return job_id
 
-        return self._loop.take_stacks(check)
+        return self._loop.take_stacks(self._lookup.for_command(job_id, check))
 
-    def _check_queue_limit(self, jobs: int) -> None:
-        if self._loop.unfinished_count + jobs > self._max_queue:
-            raise UnavailableError(f"the queue is at its limit of {self._max_queue} jobs")
+    def _queue(self, caller: Caller, spec: JobSpec, key: str | None) -> int:
+        check_secrets(caller, caller.user, spec, spec.secret_values)
+        if spec.upload or spec.upload_id:
+            self._uploads.renew(caller.user, spec.upload_id or "")
+        if spec.priority > 0:
+            require_admin(caller, "raise a priority")
+        spec = within_limits(spec, caller.user, self._limits.reload())
+        if spec.inherited_env:
+            kept = {
+                name: value
+                for name, value in spec.inherited_env.items()
+                if reserved_env.is_inherited(name) and name not in spec.secret_values
+            }
+            spec = spec.model_copy(update={"inherited_env": None if spec.clean_env else kept})
+        job = new_jobs.new_job(0, spec, caller.user, time.time())
+        if not job.after:
+            return self._loop.submit(Submission(job, spec, key))
+        with self._store.keeping(job.after):
+            if missing := set(job.after) - self._store.owners(job.after).keys():
+                raise self._store.not_found(min(missing))
+            return self._loop.submit(Submission(job, spec, key))
 
     def _once_saved(self, caller: Caller, job_id: int) -> JobView:
         self._loop.confirm_saved()
         return self.status(caller, job_id)
-
-    def _check_access(self, caller: Caller, job_id: int) -> str:
-        """Return the job's user. Raises unless the caller is that user or an admin."""
-        return self._loop.query(lambda _: self._own_job(caller, job_id).user)
-
-    def _own_job(self, caller: Caller, job_id: int) -> Job:
-        job = self._job(job_id)
-        if not owns(caller, job):
-            raise ForbiddenError(f"job {job_id} belongs to {job.user}")
-        return job
-
-    def _job_to_enter(self, caller: Caller, job_id: int, what: str) -> Job:
-        """Only a job's user may reach into its processes. An admin could otherwise act as them."""
-        if (job := self._job(job_id)).user != caller.user:
-            raise ForbiddenError(
-                f"job {job_id} belongs to {job.user}, and only that user can {what}"
-            )
-        return job
-
-    def _job(self, job_id: int) -> Job:
-        if job := self._loop.job(job_id):
-            return job
-        raise NotFoundError(f"there is no job {job_id}")
-
-
-def _present(caller: Caller, job: Job, core: Scheduler | None) -> JobView:
-    return present(job, core, with_output=owns(caller, job))

@@ -1,10 +1,11 @@
 """Which jobs `gangline retry` starts again, and when it is refused."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from gangline.errors import InvalidRequestError
+from gangline.errors import InvalidRequestError, NotFoundError
 from gangline.framework.core.events import RetryRequested
 from gangline.framework.core.state.jobs import Job
+from gangline.framework.store.database import Store
 
 
 def retry_request(job: Job, find: Callable[[int], Job]) -> RetryRequested:
@@ -29,3 +30,20 @@ def retry_request(job: Job, find: Callable[[int], Job]) -> RetryRequested:
         if state != "succeeded":
             raise InvalidRequestError(f"job {job.id} comes after job {other}; retry that first")
     return RetryRequested(job, members, ended)
+
+
+def jobs_involved(store: Store, job_id: int) -> dict[int, Job]:
+    """By id, the stored jobs that `retry_request` may ask for."""
+    found = store.jobs([job_id])
+    for job in tuple(found):
+        found += store.jobs([job.member_of] if job.member_of else job.members)
+    found += store.jobs({other for job in found for other in job.after})
+    return {job.id: job for job in found}
+
+
+def stored_or_pruned(stored: Mapping[int, Job], key: int, retried: int) -> Job:
+    if key not in stored:
+        raise NotFoundError(
+            f"job {retried} cannot be retried, since job {key} has been pruned; submit it anew"
+        )
+    return stored[key]

@@ -205,3 +205,9 @@ class LogChunk:
 @dataclass(frozen=True, kw_only=True)
 class Upload:
     upload_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    ok: bool
+    problems: tuple[str, ...] = ()

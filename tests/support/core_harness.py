@@ -70,6 +70,9 @@ class CoreHarness:
         self.log += done
         return [action for action in done if not isinstance(action, actions.SaveJob)]
 
+    def refusals(self, job):
+        return dict(filter(None, self.core.refusals(job)))
+
     def submit(self, gpus=1, user="u1", **fields):
         spec = parse_spec({"command": ["true"], "gpus": gpus, **fields})
         job = new_jobs.new_job(len(self.jobs) + 1, spec, user, self.now)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from gangline.framework.core.context import Context
@@ -34,6 +34,11 @@ class Explainer:
         self._context, self._cluster = context, cluster
         self._planner, self._dependencies = planner, dependencies
         self._placer, self._holds, self._sizer = planner.placer, planner.holds, planner.sizer
+        self._shared_obstacles: dict[Demand, str | None] = {}
+
+    def forget(self) -> None:
+        """Call this before each event. Until then, jobs of one shape share their explanation."""
+        self._shared_obstacles.clear()
 
     def sentence(self, job: Job) -> str:
         if awaited := self._dependencies.awaited.get(job.member_of or job.id):
@@ -60,18 +65,21 @@ class Explainer:
             sentence += f"; it does without GPUs in {format_seconds(left_s)}"
         return sentence
 
-    def refusals(self, job: Job) -> dict[str, str]:
-        """By host name, why the gang could not start its ranks there now."""
+    def refusals(self, job: Job) -> Iterator[tuple[str, str] | None]:
+        """For each host, its name and why the gang cannot start ranks there, or None if it can.
+
+        Events may be handled between two hosts.
+        """
         if job.gated or job.sweep:
-            return {}
+            return
         demand = self._planner.awaited(job)
         size = self._sizer.size(demand)
-        words = {}
-        for host in self._cluster.by_expected.descending():
+        for host in list(self._cluster.by_expected.descending()):
             verdict = self._placer.free_slots(host, job, demand, size.least_slots if size else 1)
-            if isinstance(verdict, Refusal):
-                words[host.name] = self._refusal(host, demand, verdict)
-        return words
+            if isinstance(verdict, Refusal) and host.active:
+                yield host.name, self._refusal(host, demand, verdict)
+            else:
+                yield None
 
     def _obstacle(self, job: Job, demand: Demand) -> str:
         if job.retry_at > self._context.now:
@@ -89,6 +97,17 @@ class Explainer:
             return shortage
         if hold := self._holds.by_job.get(job.id):
             return self._holding(job, hold)
+        if demand not in self._shared_obstacles:
+            self._shared_obstacles[demand] = self._shared_obstacle(demand)
+        if obstacle := self._shared_obstacles[demand]:
+            return obstacle
+        if self._planner.policy.accounts.typical_age_s(self._context.now):
+            threshold = format_seconds(self._planner.policy.starvation_threshold_s())
+            return f"waiting for free GPUs; it starts holding hosts after {threshold} of waiting"
+        return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
+
+    def _shared_obstacle(self, demand: Demand) -> str | None:
+        """What stands in the way of every job of this shape."""
         if not self._cluster.kinds.groups:
             return "the cluster has no agents" if self._cluster.surveyed else "waiting for offers"
         if self._sizer.size(demand) is None:
@@ -100,15 +119,12 @@ class Explainer:
             return f"it cannot fit this cluster, {why}"
         if any(
             host.runs_into_maintenance(demand, self._context.now)
-            for host in self._cluster.hosts.values()
+            for host in self._cluster.under_maintenance.values()
         ):
             return _MAINTENANCE
         if self._holds.by_job:
             return f"waiting behind {_jobs(list(self._holds.by_job))}"
-        if self._planner.policy.accounts.typical_age_s(self._context.now):
-            threshold = format_seconds(self._planner.policy.starvation_threshold_s())
-            return f"waiting for free GPUs; it starts holding hosts after {threshold} of waiting"
-        return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
+        return None
 
     def _quota_shortage(self, job: Job, demand: Demand) -> str | None:
         quota, size, budget = self._cluster.quota, self._sizer.size(demand), self._planner.budget

@@ -67,6 +67,8 @@ class Cluster:
     def __init__(self, probe_hosts: bool) -> None:
         self.hosts: dict[str, Host] = {}
         self.unprobed: dict[str, Host] = {}
+        self.under_maintenance: dict[str, Host] = {}
+        """The hosts on which maintenance is scheduled."""
         self.cordons: dict[str, dict[str | None, Cordon]] = {}
         """By host name, which outlasts an agent's id."""
         self.surveyed = False
@@ -179,6 +181,7 @@ class Cluster:
             self.reclassify(host)
             if not host.tasks:
                 del self.hosts[host_id]
+                self.under_maintenance.pop(host_id, None)
 
     def set_inventory(self, host_id: str, inventory: Inventory, isolated: bool) -> None:
         self._inventories[host_id] = (inventory, isolated)
@@ -341,6 +344,10 @@ class Cluster:
         host.cordons = {key: c.reason for key, c in self.cordons.get(host.name, {}).items()}
         host.whole_gangs_only = self._has_routable_host and host.info.on_loopback
         host.refresh()
+        if host.maintenance:
+            self.under_maintenance[host.id] = host
+        else:
+            self.under_maintenance.pop(host.id, None)
         self._by_name.put(host, host.name if host.active else None)
         self.version += self.kinds.put(host, host.kind if host.active else None)
         self.reindex(host)

@@ -1,6 +1,6 @@
 """The unfinished jobs, and the only code that changes a job's state."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 
 from gangline.framework.core.state.jobs import Job, Task
@@ -36,6 +36,10 @@ class JobTable:
 
     def __init__(self) -> None:
         self.unfinished: dict[int, Job] = {}
+        self.by_user: defaultdict[str, dict[int, Job]] = defaultdict(dict)
+        """The unfinished jobs again."""
+        self.launched: dict[int, Job] = {}
+        """The jobs and sweeps that are starting or running."""
         self.live_tasks: dict[str, tuple[Job, Task]] = {}
         """Every task that has been launched and has not ended, by id."""
         self.preemptible: dict[int, Job] = {}
@@ -46,10 +50,9 @@ class JobTable:
         self._changed: dict[int, Job] = {}
 
     def add(self, job: Job, restored: bool) -> None:
-        self.unfinished[job.id] = job
         if restored:
             self.restored.add(job.id)
-        self._index_if_preemptible(job)
+        self._index(job)
 
     def finish_restoring(self) -> None:
         self.restored.clear()
@@ -59,14 +62,12 @@ class JobTable:
         if state not in (_SWEEP_TRANSITIONS if job.sweep else _GANG_TRANSITIONS)[job.state]:
             raise IllegalTransitionError(f"job {job.id} cannot go from {job.state} to {state}")
         job.state = state
-        self._index_if_preemptible(job)
+        self._index(job)
         if job.finished:
             job.ended_at = now
-            del self.unfinished[job.id]
             self._just_finished.append(job)
         else:
             job.ended_at = None
-            self.unfinished[job.id] = job
         self.record(job, why, now)
 
     def record(self, job: Job, what_happened: str, now: float) -> None:
@@ -92,8 +93,15 @@ class JobTable:
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
-    def _index_if_preemptible(self, job: Job) -> None:
-        if job.demand.preemptible and job.state == "running" and not job.sweep:
-            self.preemptible[job.id] = job
-        else:
-            self.preemptible.pop(job.id, None)
+    def _index(self, job: Job) -> None:
+        preemptible = job.demand.preemptible and job.state == "running" and not job.sweep
+        for index, belongs in (
+            (self.unfinished, not job.finished),
+            (self.by_user[job.user], not job.finished),
+            (self.launched, job.state in ("starting", "running")),
+            (self.preemptible, preemptible),
+        ):
+            if belongs:
+                index[job.id] = job
+            else:
+                index.pop(job.id, None)

@@ -22,7 +22,7 @@ def test_a_later_job_may_not_take_what_is_held():
     late = harness.submit(1)
     harness.offer()
     assert late.state == "pending"
-    assert harness.core.refusals(late) == {"a": "held for job 2"}
+    assert harness.refusals(late) == {"a": "held for job 2"}
 
 
 def test_a_later_job_uses_what_the_first_cannot():

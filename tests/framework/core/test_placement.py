@@ -107,7 +107,7 @@ def test_a_host_whose_gpu_is_held_without_its_id_is_avoided():
     job = harness.submit(1)
     harness.offer()
     assert job.state == "pending"
-    assert "without naming it" in harness.core.refusals(job)["a"]
+    assert "without naming it" in harness.refusals(job)["a"]
 
 
 @pytest.mark.parametrize(

@@ -22,4 +22,4 @@ def test_jobs_with_no_readings_push_out_no_history():
     for other in (replace(job, id=n) for n in range(2, 2000)):
         history.add(other, (), 0)
         history.retire(other)
-    assert history.of(job.id)
+    assert list(history.of(job.id))
