@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
-from gangline.cli.commands import auth, cluster, devices, doctor, jobs, serve, simulate, submit
+from gangline.cli.commands import (
+    auth,
+    backup,
+    cluster,
+    devices,
+    doctor,
+    jobs,
+    serve,
+    simulate,
+    submit,
+)
 from gangline.cli.examples import examples
 
 
@@ -36,7 +46,16 @@ def _stub_command(command: str) -> Callable[..., None]:
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for name, summary in submit.COMMANDS.items():
     app.command(name, help=summary)(_stub_command(name))
-for commands in (jobs.app, simulate.app, devices.app, doctor.app, cluster.app, serve.app, auth.app):
+for commands in (
+    jobs.app,
+    simulate.app,
+    devices.app,
+    doctor.app,
+    cluster.app,
+    serve.app,
+    backup.app,
+    auth.app,
+):
     for each in commands.registered_commands:
         if text := examples(each.name or getattr(each.callback, "__name__", "")):
             each.epilog = f"\b\n{text}"  # \b keeps the lines as they are.

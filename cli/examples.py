@@ -32,6 +32,7 @@ _EXAMPLES = {
     "drain": "gpu-3 --wait\ngpu-3 --by 30m --reason 'new driver'",
     "uncordon": "gpu-3",
     "serve": "--master zk://zk1:2181/mesos --role ml\n--config /etc/gangline/serve.yaml",
+    "backup": "/mnt/backups/gangline.db",
     "cluster": "--agents 4 --gpus-per-agent 2",
     "login": "https://scheduler:7470",
 }

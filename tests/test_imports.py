@@ -37,7 +37,10 @@ MAY_IMPORT = {
     "api": "services",
     "simulation": "core",
     "server": "api backends core runtime services store",
-    "cli": f"{FRAMEWORK_WIDE} client executor localcluster backends core runtime server simulation",
+    "cli": f"""
+        {FRAMEWORK_WIDE} client executor localcluster backends core runtime server simulation
+        store.backup
+    """,
 }
 PURE = """
     bisect collections contextlib dataclasses enum functools gangline heapq itertools math operator

@@ -86,6 +86,10 @@ def serve(
     keep_logs: Annotated[
         str, Option(metavar="TIME", help="How long to keep a job's output after it ends.")
     ] = "30d",
+    keep_jobs: Annotated[
+        str | None,
+        Option(metavar="TIME", help="Delete a job this long after it ends. [default: never]"),
+    ] = None,
     limits: Annotated[
         Path | None,
         Option(metavar="FILE", exists=True, help="[default: limits.yaml in GANGLINE_HOME]"),
@@ -154,6 +158,7 @@ def serve(
         tls_cert=tls_cert,
         tls_key=tls_key,
         keep_logs_s=duration("--keep-logs", keep_logs),
+        keep_jobs_s=None if keep_jobs is None else duration("--keep-jobs", keep_jobs),
     )
     try:
         with serving(settings) as server:

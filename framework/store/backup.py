@@ -16,8 +16,8 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 _JOURNALS = ("-wal", "-shm", "-journal")
 
 
-def back_up(store: Path, target: Path) -> None:
-    """Write a copy of the store to `target`, in place of any earlier backup there."""
+def back_up(store: Path, target: Path) -> int:
+    """Copy the store to `target`, in place of any earlier backup there. Return its size."""
     try:
         if not store.exists():
             raise NotFoundError(
@@ -31,6 +31,7 @@ def back_up(store: Path, target: Path) -> None:
             if target.parent.stat().st_dev == store.stat().st_dev:
                 _check_room(db, target.parent)
             write_copy(db, target)
+        return target.stat().st_size
     except (sqlite3.Error, OSError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UnavailableError(f"cannot back up {store} to {target}: {cause}") from error

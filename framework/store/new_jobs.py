@@ -1,6 +1,8 @@
 """The records of a job that has just been submitted, and of a sweep's members."""
 
+import itertools
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gangline.framework.core.state.demand import Demand
@@ -37,14 +39,15 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
 def members(parent: Job, spec: JobSpec) -> list[Job]:
     """Build the members of a sweep, which must already have its id. They share its stored spec."""
 
-    def member(job_id: int) -> Job:
-        values = sweeps.combination(spec.sweep, job_id - parent.members.start)
+    def names(name: str) -> Iterator[str]:
+        return map(_printable, sweeps.member_names(name, spec.sweep))
+
+    def member(job_id: int, name: str, public_name: str | None) -> Job:
         return replace(
             parent,
             id=job_id,
-            name=_printable(sweeps.member_name(parent.name, values)),
-            public_name=parent.public_name
-            and _printable(sweeps.member_name(parent.public_name, values)),
+            name=name,
+            public_name=public_name,
             attempts=[],
             timeline=list(parent.timeline),
             after=(),
@@ -53,7 +56,8 @@ def members(parent: Job, spec: JobSpec) -> list[Job]:
             gated=True,
         )
 
-    return list(map(member, parent.members))
+    public_names = names(parent.public_name) if parent.public_name else itertools.repeat(None)
+    return list(map(member, parent.members, names(parent.name), public_names))
 
 
 def members_spec(spec: JobSpec, place: int) -> JobSpec:
@@ -99,4 +103,4 @@ def _default_name(command: list[str]) -> str:
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -1,13 +1,18 @@
 """List a sweep's combinations of values, and fill them into a job's fields."""
 
+import itertools
+import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 MAX_MEMBERS = 10_000
 _MAX_FILLED_BYTES = 64 << 10
+_MAX_REPEATED_BYTES = 16 << 20
+_NAME_LENGTH = 200
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.-]*)\}")
 # An output pattern may also contain `{{` and `}}` for literal braces, and the names that the
 # executor fills in.
@@ -24,14 +29,14 @@ def placeholders(fields: Mapping[str, Any]) -> list[str]:
 def check(sweep: Mapping[str, Sequence[str]], fields: Mapping[str, Any]) -> None:
     """Raise ValueError if the sweep or the output pattern is invalid."""
     output = fields.get("output") or ""
-    if any(part[1] not in (None, *sweep) for part in _OUTPUT_PART.finditer(output)) or re.search(
-        r"[{}]|%[jJtNA]", _OUTPUT_PART.sub("", output)
-    ):
+    unknown = {part[1] for part in _OUTPUT_PART.finditer(output)} - {None, *sweep}
+    if unknown or re.search(r"[{}]|%[jJtNA]", _OUTPUT_PART.sub("", output)):
         raise ValueError(
             "output: may use {job}, {rank}, {attempt} and a sweep's names, "
             "as in out/{job}.{rank}.log"
         )
-    used = placeholders(fields)
+    used = Counter(placeholders(fields))
+    members = 1
     for name, values in sweep.items():
         if not _PLACEHOLDER.fullmatch(f"{{{name}}}"):
             raise ValueError(f"sweep: {name!r} is not a name like lr or batch_size")
@@ -41,12 +46,18 @@ def check(sweep: Mapping[str, Sequence[str]], fields: Mapping[str, Any]) -> None
             raise ValueError(
                 f"sweep: the command has no {{{name}}} to fill, nor has env, name or output"
             )
-    longest = {name: max(len(os.fsencode(v)) for v in values) for name, values in sweep.items()}
-    filled = sum(longest.get(name, 0) for name in used)
+        members *= len(values)
+        if members > MAX_MEMBERS:
+            raise ValueError(f"sweep: it has more combinations than the limit of {MAX_MEMBERS}")
+    filled = sum(used[name] * max(len(os.fsencode(v)) for v in sweep[name]) for name in sweep)
     if filled > _MAX_FILLED_BYTES:
         raise ValueError("sweep: its values add more than the limit of 64 KiB to the command")
-    if size(sweep) > MAX_MEMBERS:
-        raise ValueError(f"sweep: it has more combinations than the limit of {MAX_MEMBERS}")
+    in_each_record = json.dumps([fields.get("require"), fields.get("prefer")])
+    if members * len(in_each_record) > _MAX_REPEATED_BYTES:
+        raise ValueError(
+            f"sweep: require and prefer, repeated for its {members} members, are more than the "
+            "limit of 16 MiB; shorten them or split the sweep"
+        )
 
 
 def size(sweep: Mapping[str, Sequence[str]]) -> int:
@@ -73,11 +84,33 @@ def fill_output(pattern: str, values: Mapping[str, str]) -> str:
     return _OUTPUT_PART.sub(lambda found: escaped.get(found[1], found[0]), pattern)
 
 
-def member_name(name: str, values: Mapping[str, str]) -> str:
+def member_names(name: str, sweep: Mapping[str, Sequence[str]]) -> Iterator[str]:
     """Fill in the name, and append the values that it does not use, to tell members apart."""
-    placed = _names_in([name])
-    rest = ",".join(f"{key}={value[:40]}" for key, value in values.items() if key not in placed)
-    return fill(name, values)[:200] + (f"[{rest[:200]}]" if rest else "")
+    placed = sweep.keys() & _names_in([name])
+    appended = _names_to_append({key: sweep[key] for key in sweep if key not in placed})
+    shown = placed.union(appended)
+    # The rest have one value each, so leaving them out changes no member's place.
+    choices = {
+        key: [value[:_NAME_LENGTH] for value in values]
+        for key, values in sweep.items()
+        if key in shown or len(values) > 1
+    }
+    for chosen in itertools.product(*choices.values()):
+        values = dict(zip(choices, chosen, strict=True))
+        rest = _labels((key, values[key]) for key in appended)[:_NAME_LENGTH]
+        yield fill(name, values)[:_NAME_LENGTH] + (f"[{rest}]" if rest else "")
+
+
+def _names_to_append(sweep: Mapping[str, Sequence[str]]) -> list[str]:
+    """All of them if they fit, and otherwise those whose values differ between members."""
+    if len(_labels((key, max(values, key=len)) for key, values in sweep.items())) <= _NAME_LENGTH:
+        return list(sweep)
+    varying = [key for key, values in sweep.items() if len(values) > 1]
+    return varying or list(sweep)[: _NAME_LENGTH // len("a=1,")]
+
+
+def _labels(values: Iterable[tuple[str, str]]) -> str:
+    return ",".join(f"{key[:_NAME_LENGTH]}={value[:40]}" for key, value in values)
 
 
 def _names_in(texts: Iterable[str]) -> list[str]:
