@@ -100,7 +100,7 @@ class Connections:
 
     def _as_writer(self, step: Callable[[], _T]) -> _T:
         with self._write_lock, as_unavailable(self._path):
-            self._writing_since = time.monotonic()
+            self._writing_since, changes = time.monotonic(), self._writer.total_changes
             try:
                 result = self._making_room(step)
             except sqlite3.Error as error:
@@ -108,7 +108,8 @@ class Connections:
                 raise
             finally:
                 self._writing_since = None
-            self.write_error = None
+            if self._writer.total_changes != changes:  # Writing nothing proves nothing.
+                self.write_error = None
             return result
 
     def _making_room(self, step: Callable[[], _T]) -> _T:

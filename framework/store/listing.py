@@ -32,8 +32,7 @@ def finished_jobs(db: sqlite3.Connection, limit: int, wanted: JobFilter) -> list
         sources = [
             f"""SELECT names.rowid FROM names CROSS JOIN jobs ON id = names.rowid
                 WHERE names MATCH :words AND names.rowid {in_range} AND indexed_as = state""",
-            f"""SELECT id FROM jobs INDEXED BY jobs_to_index
-                WHERE {name_index.NOT_INDEXED} AND id {in_range}""",
+            f"{name_index.NOT_INDEXED} AND id {in_range}",
         ]
     else:
         index = "jobs_by_state" if wanted.user is None else "jobs_by_user"

@@ -18,8 +18,10 @@ from gangline.framework.store.job_filter import JobFilter
 
 _Seen = Literal["by all", "by its user", "by others"]
 
-NOT_INDEXED = "ended_at IS NOT NULL AND indexed_as IS NOT state"
-"""The condition of the index jobs_to_index."""
+NOT_INDEXED = """
+    SELECT id FROM jobs INDEXED BY jobs_to_index
+    WHERE ended_at IS NOT NULL AND indexed_as IS NOT state
+"""
 _PIECE_LENGTH = 3
 _MOST_PIECES_SOUGHT = 32
 _BATCH_JOBS = 100
@@ -47,7 +49,7 @@ def search_expression(wanted: JobFilter, states: Sequence[str]) -> str:
 
 
 def next_batch(db: sqlite3.Connection) -> list[int]:
-    query = f"SELECT json_group_array(id) FROM (SELECT id FROM jobs WHERE {NOT_INDEXED} LIMIT ?)"
+    query = f"SELECT json_group_array(id) FROM ({NOT_INDEXED} LIMIT ?)"
     return list(json.loads(db.execute(query, (_BATCH_JOBS,)).fetchone()[0]))
 
 

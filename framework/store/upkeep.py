@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gangline.errors import UnavailableError
 from gangline.framework.store import name_index
-from gangline.framework.store.connections import Connections
+from gangline.framework.store.connections import Connections, as_unavailable
 from gangline.framework.store.room import Room
 from gangline.units import format_bytes, format_seconds
 
@@ -43,7 +43,8 @@ class Upkeep:
     def run(self) -> None:
         try:
             self._room.regain_ballast()
-            self.sizes = self._measure()
+            with as_unavailable(self._path):
+                self.sizes = self._measure()
             self._empty_wal()
             if self._db.write_error:  # Nothing else may come to show that writes work again.
                 self._db.write(lambda db: db.execute(_PROBE, (time.time(),)))
