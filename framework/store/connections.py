@@ -20,6 +20,7 @@ _T = TypeVar("_T")
 
 _IDLE_READERS = 8
 _STALLED_S = 5
+_FIRST_PIECE_BYTES = 32 << 10
 _WRITER_SETTINGS = """
     -- Overwrite what is deleted, and copy none of it to temporary files: it may be a secret.
     PRAGMA secure_delete = ON;
@@ -113,12 +114,16 @@ class Connections:
             return result
 
     def _making_room(self, step: Callable[[], _T]) -> _T:
+        """Release little ballast at first, since whatever fills the disk takes the rest."""
+        piece_bytes = _FIRST_PIECE_BYTES
         while True:
             try:
                 return step()
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode not in _OUT_OF_ROOM or not self._room.release_ballast():
+                full = error.sqlite_errorcode in _OUT_OF_ROOM
+                if not (full and self._room.release_ballast(piece_bytes)):
                     raise
+            piece_bytes *= 2
 
     def _open_reader(self) -> sqlite3.Connection:
         uri = f"{self._path.absolute().as_uri()}?mode=ro"

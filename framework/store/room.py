@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _MAX_RESERVE_BYTES = 1 << 30
 _MAX_BALLAST_BYTES = 64 << 20
-_BALLAST_PIECES = 16
 
 
 class Room:
@@ -57,20 +56,16 @@ class Room:
         """Like `check`, but new jobs may use most of the reserve."""
         self._check(extra_bytes, self._submit_reserve_bytes)
 
-    def release_ballast(self) -> bool:
-        """Free one piece, since whatever fills the disk would take the rest. False if empty."""
+    def release_ballast(self, most_bytes: int) -> bool:
+        """Return False if none was left."""
         with self._ballast_lock:
             if not (self._ballast and self.ballast_bytes):
                 return False
-            piece = self._full_ballast_bytes // _BALLAST_PIECES
-            self.ballast_bytes = max(0, self.ballast_bytes - piece)
+            if self.ballast_bytes == self._full_ballast_bytes:
+                log.warning("the disk of %s is full; the store uses its ballast", self._folder)
+            self.ballast_bytes = max(0, self.ballast_bytes - most_bytes)
             self._ballast.truncate(self.ballast_bytes)
-        log.warning(
-            "the disk of %s is full; the store has %s of its own room left",
-            self._folder,
-            format_bytes(self.ballast_bytes),
-        )
-        return True
+            return True
 
     def regain_ballast(self) -> None:
         with self._ballast_lock:

@@ -79,7 +79,8 @@ class Upkeep:
         return None
 
     def _empty_wal(self) -> None:
-        if self.wal_has_secrets.is_set() or self.sizes.wal_bytes > _MAX_WAL_BYTES:
+        most_bytes = min(_MAX_WAL_BYTES, self._room.reserve_bytes // 4)
+        if self.wal_has_secrets.is_set() or self.sizes.wal_bytes > most_bytes:
             self.wal_has_secrets.clear()  # First, so that an erasure meanwhile is not missed.
             emptied = False
             try:

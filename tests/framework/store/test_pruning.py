@@ -62,6 +62,7 @@ def test_a_job_that_a_request_relies_on_is_kept_with_its_sweep(store):
     assert prune_all(store) == 6
 
 
+@pytest.mark.production
 def test_freed_room_is_used_again(store, path):
     def pages_after(turns):
         for turn in turns:

@@ -3,14 +3,15 @@
 import contextlib
 import shutil
 import sqlite3
-import subprocess
 
 import pytest
 
 from gangline.errors import UnavailableError
 from gangline.framework.store import migrations
 from support import master
+from support.disks import fill_disk, small_disk
 from support.faults import frozen, recorded, starts, two_agents
+from support.stores import select
 from support.waiting import alive, until
 
 pytestmark = pytest.mark.production
@@ -170,26 +171,33 @@ def test_a_damaged_store_is_refused_untouched_while_gangs_go_on(cluster, site, t
     assert len(site.serve().reach(job, "succeeded").attempts) == 1
 
 
-@pytest.fixture
-def small_disk(site):
-    site.home.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "none", site.home], check=True)
-    yield site.home / "filler"
-    subprocess.run(["umount", "--lazy", site.home], check=True)
-
-
 @pytest.mark.root
-def test_a_full_disk_refuses_submits_and_loses_no_result(cluster, site, tmp_path, small_disk):
+def test_a_full_disk_refuses_submits_and_saves_results_and_cancels(cluster, site, tmp_path):
+    with small_disk(site.home, mib=8):
+        job = site.serve_on(cluster).submit(recorded(tmp_path, code=5), gpus=2)
+        waiting = site.submit(["true"], gpus=64)
+        site.pids(job, 2)
+        site.reach(job, "running")
+        filler = fill_disk(site.home)
+        with pytest.raises(UnavailableError, match="disk is full"):
+            site.submit(["true"])
+        site.api.cancel(waiting)
+        (tmp_path / "go").touch()
+        saved = "SELECT state FROM jobs ORDER BY id"
+        until(lambda: select(site.home / "jobs.db", saved) == [("failed",), ("cancelled",)])
+        assert site.api.status(job).exit_code == 5
+        filler.unlink()
+        assert site.finish(["echo"]) == ["\n"]
+        assert [each.id for each in site.api.jobs().jobs] == [1, 2, 3]
+
+
+def test_a_store_that_cannot_be_written_loses_no_result(cluster, site, tmp_path):
     job = site.serve_on(cluster).submit(recorded(tmp_path, code=5), gpus=2)
     site.pids(job, 2)
     site.reach(job, "running")
-    with pytest.raises(OSError, match="No space"):
-        small_disk.write_bytes(bytes(8 << 20))
-    with pytest.raises(UnavailableError, match="disk is full"):
-        site.submit(["true"])
-    (tmp_path / "go").touch()
-    until(lambda: "none starts until this is mended" in site.server_log.read_text())
-    small_disk.unlink()
+    with contextlib.closing(sqlite3.connect(site.home / "jobs.db")) as other_writer:
+        other_writer.execute("BEGIN IMMEDIATE")
+        (tmp_path / "go").touch()
+        until(lambda: "none starts until this is mended" in site.server_log.read_text())
     assert site.reach(job, "failed").exit_code == 5
     assert site.finish(["echo"]) == ["\n"]
-    assert [each.id for each in site.api.jobs().jobs] == [1, 2]
