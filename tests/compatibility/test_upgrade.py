@@ -138,6 +138,9 @@ def test_an_upgrade_under_a_running_gang_and_a_queue(built, tmp_path):
         assert "about to fail" in old_client.run("logs", finished["failed"]).stdout
         assert old_client.run("logs", finished["succeeded"]).stdout.count("done") == 2
         assert "nobody" in old_client.run("list", "--user", "nobody", env=guest).stdout
+        assert old_client.json("status", finished["failed"])["name"] == "sh"
+        seen_by_guest = old_client.run("status", finished["failed"], "--json", env=guest).stdout
+        assert json.loads(seen_by_guest)["name"] == "unnamed"
         old_client.run("cancel", gang, env=guest, code=1)
         old_client.run("cancel", guests_job, env=guest)
         site.reach(guests_job, "cancelled")

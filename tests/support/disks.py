@@ -17,7 +17,7 @@ def small_disk(folder, mib):
 
 
 def fill_disk(folder, leaving=0):
-    """Grow a file, and return its path, until the small disk at `folder` has only that much free."""
+    """Grow a file until the small disk at `folder` has only that much free. Return its path."""
     assert os.path.ismount(folder)
     # The store may take some of the room first, and then the disk is full all the same.
     with contextlib.suppress(OSError), (folder / "filler").open("ab") as file:

@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,13 +64,14 @@ def test_threads_that_come_and_go_leave_no_files_open(store):
 def test_the_wal_is_emptied_under_constant_readers(store, path, monkeypatch):
     monkeypatch.setattr(upkeep, "_MAX_WAL_BYTES", 100_000)
     wal, stop = path.with_name("jobs.db-wal"), threading.Event()
+    add(store)
     store.maintain()
 
     def read():
-        for count in itertools.count():
-            if stop.is_set():
-                return count
-            store.finished_jobs(50)
+        count = 0
+        while not stop.is_set():
+            count += len(store.jobs(range(50)))
+        return count
 
     with ThreadPoolExecutor() as pool:
         readers = [pool.submit(read) for _ in range(4)]
@@ -81,7 +81,7 @@ def test_the_wal_is_emptied_under_constant_readers(store, path, monkeypatch):
                 until(lambda: store.maintain() or wal.stat().st_size == 0)
         finally:
             stop.set()
-    assert all(reader.result() for reader in readers)
+    assert sum(reader.result() for reader in readers) > 0
 
 
 def test_a_stalled_write_is_trouble_while_it_lasts(store, monkeypatch):

@@ -54,6 +54,21 @@ def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
         assert store.inventories()[0][1].devices[0].id == "cpu-0"
 
 
+def test_what_schema_7_added_is_still_read_as_it_was_written(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(Path(__file__).with_name("released").joinpath("v7.sql").read_text())
+    with contextlib.closing(Store(path)) as store:
+        assert store.secrets(4) == {"KEY": "hush"}
+        assert store.spec(4).inherited_env == {
+            "HOME": "/home/u1",
+            "PATH": "/bin:" * 20,
+            "PWD": "/3",
+        }
+        assert not store.index_names()
+        (found,) = store.finished_jobs(10, JobFilter(name_contains="named", searched_by="u2"))
+        assert found.id == 1
+
+
 def test_a_cordon_keeps_its_cause_and_its_times(tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db:
         db.executescript(Path(__file__).with_name("released").joinpath("v4.sql").read_text())
