@@ -40,9 +40,10 @@ def finished_jobs(db: sqlite3.Connection, limit: int, wanted: JobFilter) -> list
             f"SELECT id FROM jobs INDEXED BY {index} WHERE state = {state!r} AND id {in_range}"
             for state in states
         ]
-    # Each source is in order of id, so SQLite merges them and stops at the limit.
-    newest = " UNION ALL ".join(f"{source} AND {tests}" for source in sources)
-    query = f"SELECT record FROM jobs WHERE id IN ({newest} ORDER BY 1 DESC LIMIT :limit)"
+    # Each source has its own limit, or SQLite 3.37 would sort all that the index of names finds.
+    newest = "ORDER BY 1 DESC LIMIT :limit"
+    found = " UNION ALL ".join(f"SELECT * FROM ({each} AND {tests} {newest})" for each in sources)
+    query = f"SELECT record FROM jobs WHERE id IN ({found} {newest})"
     return job_rows.read(db, query, values)[::-1]
 
 
