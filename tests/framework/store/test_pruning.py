@@ -1,7 +1,19 @@
+import time
+
 import pytest
 
 from gangline.errors import NotFoundError
-from support.stores import add, finish, index_names, reopen, select, shell_environment, submission
+from support.stores import (
+    add,
+    finish,
+    index_names,
+    opened,
+    reopen,
+    select,
+    shell_environment,
+    submission,
+)
+from support.waiting import until
 
 SWEEP = {"command": ["echo", "{x}"], "sweep": {"x": list("abcde")}}
 
@@ -73,3 +85,19 @@ def test_freed_room_is_used_again(store, path):
         return select(path, "PRAGMA page_count")[0][0]
 
     assert 1.5 * pages_after(range(8)) > pages_after(range(8, 40))
+
+
+@pytest.mark.production
+def test_a_server_prunes_only_with_keep_jobs(site):
+    site.home.mkdir()
+    with opened(site.home / "jobs.db") as store:
+        finish(store, add(store, **SWEEP), "failed")
+        finish(store, add(store), at=time.time())
+    site.serve("--cpu-devices", 1).finish(["echo"])
+    assert len(site.api.jobs().jobs) == 8
+    site.stop()
+
+    site.serve("--cpu-devices", 1, "--keep-jobs", "30d")
+    until(lambda: [job.id for job in site.api.jobs().jobs] == [7, 8])
+    assert "job 2 was pruned" in site.run("status", 2, code=1).stderr
+    assert "there is no job 9" in site.run("status", 9, code=1).stderr
