@@ -10,6 +10,7 @@ from gangline import __version__
 from gangline.cli.commands import (
     auth,
     backup,
+    clean,
     cluster,
     devices,
     doctor,
@@ -48,6 +49,7 @@ for name, summary in submit.COMMANDS.items():
     app.command(name, help=summary)(_stub_command(name))
 for commands in (
     jobs.app,
+    clean.app,
     simulate.app,
     devices.app,
     doctor.app,

@@ -17,6 +17,7 @@ _EXAMPLES = {
     "status": "12",
     "why": "12",
     "logs": "-f 12 --tail 20\n12 --rank 0 --attempt 2",
+    "clean": "12 13\n--older-than 7d",
     "wait": "12 && echo done",
     "cancel": "12 13\n--state pending\n12 --force",
     "requeue": "12",

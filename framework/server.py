@@ -19,10 +19,11 @@ from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.backends.standalone import HOST_ID, StandaloneBackend
 from gangline.framework.core.events import LimitsChanged
 from gangline.framework.core.state.settings import Settings
-from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.uploads import Uploads
+from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.job_lookup import JobLookup
 from gangline.framework.services.jobs import JobService
@@ -88,8 +89,13 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     store.maintain()
     stack.callback(Worker("store", store.maintain, _MAINTAIN_EVERY_S).stop)
     backend = _backend(settings, store)
-    (settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
-    logs = JobOutput(settings.home / "logs", backend, store, settings.keep_logs_s)
+    logs = JobOutput(
+        settings.home / "logs",
+        backend,
+        store,
+        settings.keep_logs_s,
+        lambda user: limits.current().bounds_for(user).output_bytes,
+    )
     stack.callback(logs.close)
     scheduling = settings.scheduling
     if isinstance(backend, StandaloneBackend):
@@ -111,6 +117,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     services = Services(
         jobs=JobService(loop, store, logs, uploads, limits, settings.max_queue),
         output=OutputService(loop, JobLookup(loop, store), backend, logs),
+        cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),
         uploads=UploadService(uploads),
         cluster=ClusterService(loop, limits),
         tokens=tokens,

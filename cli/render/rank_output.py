@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gangline.cli.render.stderr import say
+from gangline.client.output_text import cut_words
 from gangline.protocol.api_types import LogChunk
-from gangline.units import format_bytes
 
 _HOLD_S = 2
 _LONGEST_HELD_BYTES = 16 << 20
@@ -36,7 +36,6 @@ def print_output(chunks: Iterable[LogChunk | None], raw: bool = False) -> None:
 
 @dataclass
 class _Rank:
-    offset: int = 0
     held: bytes = b""
     """The unfinished line at the end of the rank's output, which has not been shown yet."""
     held_since: float = 0
@@ -63,7 +62,8 @@ class _Printer:
         self._ranks: defaultdict[int, _Rank] = defaultdict(_Rank)
         self._at_cursor: int | None = None
         """The rank whose unfinished line was the last thing written."""
-        self._tail_starts: dict[tuple[int, int], int] = {}
+        self._offsets: dict[tuple[int, int], int] = {}
+        """By attempt and rank. An earlier attempt goes on if its lost host returns."""
         self._problems: set[str] = set()
 
     def take(self, chunk: LogChunk) -> None:
@@ -71,7 +71,7 @@ class _Printer:
             self._problems.add(chunk.problem)
             say(chunk.problem)
         if chunk.skipped:
-            self._tail_starts[chunk.attempt, chunk.rank] = chunk.offset
+            self._offsets[chunk.attempt, chunk.rank] = chunk.offset
         if not chunk.data:
             return
         if chunk.attempt != self._attempt:
@@ -80,10 +80,10 @@ class _Printer:
                 say(f"attempt {chunk.attempt}")
             self._attempt, self._single_rank = chunk.attempt, chunk.ranks == 1
         rank = self._ranks[chunk.rank]
-        expected = max(rank.offset, self._tail_starts.get((chunk.attempt, chunk.rank), 0))
+        expected = self._offsets.get((chunk.attempt, chunk.rank), 0)
         if chunk.offset > expected:
             self._mark_cut(chunk.rank, chunk.offset - expected)
-        rank.offset = chunk.offset + len(chunk.data)
+        self._offsets[chunk.attempt, chunk.rank] = chunk.offset + len(chunk.data)
         if not rank.held or b"\n" in chunk.data:
             rank.held_since = time.monotonic()
         rank.held += chunk.data if self._single_rank else _NESTED_BAR.sub(rb"\1", chunk.data)
@@ -112,7 +112,7 @@ class _Printer:
 
     def _mark_cut(self, number: int, size: int) -> None:
         self._end_line(number)
-        rank, words = self._ranks[number], f"{format_bytes(size)} of output cut here"
+        rank, words = self._ranks[number], cut_words(size)
         rank.shown = b""
         if self._raw:
             say(f"rank {number}: {words}")

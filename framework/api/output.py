@@ -1,30 +1,29 @@
-"""Routes that stream: a job's output, and `exec`."""
+"""Routes about output: reading a job's, deleting it, and `exec`."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
-from fastapi.concurrency import iterate_in_threadpool, run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 from starlette.background import BackgroundTask
 
-from gangline.errors import GanglineError
+from gangline.errors import GanglineError, InvalidRequestError
 from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types, codec
 from gangline.protocol.executor_messages import ExecChunk
-from gangline.spec.model import Command
+from gangline.spec.model import Command, Duration
+from gangline.units import parse_seconds
 
 router = APIRouter()
-# The polling interval while output is arriving, and the longest one when it is not.
-_FOLLOW_EVERY_S = (0.05, 0.5)
 _EXEC_EVERY_S, _RENEW_EVERY_S = 0.05, 1
 
 
 @router.get("/jobs/{job_id}/logs", response_model=api_types.LogChunk)
-def logs(
+async def logs(
     context: Authenticated,
     job_id: int,
     follow: bool = False,
@@ -36,32 +35,45 @@ def logs(
 
     Empty lines are sent to keep the connection alive.
     """
-    cursor: dict[tuple[int, int], int] = {}
-    # Read once before streaming begins, while an error can still set the HTTP status.
-    first = context.services.output.output(context.caller, job_id, cursor, attempt, tail)
+    # Look before streaming begins, while an error can still set the HTTP status.
+    job = await context.run(partial(context.services.output.locate, context.caller, job_id))
+    stream = context.services.output.stream(partial(context.run, pool="reads"), rank, attempt)
 
     async def lines() -> AsyncIterator[bytes]:
-        (finished, chunks), pause_s = first, _FOLLOW_EVERY_S[0]
-        while not context.stopping:
-            pause_s = min(pause_s * 1.2, _FOLLOW_EVERY_S[1])
-            async for chunk in iterate_in_threadpool(chunks):
-                pause_s = _FOLLOW_EVERY_S[0] if chunk.data else pause_s
-                if chunk.problem or rank in (None, chunk.rank):
-                    yield codec.encode(chunk) + b"\n"
-            if finished or not follow:
-                yield codec.encode(api_types.LogChunk(end=True)) + b"\n"
-                return
-            yield b"\n"
-            await asyncio.sleep(pause_s)
-            try:
-                finished, chunks = await run_in_threadpool(
-                    context.services.output.output, context.identify(), job_id, cursor, attempt
-                )
-            except GanglineError:
-                # The client will reconnect, and get the error as the response to that request.
-                return
+        # The client will reconnect, and get the error as the response to that request.
+        with contextlib.suppress(GanglineError):
+            async for batch in stream.batches(job, follow, tail):
+                if context.stopping:
+                    return
+                context.identify()
+                yield b"".join((codec.encode(each) if each else b"") + b"\n" for each in batch)
 
     return StreamingResponse(lines(), media_type="application/x-ndjson")
+
+
+class CleanRequest(BaseModel, extra="forbid"):
+    jobs: Annotated[list[Annotated[int, Field(ge=1, lt=2**63)]], Field(max_length=1000)] = []
+    older_than: Duration | None = None
+    user: Annotated[str, Field(max_length=64)] | None = None
+
+
+@router.post("/clean", response_model=api_types.Cleaned, openapi_extra=body_of(CleanRequest))
+async def clean(context: Authenticated) -> Response:
+    """Delete the output of these finished jobs, or of all that ended `older_than` ago.
+
+    `older_than` also deletes their uploads. It is for the caller's jobs, unless `user` is given.
+    """
+    body = CleanRequest.model_validate(await context.body())
+    cleaning = context.services.cleaning
+    if body.older_than and not body.jobs:
+        call = partial(
+            cleaning.clean_older, context.caller, body.user, parse_seconds(body.older_than)
+        )
+    elif body.jobs and not (body.older_than or body.user):
+        call = partial(cleaning.clean_jobs, context.caller, body.jobs)
+    else:
+        raise InvalidRequestError("give either ids, or --older-than and optionally --user")
+    return await context.answer(call, pool="uploads")
 
 
 class ExecRequest(BaseModel, extra="forbid"):
@@ -76,8 +88,9 @@ async def execute(context: Authenticated, job_id: int) -> Response:
     The last chunk has `exit_code`. Closing the connection stops the command.
     """
     body = ExecRequest.model_validate(await context.body())
-    session = await run_in_threadpool(
-        context.services.output.start_exec, context.caller, job_id, body.rank, body.command
+    session = await context.run(
+        lambda: context.services.output.start_exec(context.caller, job_id, body.rank, body.command),
+        pool="agents",
     )
 
     async def renew() -> None:
@@ -86,14 +99,14 @@ async def execute(context: Authenticated, job_id: int) -> Response:
         with contextlib.suppress(GanglineError):
             while not await context.request.is_disconnected():
                 context.identify()
-                await run_in_threadpool(session.renew)
+                await context.run(session.renew, pool="agents")
                 await asyncio.sleep(_RENEW_EVERY_S)
 
     async def lines() -> AsyncIterator[bytes]:
         while not context.stopping:
             try:
                 context.identify()
-                chunks = await run_in_threadpool(session.read)
+                chunks = await context.run(session.read, pool="agents")
             except GanglineError as error:
                 chunks = [ExecChunk(exit_code=1, problem=str(error))]
             yield b"".join(codec.encode(chunk) + b"\n" for chunk in chunks) or b"\n"

@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError
 from gangline.framework.api.browser_sessions import BrowserSessions
 from gangline.framework.api.thread_pools import Pool, ThreadPools
+from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.output import OutputService
@@ -30,6 +31,7 @@ _MAX_JSON_BYTES = 4 << 20
 class Services:
     jobs: JobService
     output: OutputService
+    cleaning: CleaningService
     uploads: UploadService
     cluster: ClusterService
     tokens: Tokens

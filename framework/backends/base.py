@@ -76,7 +76,10 @@ class Backend(Protocol):
         """Send a message to the task's executor without blocking. The message may be lost."""
 
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
-        """Names and sizes in a folder of the task's sandbox, if it exists. Raises OSError."""
+        """Names and sizes in a folder of the task's sandbox.
+
+        Raises FileNotFoundError if the folder or the sandbox is missing, and otherwise OSError.
+        """
 
     def discard_files(self, task: TaskHandle, folder: str) -> None:
         """Allow the files in this folder to be deleted, now that the scheduler has copied them."""

@@ -119,7 +119,7 @@ class StandaloneBackend:
 
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
         sizes = {}
-        for path in (self._sandbox / folder).glob("*"):
+        for path in list((self._sandbox / folder).iterdir()):
             # The file may have been deleted since it was listed.
             with contextlib.suppress(FileNotFoundError):
                 sizes[path.name] = path.stat().st_size

@@ -4,6 +4,8 @@ import { Refusal, stream } from "./api.js";
 import { el, note } from "./dom.js";
 
 const MOST_LINES = 2000;
+const MOST_PROBLEMS = 10;
+const CUT = "[gangline: output cut here: only its start and end are kept]";
 const LONGEST_LINE = 4000;
 const COLOUR_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
@@ -31,13 +33,17 @@ export function outputView(id, pageSignal) {
     if (rank.value) query.set("rank", rank.value);
     if (attempt.value) query.set("attempt", attempt.value);
     const lines = new Lines();
+    const problems = [];
     let whole = false;
     text.textContent = remark.textContent = "";
     try {
       for await (const chunks of stream(`v1/jobs/${id}/logs?${query}`, signal)) {
         for (const chunk of chunks) {
           whole ||= chunk.end;
-          if (chunk.problem) remark.textContent = chunk.problem;
+          if (chunk.problem) {
+            problems.push(chunk.problem);
+            remark.textContent = problems.slice(-MOST_PROBLEMS).join(". ");
+          }
           if (chunk.data) lines.take(chunk);
         }
         if (chunks.length) show(lines);
@@ -80,12 +86,13 @@ class Lines {
   take({ attempt, rank, offset, data }) {
     if (attempt !== this.#attempt) {
       this.#lines.push({ prefix: "", text: `── attempt ${(this.#attempt = attempt)} ──` });
-      this.#ranks.clear();
+      for (const state of this.#ranks.values()) state.open = null;
     }
-    if (!this.#ranks.has(rank)) this.#ranks.set(rank, { decoder: new TextDecoder(), offset: 0 });
-    const [state, prefix, binary] = [this.#ranks.get(rank), `[${rank}] `, atob(data)];
+    const key = `${attempt}.${rank}`; // An earlier attempt goes on if its lost host returns.
+    if (!this.#ranks.has(key)) this.#ranks.set(key, { decoder: new TextDecoder(), offset: 0 });
+    const [state, prefix, binary] = [this.#ranks.get(key), `[${rank}] `, atob(data)];
     if (offset > state.offset) {
-      this.#lines.push({ prefix, text: "[gangline: output cut here]" });
+      this.#lines.push({ prefix, text: CUT });
       state.open = null;
     }
     state.offset = offset + binary.length;

@@ -22,8 +22,8 @@ from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime import launch_message
 from gangline.framework.runtime.clock import TICK_S, Clock
 from gangline.framework.runtime.gpu_history import GpuHistory
-from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.metrics import Metrics
+from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.timeline_log import log_timeline
 from gangline.framework.store.database import Record, Store, Submission
 from gangline.protocol.api_types import JobStacks, State

@@ -17,9 +17,9 @@ from gangline.framework.core.events import (
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.gpu_history import Plot
-from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.job_views import present, reason
 from gangline.framework.services.limits import check_time_limit, within_limits
@@ -55,6 +55,7 @@ class JobService:
 
         This blocks only if the job has `after`, to check that those jobs exist.
         """
+        self._logs.check_room(caller.user)
         if spec.after:
             self._loop.query(lambda _: [self._job(other).id for other in spec.after])
         if spec.upload or spec.upload_id:
@@ -163,6 +164,7 @@ class JobService:
 
     def retry(self, caller: Caller, job_id: int) -> JobView:
         user = self._check_access(caller, job_id)
+        self._logs.check_room(user)
         if upload_id := self._store.spec(job_id).upload_id:
             self._uploads.renew(user, upload_id)
         limits = self._limits.current()

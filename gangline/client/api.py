@@ -12,6 +12,7 @@ from gangline.errors import GanglineError, WaitTimeoutError
 from gangline.protocol import codec
 from gangline.protocol.api_types import (
     FINAL_STATES,
+    Cleaned,
     ClusterView,
     Cordon,
     Drain,
@@ -81,6 +82,10 @@ class Api:
 
     def retry(self, job_id: int) -> JobView:
         return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView)
+
+    def clean(self, job_ids: Sequence[int], older_than: str | None, user: str | None) -> Cleaned:
+        body = {"jobs": job_ids, "older_than": older_than, "user": user}
+        return self.connection.request("POST", "/v1/clean", Cleaned, body)
 
     def cluster(self) -> ClusterView:
         return self.connection.request("GET", "/v1/cluster", ClusterView)

@@ -197,9 +197,17 @@ class LogChunk:
     skipped: bool = False
     """The rank's output before `offset` is left out, as `tail` asked."""
     problem: str | None = None
-    """Why some output could not be fetched."""
+    """Why some of the attempt's output is missing, or may be."""
     end: bool = False
     """True in the last chunk. A stream that ends without such a chunk was interrupted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cleaned:
+    jobs: int
+    """How many jobs' output was deleted."""
+    output_bytes: int
+    uploads_bytes: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,10 @@ start and the end of the output.
 """
 
 import re
+from collections.abc import Collection
+
+Segment = tuple[int, int]
+"""A rank, and the number of one of its files."""
 
 SEGMENT_BYTES = 8 << 20
 TAIL_SEGMENTS = 2
@@ -36,6 +40,11 @@ def segment_name(rank: int, segment: int) -> str:
     return f"rank-{rank}.{segment}.log"
 
 
-def parse_segment_name(name: str) -> tuple[int, int] | None:
+def parse_segment_name(name: str) -> Segment | None:
     match = re.fullmatch(r"rank-(\d{1,9})\.(\d{1,12})\.log", name)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def kept_segments(segments: Collection[Segment]) -> set[Segment]:
+    newest = dict(sorted(segments))
+    return {(rank, n) for rank, n in segments if n == 0 or n > newest[rank] - TAIL_SEGMENTS}

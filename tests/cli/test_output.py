@@ -2,6 +2,7 @@ from dataclasses import replace
 
 from gangline.cli.render import rank_output
 from gangline.cli.render.rank_output import print_output
+from gangline.client.output_text import output_text
 from gangline.protocol.api_types import LogChunk
 
 
@@ -18,9 +19,23 @@ def test_lines_of_different_ranks_never_mix(capsysbinary):
 
 def test_a_cut_is_marked(capsys):
     print_output([chunk(0, 0, b"head\n"), chunk(0, 5 + (1 << 30), b"tail\n")])
-    assert (
-        capsys.readouterr().out == "[0] head\n[0] [gangline: 1 GiB of output cut here]\n[0] tail\n"
-    )
+    mark = "[gangline: 1 GiB of output cut here: only its start and end are kept]"
+    assert capsys.readouterr().out == f"[0] head\n[0] {mark}\n[0] tail\n"
+
+
+def test_the_python_clients_text_marks_cuts_and_problems():
+    chunks = [chunk(0, 0, b"he"), None, chunk(0, 1026, b"tail\n"), LogChunk(problem="gone")]
+    assert output_text(chunks).splitlines() == [
+        "he",
+        "[gangline: 1 KiB of output cut here: only its start and end are kept]",
+        "tail",
+        "[gangline: gone]",
+    ]
+
+
+def test_late_output_of_an_earlier_attempt_is_no_cut(capsys):
+    print_output([chunk(0, 0, b"a\n"), replace(chunk(0, 0, b"b\n"), attempt=2), chunk(0, 2, b"c\n")])
+    assert capsys.readouterr().out == "[0] a\n[0] b\n[0] c\n"
 
 
 def shown(capsys, *pieces, ranks=2, raw=False):

@@ -124,6 +124,16 @@ def test_a_hosts_page_shows_its_cordons(site, page):
     expect(page.locator("#cordons")).to_be_empty()
 
 
+@pytest.mark.production
+def test_a_jobs_page_says_why_output_is_missing(site, page):
+    job = site.submit(["echo", "hello"])
+    site.reach(job, "succeeded")
+    site.run("clean", job)
+    page.goto(link(site))
+    page.get_by_role("link", name=str(job), exact=True).click()
+    expect(page.locator("main")).to_contain_text("attempt 1's output was deleted by")
+
+
 def test_a_sweeps_page_lists_its_members(site, page):
     sweep = site.submit(["echo", "{n}"], sweep={"n": ["<i>", "b"]})
     page.goto(link(site))

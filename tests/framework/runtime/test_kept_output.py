@@ -1,0 +1,117 @@
+"""The server's copy of jobs' output: its bound, its deletion and its gaps."""
+
+import getpass
+import os
+import shutil
+
+import pytest
+
+import gangline
+from gangline.client.api import Api
+from gangline.errors import ForbiddenError
+from support.installation import shell, until_exists
+from support.output import copied, problems
+from support.waiting import until
+
+pytestmark = pytest.mark.production
+
+ME = getpass.getuser()
+NO_ROOM = f"{ME} keeps 1 KiB of output on the server, and the bound is 1 KiB"
+
+
+def printing(size):
+    return shell(f"yes | head -c {size}")
+
+
+def run(site, command, state="succeeded", **fields):
+    job = site.submit(command, **fields)
+    site.reach(job, state)
+    site.output(job)
+    return job
+
+
+def refusal(site):
+    try:
+        site.api.cancel(site.submit(["true"], gpus=99))
+    except ForbiddenError as error:
+        return str(error)
+
+
+def as_user(site, user):
+    return Api(site.api.connection.url, site.run("token", "create", user).stdout)
+
+
+def test_past_the_bound_only_that_user_is_refused_until_they_clean(site):
+    site.set_limits(output_per_user="1K").serve("--cpu-devices", 1)
+    failed = run(site, shell("yes | head -c 600; false"), "failed")
+    cut = run(site, printing(800))
+    assert len(site.output(cut)[0]) == 424
+    assert NO_ROOM in site.run("logs", cut).stderr
+    assert NO_ROOM in gangline.Client(site.api.connection.url, site.token).job(cut).logs()
+    assert all(words in refusal(site) for words in (NO_ROOM, "output_per_user", "gangline clean"))
+    assert NO_ROOM in site.run("retry", failed, code=1).stderr
+    assert as_user(site, "daemon").submit({"command": ["true"], "directory": "/", "gpus": 99})
+
+    site.stop(kill=True)
+    site.serve()
+    until(lambda: refusal(site))
+    assert "deleted 600 B of output of 1 job" in site.run("clean", failed).stderr
+    until(lambda: len(copied(site, cut)) == 800)
+    assert (problems(site, cut), refusal(site)) == ([], None)
+    shown = site.run("logs", failed)
+    assert (shown.stdout, f"attempt 1's output was deleted by {ME}" in shown.stderr) == ("", True)
+    site.api.retry(failed)
+    site.reach(failed, "failed")
+    assert site.output(failed)[0].startswith("y\n")
+
+
+def test_an_earlier_attempt_of_an_unfinished_job_is_copied_after_a_restart(site):
+    site.set_limits(output_per_user="1K").serve("--cpu-devices", 1)
+    job = site.submit(shell("[ $GANGLINE_ATTEMPT = 1 ] || sleep 999; seq 999; false"), retries=1)
+    until(lambda: len(copied(site, job)) == 1024)
+    site.stop()
+    site.set_limits().serve()
+    until(lambda: copied(site, job).endswith("\n999\n"))
+
+
+def test_clean_takes_only_ones_own_finished_jobs(site, tmp_path):
+    site.serve("--cpu-devices", 2)
+    sweep = site.submit(["echo", "{n}"], sweep={"n": "a,b"})
+    site.reach(sweep, "succeeded")
+    old, running = run(site, ["echo", "old"]), site.submit(until_exists(tmp_path / "go"))
+    site.pids(running, 1)
+    other = {"GANGLINE_TOKEN": site.run("token", "create", "daemon").stdout.strip()}
+    assert "belongs to" in site.run("clean", old, env=other, code=1).stderr
+    everything = ["clean", "--older-than", 0]
+    assert "only an admin" in site.run(*everything, "--user", ME, env=other, code=1).stderr
+    assert "of 0 jobs" in site.run(*everything, env=other).stderr
+    assert "has not ended" in site.run("clean", old, running, code=2).stderr
+    assert "give either" in site.run("clean", code=2).stderr
+    assert "of 0 jobs" in site.run("clean", "--older-than", "1h").stderr
+    assert site.output(old) == {0: "old\n"}
+    assert "of 2 jobs" in site.run("clean", sweep).stderr
+    assert "of 1 job" in site.run(*everything).stderr
+    assert [bool(site.output(job)) for job in (sweep + 1, old, running)] == [False, False, True]
+
+
+def test_a_link_neither_stops_expiry_nor_is_followed(site, tmp_path):
+    site.serve("--cpu-devices", 1)
+    jobs = [run(site, ["echo"]) for _ in range(4)]
+    site.stop()
+    logs = site.home / "logs"
+    for job in (jobs[0], jobs[-1]):
+        (logs / str(job)).symlink_to(shutil.move(logs / str(job), tmp_path / f"moved-{job}"))
+    (logs / str(jobs[1]) / "link").symlink_to(tmp_path / "moved-1")
+    (logs / "77").symlink_to(tmp_path / "nowhere")
+    site.serve("--cpu-devices", 1, "--keep-logs", "0")
+    until(lambda: not list(logs.iterdir()), 10)
+    assert len(list(tmp_path.glob("moved-*/*/rank-0.0.log"))) == 2
+    assert f"{logs / '1'} was a link" in site.server_log.read_text()
+
+
+def test_the_output_of_a_job_that_the_store_no_longer_has_is_deleted(site):
+    (folder := site.home / "logs" / "5" / "5.1.0.abc").mkdir(parents=True)
+    (folder / "rank-0.0.log").write_text("pruned")
+    os.utime(folder.parent, (0, 0))
+    site.serve("--cpu-devices", 1)
+    until(lambda: not folder.parent.exists(), 10)
