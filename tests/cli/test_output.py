@@ -34,7 +34,9 @@ def test_the_python_clients_text_marks_cuts_and_problems():
 
 
 def test_late_output_of_an_earlier_attempt_is_no_cut(capsys):
-    print_output([chunk(0, 0, b"a\n"), replace(chunk(0, 0, b"b\n"), attempt=2), chunk(0, 2, b"c\n")])
+    print_output(
+        [chunk(0, 0, b"a\n"), replace(chunk(0, 0, b"b\n"), attempt=2), chunk(0, 2, b"c\n")]
+    )
     assert capsys.readouterr().out == "[0] a\n[0] b\n[0] c\n"
 
 

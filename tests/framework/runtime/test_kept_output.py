@@ -1,9 +1,13 @@
 """The server's copy of jobs' output: its bound, its deletion and its gaps."""
 
+import contextlib
 import getpass
 import os
 import shutil
+import socket
+import subprocess
 
+import psutil
 import pytest
 
 import gangline
@@ -103,7 +107,7 @@ def test_a_link_neither_stops_expiry_nor_is_followed(site, tmp_path):
         (logs / str(job)).symlink_to(shutil.move(logs / str(job), tmp_path / f"moved-{job}"))
     (logs / str(jobs[1]) / "link").symlink_to(tmp_path / "moved-1")
     (logs / "77").symlink_to(tmp_path / "nowhere")
-    site.serve("--cpu-devices", 1, "--keep-logs", "0")
+    site.serve("--cpu-devices", 1, "--keep-logs", "0.1s")
     until(lambda: not list(logs.iterdir()), 10)
     assert len(list(tmp_path.glob("moved-*/*/rank-0.0.log"))) == 2
     assert f"{logs / '1'} was a link" in site.server_log.read_text()
@@ -115,3 +119,42 @@ def test_the_output_of_a_job_that_the_store_no_longer_has_is_deleted(site):
     os.utime(folder.parent, (0, 0))
     site.serve("--cpu-devices", 1)
     until(lambda: not folder.parent.exists(), 10)
+
+
+@pytest.mark.root
+def test_a_full_disk_on_the_server_is_named_and_the_gap_filled_later(site, tmp_path):
+    """The standalone backend's sandbox is a link, to keep it off the small disk."""
+    site.home.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "disk", site.home], check=True)
+    try:
+        (tmp_path / "sandbox").mkdir()
+        (site.home / "sandbox").symlink_to(tmp_path / "sandbox")
+        site.serve("--cpu-devices", 1)
+        (filler := site.home / "filler").write_bytes(bytes(shutil.disk_usage(site.home).free // 2))
+        job = run(site, shell("head -c 15M /dev/zero"))
+        assert "is not all copied: the server's disk is full" in problems(site, job)[0]
+        run(site, ["true"])
+        filler.unlink()
+        until(lambda: len(copied(site, job)) == 15 << 20)
+        assert problems(site, job) == []
+    finally:
+        site.stop()
+        subprocess.run(["umount", "--lazy", site.home], check=True)
+
+
+def test_clients_that_stop_reading_hold_little_and_hold_up_nobody(site, tmp_path):
+    waits = until_exists(tmp_path / "go")[-1]
+    job = site.serve("--cpu-devices", 1).submit(shell(f"head -c 12M /dev/zero; {waits}; echo end"))
+    until(lambda: "started" in site.output(job).get(0, ""))
+    server = psutil.Process(site.server.pid)
+    rss, threads = server.memory_info().rss, server.num_threads()
+    request = f"GET /v1/jobs/{job}/logs?follow=true HTTP/1.1\r\nHost: test\r\n"
+    with contextlib.ExitStack() as cleanup:
+        for _ in range(40):
+            stuck = cleanup.enter_context(socket.create_connection(("127.0.0.1", site.port)))
+            stuck.sendall(f"{request}Authorization: Bearer {site.token}\r\n\r\n".encode())
+            assert stuck.recv(12) == b"HTTP/1.1 200"
+        (tmp_path / "go").touch()
+        assert site.run("logs", "-f", "--raw", job).stdout.endswith("\nend\n")
+        assert server.memory_info().rss < rss + (60 << 20)
+        assert server.num_threads() < threads + 10
