@@ -111,7 +111,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     services = Services(
         jobs=JobService(loop, store, logs, uploads, limits, settings.max_queue),
         output=OutputService(loop, JobLookup(loop, store), backend, logs),
-        uploads=UploadService(uploads),
+        uploads=UploadService(uploads, limits),
         cluster=ClusterService(loop, limits),
         tokens=tokens,
     )

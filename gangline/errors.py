@@ -48,5 +48,5 @@ def unknown_key(key: str, known: Collection[str]) -> str:
     # Imported here to save start-up time: every command loads this module, but few need difflib.
     import difflib
 
-    close = difflib.get_close_matches(key.lower(), known, n=1)
+    close = difflib.get_close_matches(key[:100].lower(), known, n=1)
     return f"no such key; did you mean {close[0]}?" if close else "no such key"

@@ -26,7 +26,9 @@ def parse_seconds(text: str) -> float:
     A bare number or `1:30` is refused as ambiguous: Slurm reads the first number as minutes, while
     other tools read it as seconds or hours.
     """
-    cleaned = text.strip().lower()[:100]
+    cleaned = text.strip().lower()
+    if len(cleaned) > 100:
+        raise ValueError(f"{text[:100]!r}… is not a duration; it is over 100 characters long")
     if cleaned == "0":
         return 0
     if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)", cleaned):

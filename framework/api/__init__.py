@@ -1,27 +1,34 @@
 """The HTTP API. All but /health and the dashboard's own files need `Authorization: Bearer`."""
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from typing import Any
+
+from fastapi import APIRouter, Depends, FastAPI, Response
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import ValidationError
 
 from gangline import __version__
-from gangline.errors import HTTP_STATUS, GanglineError, InvalidRequestError
 from gangline.framework.api import cluster, dashboard, jobs, output, tokens, uploads
+from gangline.framework.api.errors import answer_errors, describe_errors
 from gangline.framework.api.request import Authenticated, Services, authenticate, json_response
 
 _router = APIRouter()
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        description = super().openapi()
+        describe_errors(description)
+        return description
+
+
 def create_app(services: Services) -> FastAPI:
-    app = FastAPI(title="Gangline", version=__version__, openapi_url=None)
+    app = _App(title="Gangline", version=__version__, openapi_url=None)
     app.state.services = services
     for routes in (jobs, output, uploads, cluster, tokens):
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authenticate)])
     app.include_router(_router)
     app.include_router(dashboard.router, include_in_schema=False)
-    for refusal in (GanglineError, RequestValidationError, ValidationError):
-        app.add_exception_handler(refusal, _refuse)
+    answer_errors(app)
     return app
 
 
@@ -35,17 +42,8 @@ async def describe(context: Authenticated) -> Response:
     return await context.answer(context.request.app.openapi)
 
 
-@_router.get("/metrics")
+@_router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(context: Authenticated) -> Response:
     """The server's metrics, in Prometheus's text format."""
     text = await context.run(context.services.cluster.metrics)
     return Response(text, media_type=CONTENT_TYPE_LATEST)
-
-
-async def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError | ValidationError):
-        problem = error.errors()[0]
-        message = problem["msg"].removeprefix("Value error, ")
-        error = InvalidRequestError(f"{('the request', *problem['loc'])[-1]}: {message}")
-    assert isinstance(error, GanglineError)
-    return json_response({"error": str(error)}, HTTP_STATUS.get(type(error), 500))

@@ -7,22 +7,25 @@ Tickets and sessions stop working when the token is revoked or the server restar
 
 import secrets
 import time
+from collections import defaultdict, deque
 
 from gangline.errors import AuthenticationError
 
 _TICKET_S, _SESSION_S = 300, 7 * 86400
-_MAX_ENTRIES = 10_000
+_MAX_PER_TOKEN = 100
 
 
 class _ExpiringSecrets:
     def __init__(self, lifetime_s: float) -> None:
         self._lifetime_s = lifetime_s
         self._entries: dict[str, tuple[str, float]] = {}
+        self._by_token: defaultdict[str, deque[str]] = defaultdict(deque)
 
     def add(self, token: str) -> str:
-        if len(self._entries) >= _MAX_ENTRIES:
-            del self._entries[next(iter(self._entries))]
-        secret = secrets.token_urlsafe()
+        own = self._by_token[token]
+        if len(own) >= _MAX_PER_TOKEN:
+            self._entries.pop(own.popleft(), None)
+        own.append(secret := secrets.token_urlsafe())
         self._entries[secret] = (token, time.monotonic() + self._lifetime_s)
         return secret
 

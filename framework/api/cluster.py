@@ -34,7 +34,7 @@ class CordonRequest(BaseModel):
 
 @router.post("/cordon", response_model=api_types.Cordon, openapi_extra=body_of(CordonRequest))
 async def cordon(context: Authenticated) -> Response:
-    body = CordonRequest.model_validate(await context.body())
+    body = await context.body(CordonRequest.model_validate)
     return await context.answer(
         lambda: context.services.cluster.cordon(
             context.caller, body.target, body.device, body.reason
@@ -46,7 +46,7 @@ async def cordon(context: Authenticated) -> Response:
     "/uncordon", response_model=list[api_types.Cordon], openapi_extra=body_of(CordonRequest)
 )
 async def uncordon(context: Authenticated) -> Response:
-    body = CordonRequest.model_validate(await context.body())
+    body = await context.body(CordonRequest.model_validate)
     return await context.answer(
         lambda: context.services.cluster.uncordon(context.caller, body.target, body.device)
     )
@@ -62,7 +62,7 @@ class DrainRequest(BaseModel, extra="forbid"):
 @router.post("/drain", response_model=api_types.Drain, openapi_extra=body_of(DrainRequest))
 async def drain(context: Authenticated) -> Response:
     """Cordon a host. The response has the jobs that were on it at that moment."""
-    body = DrainRequest.model_validate(await context.body())
+    body = await context.body(DrainRequest.model_validate)
     return await context.answer(
         lambda: context.services.cluster.drain(context.caller, body.host, body.by, body.reason)
     )

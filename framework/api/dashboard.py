@@ -20,7 +20,7 @@ _TYPES = {
     ".svg": "image/svg+xml",
 }
 _FOLDER = Path(__file__).parents[1] / "dashboard"
-_FILES = {path.name: path for path in _FOLDER.iterdir() if path.suffix in _TYPES}
+_FILES = {path.name: path.read_bytes() for path in _FOLDER.iterdir() if path.suffix in _TYPES}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -57,12 +57,12 @@ async def use(context: Authenticated, job_id: int) -> Response:
 
 
 @router.get("/")
-def page() -> Response:
-    return file("index.html")
+async def page() -> Response:
+    return await file("index.html")
 
 
 @router.get("/ui/{name}")
-def file(name: str) -> Response:
-    if not (path := _FILES.get(name)):
+async def file(name: str) -> Response:
+    if name not in _FILES:
         raise NotFoundError("the dashboard has no such file")
-    return Response(path.read_bytes(), headers=_HEADERS, media_type=_TYPES[path.suffix])
+    return Response(_FILES[name], headers=_HEADERS, media_type=_TYPES[Path(name).suffix])

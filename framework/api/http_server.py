@@ -1,5 +1,6 @@
 """Listen on a port, and serve the API there on a thread of its own."""
 
+import asyncio
 import ipaddress
 import logging
 import socket
@@ -13,6 +14,9 @@ import uvicorn
 
 from gangline.errors import InvalidRequestError, UnavailableError
 from gangline.framework.api import create_app
+from gangline.framework.api.connections import MAX_HEADERS_BYTES, Acceptor, most_connections
+from gangline.framework.api.exchanges import with_exchanges
+from gangline.framework.api.open_requests import OpenRequests
 from gangline.framework.api.request import Services
 
 log = logging.getLogger(__name__)
@@ -24,7 +28,6 @@ class HttpServer:
     def __init__(
         self, address: str, port: int, tls_cert: Path | None, tls_key: Path | None
     ) -> None:
-        self._tls_cert, self._tls_key = tls_cert, tls_key
         self._tls = _tls_context(tls_cert, tls_key)
         self._listener = _listen(address, port)
         self.url = _url(self._listener, secure=self._tls is not None)
@@ -39,18 +42,21 @@ class HttpServer:
     @contextmanager
     def serving(self, services: Services) -> Iterator[None]:
         config = uvicorn.Config(
-            create_app(services),
+            with_exchanges(create_app(services), OpenRequests(most_connections())),
+            interface="asgi3",
             log_config=None,
             access_log=False,
             lifespan="off",
             ws="none",
-            ssl_certfile=self._tls_cert,
-            ssl_keyfile=self._tls_key,
+            proxy_headers=False,
+            h11_max_incomplete_event_size=MAX_HEADERS_BYTES,
         )
-        logging.getLogger("uvicorn").setLevel(logging.WARNING)
+        config.load()
+        # Its warnings are about bad requests, with which anyone could fill the log.
+        logging.getLogger("uvicorn").setLevel(logging.ERROR)
         server = uvicorn.Server(config)
         thread = threading.Thread(
-            target=server.run, args=([self._listener],), name="api", daemon=True
+            target=asyncio.run, args=(self._serve(server),), name="api", daemon=True
         )
         thread.start()
         try:
@@ -59,6 +65,16 @@ class HttpServer:
             services.stopping.set()
             server.should_exit = True
             thread.join(10)
+
+    async def _serve(self, server: uvicorn.Server) -> None:
+        accepting = asyncio.create_task(Acceptor(self._listener, self._tls, server).run())
+        serving = asyncio.create_task(server.serve(sockets=[]))
+        while not (server.should_exit or serving.done()):
+            await asyncio.sleep(0.1)
+        accepting.cancel()
+        await asyncio.wait([accepting])
+        self._listener.close()
+        await serving
 
 
 def _tls_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:

@@ -21,7 +21,7 @@ async def submit(
     context: Authenticated, key: Annotated[str | None, Query(max_length=100)] = None
 ) -> Response:
     """Submit a job. Repeating a request with the same `key` returns the same job."""
-    spec = parse_spec(await context.body())
+    spec = await context.body(parse_spec)
     submit_job = partial(context.services.jobs.submit, context.caller, spec, key)
     queued = await context.run(submit_job) if spec.after else submit_job()
     return json_response(await asyncio.wrap_future(queued), 201)
@@ -53,7 +53,7 @@ class JobChange(BaseModel, extra="forbid"):
 
 @router.patch("/jobs/{job_id}", response_model=api_types.JobView, openapi_extra=body_of(JobChange))
 async def update(context: Authenticated, job_id: int) -> Response:
-    body = JobChange.model_validate(await context.body())
+    body = await context.body(JobChange.model_validate)
     return await context.answer(
         lambda: context.services.jobs.update(context.caller, job_id, body.priority, body.time_limit)
     )

@@ -75,7 +75,7 @@ async def execute(context: Authenticated, job_id: int) -> Response:
 
     The last chunk has `exit_code`. Closing the connection stops the command.
     """
-    body = ExecRequest.model_validate(await context.body())
+    body = await context.body(ExecRequest.model_validate)
     session = await run_in_threadpool(
         context.services.output.start_exec, context.caller, job_id, body.rank, body.command
     )

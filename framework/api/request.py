@@ -1,18 +1,19 @@
 """What all routes use: authenticating the caller, reading the body and encoding the response."""
 
-import json
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
+from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
-from starlette.requests import ClientDisconnect
 
-from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError
+from gangline.errors import AuthenticationError, ForbiddenError
+from gangline.framework.api import json_body
 from gangline.framework.api.browser_sessions import BrowserSessions
+from gangline.framework.api.exchanges import Exchange
 from gangline.framework.api.thread_pools import Pool, ThreadPools
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.jobs import JobService
@@ -20,10 +21,9 @@ from gangline.framework.services.output import OutputService
 from gangline.framework.services.tokens import Caller, Tokens
 from gangline.framework.services.uploads import UploadService
 from gangline.protocol import codec
-from gangline.units import format_bytes
 
 _T = TypeVar("_T")
-_MAX_JSON_BYTES = 4 << 20
+_SMALL_BODY_BYTES = 64 << 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,8 @@ class RequestContext:
         from_browser = self.token != secret
         if from_browser and request.method != "GET" and not request.url.path.endswith("/cancel"):
             raise ForbiddenError("a browser session can only read and cancel jobs")
+        self.exchange: Exchange = request.state.exchange
+        self.own_requests = self.exchange.admit(self.caller.user)
 
     def identify(self) -> Caller:
         """Check the token. Streams call this repeatedly, so that revoking the token ends them."""
@@ -70,26 +72,22 @@ class RequestContext:
         """Like `run`, with the result as JSON."""
         return await self.run(lambda: json_response(call(), status), pool)
 
-    async def raw_body(self, limit_bytes: int) -> bytes:
-        """Read the body. FastAPI would read it before authentication, and with no size limit."""
-        body = bytearray()
-        try:
-            async for block in self.request.stream():
-                body += block
-                if len(body) > limit_bytes:
-                    limit = format_bytes(limit_bytes)
-                    raise InvalidRequestError(f"the request is larger than the limit of {limit}")
-        except ClientDisconnect:
-            raise InvalidRequestError("the client disconnected during the request") from None
-        return bytes(body)
+    async def body(self, validate: Callable[[Any], _T]) -> _T:
+        """Read the JSON body. FastAPI would read it before authentication, and with no limit.
 
-    async def body(self) -> Any:
-        try:
-            return json.loads(await self.raw_body(_MAX_JSON_BYTES))
-        except RecursionError:
-            raise InvalidRequestError("the request is nested too deeply") from None
-        except ValueError as error:
-            raise InvalidRequestError(f"the request is not JSON: {error}") from None
+        A user's large bodies take turns, each until it is answered, which bounds their memory.
+        """
+        body = bytearray()
+        async for block in self.exchange.body(json_body.MAX_BYTES):
+            if len(body) <= _SMALL_BODY_BYTES < len(body) + len(block):
+                turn = self.own_requests.large_bodies
+                await self.exchange.until_answered.enter_async_context(turn)
+            body += block
+        return await self.run(lambda: validate(json_body.parse(body)))
+
+
+class JsonLines(StreamingResponse):
+    media_type = "application/x-ndjson"
 
 
 async def bearer_secret(
@@ -111,7 +109,8 @@ Authenticated = Annotated[RequestContext, Depends(authenticate)]
 
 def body_of(model: type[BaseModel]) -> dict[str, Any]:
     """The OpenAPI description of a request body that the route parses without FastAPI."""
-    return {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
+    content = {"application/json": {"schema": model.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def json_response(value: object, status: int = 200) -> Response:

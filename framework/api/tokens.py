@@ -26,7 +26,7 @@ class TokenRequest(BaseModel):
     openapi_extra=body_of(TokenRequest),
 )
 async def create_token(context: Authenticated) -> Response:
-    body = TokenRequest.model_validate(await context.body())
+    body = await context.body(TokenRequest.model_validate)
     return await context.answer(
         lambda: context.services.tokens.create(context.caller, body.user, body.admin), 201
     )

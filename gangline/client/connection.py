@@ -9,9 +9,9 @@ import json
 import os
 import ssl
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import SplitResult, urlencode, urlsplit
 
 from gangline import errors
@@ -28,6 +28,11 @@ class ConnectionLostError(errors.UnavailableError):
 
     sent = True
     """False if no connection was made, so the server certainly did not carry out the request."""
+
+
+class _Raw(NamedTuple):
+    blocks: Iterable[bytes]
+    size: int
 
 
 class Outage:
@@ -85,8 +90,13 @@ class Connection:
         with self._open(method, path, body, query) as response:
             return _decode(response.read(), kind)
 
+    def upload(self, path: str, blocks: Iterable[bytes], size: int) -> bytes:
+        """Post `size` bytes. Declaring the size lets the server refuse them before storing any."""
+        with self._open("POST", path, _Raw(blocks, size), {}) as response:
+            return response.read()
+
     def send(self, method: str, path: str, body: object = None, **query: object) -> bytes:
-        """Return the raw response. An iterator `body` is streamed as bytes; any other is JSON."""
+        """Send `body` as JSON, and return the raw response."""
         with self._open(method, path, body, query) as response:
             return response.read()
 
@@ -109,9 +119,10 @@ class Connection:
         given = {name: value for name, value in query.items() if value is not None}
         target = f"{parts.path}{path}?{urlencode(given)}".removesuffix("?")
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        content: Iterator[bytes] | str | None
-        if isinstance(body, Iterator):
-            content, headers["Content-Type"] = body, "application/octet-stream"
+        content: Iterable[bytes] | str | None
+        if isinstance(body, _Raw):
+            content, headers["Content-Type"] = body.blocks, "application/octet-stream"
+            headers["Content-Length"] = str(body.size)
         else:
             content = None if body is None else json.dumps(body)
         try:

@@ -1,5 +1,6 @@
 """Pack a folder for `--upload`, leaving out the files that git would ignore."""
 
+import gzip
 import io
 import stat
 import tarfile
@@ -23,7 +24,11 @@ def pack(folder: Path) -> bytes:
         if len(paths) > archive.MAX_ENTRIES or sum(sizes.values()) > archive.MAX_UNPACKED_BYTES:
             raise _too_large(folder, sizes)
         packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=6, dereference=False) as tar:
+        with (
+            # With no time in the gzip header, an unchanged folder is the same upload, stored once.
+            gzip.GzipFile(fileobj=packed, mode="w", compresslevel=6, mtime=0) as zipped,
+            tarfile.open(fileobj=zipped, mode="w", dereference=False) as tar,
+        ):
             for path in paths:
                 # Forget the inodes seen so far, so that hard links are stored as ordinary files.
                 tar.inodes.clear()  # type: ignore[attr-defined]
@@ -40,15 +45,17 @@ def pack(folder: Path) -> bytes:
     return packed.getvalue()
 
 
-def _walk(folder: Path, rules: list[gitignore.Rule]) -> Iterator[Path]:
+def _walk(folder: Path, rules: list[gitignore.Rule], depth: int = 1) -> Iterator[Path]:
     rules = [*rules, *gitignore.rules_in(folder)]
     for path in sorted(folder.iterdir()):
         mode = path.lstat().st_mode
         if path.name == ".git" or gitignore.is_ignored(path, stat.S_ISDIR(mode), rules):
             continue
+        if depth > archive.MAX_DEPTH:
+            raise ValueError(f"{path} is deeper than the limit of {archive.MAX_DEPTH} folders")
         if stat.S_ISDIR(mode):
             yield path
-            yield from _walk(path, rules)
+            yield from _walk(path, rules, depth + 1)
         elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
             yield path
 

@@ -71,7 +71,7 @@ def _upload(connection: Connection, folder: Path, progress: Progress) -> str:
     connection.send("GET", "/v1/whoami")
     blocks = [packed[at : at + _BLOCK_BYTES] for at in range(0, len(packed), _BLOCK_BYTES)]
     return str(
-        json.loads(connection.send("POST", "/v1/uploads", iter(progress(blocks))))["upload_id"]
+        json.loads(connection.upload("/v1/uploads", progress(blocks), len(packed)))["upload_id"]
     )
 
 

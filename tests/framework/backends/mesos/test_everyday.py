@@ -163,8 +163,9 @@ def test_following_a_sweep_and_a_timeout_outlast_an_absent_server(site, tmp_path
 def test_an_archive_that_cannot_unpack_is_the_jobs_fault(site):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:
-        tar.addfile(tarfile.TarInfo("x" * 300))
-    sent = json.loads(site.api.connection.send("POST", "/v1/uploads", iter([packed.getvalue()])))
+        # This path is short enough to be accepted, but too long once it is under the sandbox's.
+        tar.addfile(tarfile.TarInfo("/".join(["x" * 255] * 16)))
+    sent = json.loads(site.api.connection.upload("/v1/uploads", [packed.getvalue()], packed.tell()))
     job = json.loads(site.api.connection.send("POST", "/v1/jobs", {"command": ["true"], **sent}))
     assert [each.failure.fault for each in site.reach(job["id"], "failed").attempts] == ["job"]
 
