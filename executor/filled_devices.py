@@ -11,7 +11,6 @@ from gangline.discovery import Device
 from gangline.discovery.health import Reading
 from gangline.discovery.probing import read_lines
 from gangline.executor.monitoring import is_monitored, start_monitor
-from gangline.executor.plain_text import one_line
 from gangline.protocol import codec
 from gangline.units import format_mib
 
@@ -58,7 +57,7 @@ def _who_uses(mib_by_pid: Mapping[int, int]) -> str:
     pid = max(mib_by_pid, key=mib_by_pid.__getitem__)
     largest = f"process {pid}"
     with suppress(psutil.Error):  # It has exited, or is hidden from us.
-        process = psutil.Process(pid)
-        largest += f" ({one_line(process.name())}, {process.username()})"
+        # Every user sees this, so leave out the process's name, which may be a job's script.
+        largest += f" ({psutil.Process(pid).username()})"
     others = len(mib_by_pid) - 1
     return f"{largest} and {others} more use" if others else f"{largest} uses"

@@ -5,6 +5,7 @@ import os
 
 from gangline.executor.errors import TaskError
 from gangline.protocol.executor_messages import Launch
+from gangline.shell_syntax import shell_advice
 
 _FIRST_LINE_BYTES = 256  # as much as Linux reads of a script's #! line
 
@@ -25,6 +26,8 @@ def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
     program = next((each for each in _choices(name, path) if _is_executable(directory, each)), None)
     if program is None:
         message = f"{name}: command not found, or not executable"
+        if advice := shell_advice(name):
+            message = f"command not found: {advice}"
         raise TaskError("job", message, exit_code=127, same_everywhere=in_upload)
     try:
         with open(os.path.join(directory, program), "rb") as file:

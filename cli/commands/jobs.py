@@ -212,7 +212,10 @@ def execute(
 
 @app.command()
 def retry(job_id: JobId) -> None:
-    """Run a failed or cancelled job again, or a sweep's failed members. It keeps its id."""
+    """Run a failed or cancelled job again, or a sweep's failed members. It keeps its id.
+
+    The values of its --secret variables are taken anew from your environment.
+    """
     print(connect().retry(job_id).id)
 
 

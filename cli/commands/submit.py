@@ -18,6 +18,7 @@ from gangline.cli.render.stderr import say, upload_progress
 from gangline.client.connection import Connection
 from gangline.client.submit import submit
 from gangline.errors import InvalidRequestError
+from gangline.shell_syntax import shell_advice
 from gangline.spec.fields import FIELDS, Kind, names_of
 
 COMMANDS = {
@@ -143,6 +144,10 @@ def _job_fields(job_file: Path | None, like: int | None, given: dict[str, Any]) 
 
 def _warn_of_command(fields: Mapping[str, Any]) -> None:
     command, folder = fields["command"], fields.get("directory") or fields.get("upload") or "."
+    if not os.path.exists(os.path.join(folder, command[0])) and (
+        advice := shell_advice(command[0])
+    ):
+        say(f"warning: {advice}")
     if advice := _sbatch_advice(script_of(command, folder), command, fields):
         say(f"warning: {advice}")
     else:

@@ -3,6 +3,7 @@
 from gangline.framework.core.actions import Assignment
 from gangline.framework.core.state.jobs import Attempt
 from gangline.protocol.executor_messages import Launch
+from gangline.spec import secret_env
 from gangline.spec.model import JobSpec, parse_signal
 
 
@@ -19,7 +20,7 @@ def launch(assignment: Assignment, spec: JobSpec, probe_user: str | None) -> Lau
         command=tuple(spec.command),
         directory=spec.directory,
         upload_id=spec.upload_id,
-        env=spec.env,
+        env=spec.env | secret_env.for_ranks(spec.secret_values),
         inherited_env=None if spec.clean_env else spec.inherited_env,
         umask=spec.inherited_umask,
         soft_limits=spec.inherited_limits,

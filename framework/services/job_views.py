@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Attempt, Job, Task
+from gangline.framework.core.state.public_words import public_failure, public_moments
 from gangline.protocol.api_types import AttemptView, HostShare, JobView
 from gangline.protocol.executor_messages import RankStatus
 from gangline.units import counted, format_seconds, listed
@@ -17,7 +18,11 @@ _MOST_NOTES = 8  # A limit is needed because each host of a large gang may add d
 
 
 def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
-    """Build a job's view. For a finished job `core` may be None, and any thread may call this."""
+    """Build a job's view. For a finished job `core` may be None, and any thread may call this.
+
+    `with_output` is for the job's user and admins. Without it, the view quotes nothing of the job's
+    command, paths, environment or output.
+    """
     last = job.attempts[-1] if job.attempts else None
     unknown_names = core.requirement_warnings(job) if core and not job.finished else ()
     now = time.time()
@@ -25,7 +30,7 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
     hangs = _hang_warnings(job, now) if core and core.up_to_date else ()
     return JobView(
         id=job.id,
-        name=job.name,
+        name=job.name if with_output else job.public_name or job.name,
         user=job.user,
         state=job.state,
         gpus=last.gpus if last and job.state != "pending" else job.demand.gpus,
@@ -36,25 +41,31 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
         started_at=last.started_at if last else None,
         ended_at=job.ended_at,
         exit_code=_exit_code(job),
-        reason=reason(job, core),
+        reason=reason(job, core, owned=with_output),
         warnings=(*unknown_names, *hangs, *(_warnings(last) if last else ())),
         notes=_notes(job) if with_output else (),
         attempts=tuple(_attempt(attempt, with_output, now) for attempt in job.attempts),
-        timeline=tuple(job.timeline),
+        timeline=tuple(job.timeline) if with_output else public_moments(job, job.timeline),
         after=job.after,
         members=tuple(job.members),
         member_of=job.member_of,
     )
 
 
-def reason(job: Job, core: Scheduler | None) -> str:
+def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
+    """Why the job is in its state. `owned` is whether the job's user or an admin is asking."""
+    latest = job.timeline[-1]
+    shown = latest if owned else public_moments(job, [latest])[0]
     if job.finished or core is None:
-        return job.timeline[-1].what
+        return shown.what
     if job.state == "pending" or job.sweep:
-        return core.why_pending(job)
+        # The latest moment is all that this sentence may quote of the job's failures.
+        return core.why_pending(job).replace(latest.what, shown.what)
     attempt = job.attempt
+    if failure := attempt.failure:
+        return f"stopping: {(failure if owned else public_failure(failure)).message}"
     if job.stopping:
-        return f"stopping: {attempt.failure.message if attempt.failure else 'cancelled'}"
+        return "stopping: cancelled"
     if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
         return f"waiting for {lost.hostname}, which is unreachable"
     where = attempt.tasks[0].hostname if len(attempt.tasks) == 1 else f"{len(attempt.tasks)} hosts"
@@ -131,7 +142,7 @@ def _exit_code(job: Job) -> int | None:
 def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
     failure = attempt.failure
     if failure and not with_output:
-        failure = replace(failure, last_lines=())
+        failure = public_failure(failure)
     if failure and attempt.excused:
         failure = replace(failure, fault="cluster")
     hosts = (

@@ -1,17 +1,21 @@
 """The records of a job that has just been submitted, and of a sweep's members."""
 
+import itertools
 import os
+import shlex
 from dataclasses import replace
 
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job, Sweep
 from gangline.protocol.api_types import Moment
+from gangline.shell_syntax import ASSIGNMENT, shell_advice
 from gangline.spec import sweeps
 from gangline.spec.model import JobSpec
 from gangline.units import parse_seconds
 
 UNNAMED = "unnamed"
 """The name that other users see of a job whose own name was taken from its command."""
+_LONGEST_SPLIT = 1000
 
 
 def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
@@ -93,8 +97,14 @@ def _demand(spec: JobSpec) -> Demand:
 
 
 def _default_name(command: list[str]) -> str:
-    """The script's or program's name. Arguments may be secret, and other users see the name."""
-    script = next((word for word in command[:2] if word.endswith((".py", ".sh"))), command[0])
+    """The script's or program's name. It has no argument, even if the command needed a shell."""
+    if shell_advice(command[0]):
+        try:
+            command = shlex.split(command[0][:_LONGEST_SPLIT]) if len(command) == 1 else command
+        except ValueError:
+            return UNNAMED
+    words = list(itertools.dropwhile(ASSIGNMENT.match, command))[:2] or [UNNAMED]
+    script = next((word for word in words if word.endswith((".py", ".sh"))), words[0])
     return _printable(os.path.basename(script))[:200]
 
 

@@ -19,10 +19,12 @@ from gangline.protocol.api_types import (
     JobStacks,
     JobView,
     LogChunk,
+    TokenView,
     Usage,
     Why,
 )
 from gangline.protocol.executor_messages import ExecChunk
+from gangline.spec import secret_env
 
 # How long `watch` and `logs` keep retrying while the server is unreachable, as during a restart.
 _MAX_OUTAGE_S = 300
@@ -80,7 +82,12 @@ class Api:
         return self.connection.request("POST", f"/v1/jobs/{job_id}/stacks", JobStacks)
 
     def retry(self, job_id: int) -> JobView:
-        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView)
+        job, body = self.status(job_id, with_fields=True), None
+        names = (job.fields or {}).get("secret")
+        # The job's user chose the names, so an admin must not answer with their own variables.
+        if names and job.user == self.connection.request("GET", "/v1/whoami", TokenView).user:
+            body = {"secret_values": secret_env.own_values(names)}
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView, body)
 
     def cluster(self) -> ClusterView:
         return self.connection.request("GET", "/v1/cluster", ClusterView)

@@ -107,7 +107,10 @@ class Job:
         self._api.requeue(self.id)
 
     def retry(self) -> None:
-        """Run a failed or cancelled job again, or a sweep's failed members."""
+        """Run a failed or cancelled job again, or a sweep's failed members.
+
+        The job's secrets are taken anew from this process's environment.
+        """
         self._api.retry(self.id)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gangline import resource_limits
 from gangline.client.connection import Connection, ConnectionLostError, Outage
 from gangline.errors import InvalidRequestError
-from gangline.spec import reserved_env
+from gangline.spec import reserved_env, secret_env
 
 _RESUBMIT_S = 30
 _BLOCK_BYTES = 1 << 16
@@ -34,13 +34,19 @@ def submit(
         "inherited_limits": resource_limits.own_soft_limits(),
         **fields,
     }
+    secrets = _secrets(fields)
+    job.pop("secret_values", None)
+    if secrets:
+        job |= {"secret": list(secrets), "secret_values": secrets}
+    else:
+        job.pop("secret", None)  # An older server would refuse even an empty list.
     if not fields.get("upload_id"):
         if folder := fields.get("upload"):
             job["upload_id"] = _upload(connection, Path(str(folder)), progress)
         else:
             job["directory"] = fields.get("directory") or working_directory()
     if not fields.get("clean_env") and fields.get("inherited_env") is None:
-        job["inherited_env"] = _environment()
+        job["inherited_env"] = secret_env.without_secrets(_environment(), secrets)
     key, outage = os.urandom(16).hex(), Outage(on_outage, _RESUBMIT_S)
     while True:
         try:
@@ -51,6 +57,14 @@ def submit(
             if error.sent and not outage.in_progress:
                 outage.reset()
             outage.pause_or_raise(error)
+
+
+def _secrets(fields: Mapping[str, object]) -> dict[str, str]:
+    names, env = fields.get("secret") or [], fields.get("env")
+    return secret_env.own_values(
+        names if isinstance(names, list | tuple | set) else [names],
+        env if isinstance(env, Mapping) else (),
+    )
 
 
 def _environment() -> dict[str, str]:

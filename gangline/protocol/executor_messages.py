@@ -40,7 +40,8 @@ class Launch:
     command: tuple[str, ...]
     directory: str | None = None
     upload_id: str | None = None
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict, repr=False)
+    """The job's `env` and its secrets."""
     inherited_env: dict[str, str] | None = None
     umask: int | None = None
     soft_limits: dict[str, int] = field(default_factory=dict)

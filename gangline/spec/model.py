@@ -7,11 +7,19 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from gangline import resource_limits
 from gangline.errors import InvalidRequestError, unknown_key
-from gangline.spec import reserved_env, sweeps
+from gangline.spec import reserved_env, secret_env, sweeps
 from gangline.spec.fields import DEFAULT_GRACE
 from gangline.spec.requirements import parse_requirement
 from gangline.units import counted, parse_bytes, parse_seconds
@@ -140,11 +148,12 @@ _Conditions = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 _SecretNames = Annotated[
-    list[Annotated[str, AfterValidator(_variable_name)]],
+    list[str],
     Field(max_length=100),
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 _Text = Annotated[str, AfterValidator(_os_text)]
+SecretValues = dict[str, _Text]
 Command = Annotated[list[_Text], Field(min_length=1)]
 _Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_reject_bool)]
 _JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_reject_bool)]
@@ -154,7 +163,11 @@ class JobSpec(pydantic.BaseModel):
     """A gang to run."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
     )
 
     command: Command
@@ -216,7 +229,7 @@ class JobSpec(pydantic.BaseModel):
     env: dict[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
     secret: _SecretNames = []
     """Variables to take from the submitter's environment, which no route shows."""
-    secret_values: dict[str, _Text] = Field(default={}, exclude=True, repr=False)
+    secret_values: SecretValues = Field(default={}, exclude=True, repr=False)
     """The value of each name in `secret`, which clients fill in. It is never sent back."""
     clean_env: bool = False
     """Start from the agent's bare environment, not the submitter's."""
@@ -240,6 +253,19 @@ class JobSpec(pydantic.BaseModel):
     def memory_per_rank_mib(self) -> int | None:
         size = self.memory_per_rank
         return math.ceil(parse_bytes(size) / 2**20) if size else None
+
+    @field_validator("secret")
+    @classmethod
+    def _check_secret(cls, names: list[str], info: ValidationInfo) -> list[str]:
+        env = info.data.get("env", ())
+        return [secret_env.check_name(name, env) for name in dict.fromkeys(names)]
+
+    @field_validator("inherited_env")
+    @classmethod
+    def _inherit_no_secret(
+        cls, env: dict[str, str] | None, info: ValidationInfo
+    ) -> dict[str, str] | None:
+        return env and secret_env.without_secrets(env, info.data.get("secret", ()))
 
     @model_validator(mode="after")
     def _check_shape(self) -> Self:

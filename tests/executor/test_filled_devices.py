@@ -12,7 +12,7 @@ from support.installation import shell
 from support.probes import probe
 
 PRINT_DEVICES = shell("echo $GANGLINE_DEVICE_IDS")
-THIS_PROCESS = f"process {os.getpid()} ({psutil.Process().name()}, {getpass.getuser()})"
+THIS_PROCESS = f"process {os.getpid()} ({getpass.getuser()})"
 FILLED = f"{THIS_PROCESS} uses 15 GiB of its 16 GiB"
 NO_PID = 1 << 23  # above the kernel's limit
 

@@ -21,6 +21,8 @@ class Cordons:
         self._context, self._cluster = context, cluster
 
     def restore(self, cordon: Cordon) -> None:
+        if cordon.cause == "quarantine":  # An earlier release quoted a job's failure after a colon.
+            cordon = replace(cordon, reason=cordon.reason.partition(": ")[0])
         self._cluster.set_cordon(cordon)
         if cordon.until is not None:
             lift = partial(self.lift, cordon.host, cordon.device, cordon.cause)

@@ -8,6 +8,7 @@ from gangline.framework.core.context import Context
 from gangline.framework.core.health.cordons import Cordons
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.public_words import without_process_names
 from gangline.protocol.api_types import Cordon
 from gangline.protocol.executor_messages import Failure
 
@@ -38,7 +39,7 @@ class GpuFaults:
 
     def review(self, job: Job, task: Task, failure: Failure) -> Failure:
         """Act on a failure, which may be reported twice. Returns it with the blame corrected."""
-        host = self._cluster.hosts[task.host_id]
+        host, failure = self._cluster.hosts[task.host_id], without_process_names(failure)
         # The isolator might grant any of a host's GPUs, so there all of them are cordoned.
         for device, by_whom in failure.filled_devices.items():
             cordon = Cordon(host=host.name, device=None if host.isolated else device)

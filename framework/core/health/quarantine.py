@@ -9,6 +9,7 @@ from gangline.framework.core.health.cordons import Cordons
 from gangline.framework.core.state.backoff import backoff_s
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.jobs import Attempt, Job
+from gangline.framework.core.state.public_words import public_cause
 from gangline.protocol.api_types import Cordon
 from gangline.units import listed
 
@@ -22,7 +23,8 @@ class _Evidence(NamedTuple):
 
     launched_at: float
     ended_at: float
-    message: str
+    cause: str
+    """In the words that any user may see."""
 
 
 @dataclass(slots=True)
@@ -70,7 +72,9 @@ class Quarantine:
         assert failed.ended_at is not None
         for name in sorted(set(failed.failed_on) - good):
             if self._context.limits.quarantine_s and failed.launched_at > self._cleared_at[name]:
-                record = _Evidence(failed.launched_at, failed.ended_at, failed.failure.message)
+                record = _Evidence(
+                    failed.launched_at, failed.ended_at, public_cause(failed.failure)
+                )
                 self._evidence[name][job_id] = record
                 self._judge(name)
 
@@ -78,8 +82,8 @@ class Quarantine:
         for name, at in self._cleared_at.items():
             self._cleared_at[name] = at and at + step_s
         for evidence in self._evidence.values():
-            for job_id, (launched_at, ended_at, message) in evidence.items():
-                evidence[job_id] = _Evidence(launched_at + step_s, ended_at + step_s, message)
+            for job_id, (launched_at, ended_at, cause) in evidence.items():
+                evidence[job_id] = _Evidence(launched_at + step_s, ended_at + step_s, cause)
         # These are dropped, because the times of finished jobs are not moved.
         for sweep in self._sweeps.values():
             sweep.unconfirmed.clear()
@@ -109,15 +113,14 @@ class Quarantine:
         evidence = self._evidence[name]
         if len(evidence) < _JOBS_TO_QUARANTINE:
             return
-        launches, ends, messages = zip(*evidence.values(), strict=True)
+        launches, ends, causes = zip(*evidence.values(), strict=True)
         if max(launches) < min(ends):  # They ran side by side, and one fault may have hit them all.
             return
         jobs = listed([str(job_id) for job_id in sorted(evidence)])
-        what = messages[-1].removeprefix(f"on {name}: ")
         lasts_s = backoff_s(self._repeats[name], first_s, first_s * _LONGEST_FACTOR)
         cordon = Cordon(
             host=name,
-            reason=f"jobs {jobs} failed here, and the same work went well elsewhere: {what}",
+            reason=f"jobs {jobs} failed here, and the same work went well elsewhere ({causes[-1]})",
             cause="quarantine",
             until=context.now + lasts_s,
         )

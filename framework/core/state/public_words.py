@@ -7,6 +7,7 @@ did. Nothing after that mark is passed on: a sentence is built from the failure'
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gangline.framework.core.state.jobs import Job
 from gangline.protocol.api_types import Moment
@@ -17,6 +18,7 @@ NOT_REQUEUED = "; not requeued, as asked"
 """The only words of the scheduler's that ever follow a failure's message."""
 
 _MARK = re.compile(r"\bon .+?: ")
+_PROCESS_NAME = re.compile(r"(?<=\d \().{0,64}?, (?=[^\s,]+\) (uses|and))")
 _BY_EXIT_CODE = {126: "its program could not be run", 127: "its program was not found"}
 # A message that begins with one of these is shown as those words alone.
 _KNOWN_BEGINNINGS = (
@@ -61,9 +63,17 @@ def public_failure(failure: Failure) -> Failure:
         exit_code=failure.exit_code,
         at=failure.at,
         broken_devices=failure.broken_devices,
-        filled_devices=failure.filled_devices,
+        filled_devices=without_process_names(failure).filled_devices,
         could_not_start=failure.could_not_start,
     )
+
+
+def without_process_names(failure: Failure) -> Failure:
+    """An older executor names the process that has filled a GPU, which may be another job's."""
+    if not failure.filled_devices:
+        return failure
+    filled = {key: _PROCESS_NAME.sub("", who) for key, who in failure.filled_devices.items()}
+    return replace(failure, message=_PROCESS_NAME.sub("", failure.message), filled_devices=filled)
 
 
 def public_moments(job: Job, moments: Sequence[Moment]) -> tuple[Moment, ...]:

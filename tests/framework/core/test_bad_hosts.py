@@ -204,7 +204,7 @@ def test_a_host_without_the_folder_is_quarantined_and_comes_back_by_itself():
     assert parent.state == "succeeded"
     (cordon,) = harness.core.cordons()
     assert (cordon.host, cordon.cause) == ("a", "quarantine")
-    assert cordon.reason.endswith("went well elsewhere: the directory is missing")
+    assert cordon.reason.endswith("went well elsewhere (could not start)")
     harness.restart()
     harness.reconnect()
     harness.wait(cordon.until - harness.now - 1)

@@ -91,7 +91,7 @@ def test_a_filled_gpu_costs_a_job_nothing_and_returns_once_a_probe_finds_it_empt
     for _ in range(25):  # more often than a job is requeued for faults of the cluster
         harness.offer()
         harness.end(job, "failed", Failure(fault="cluster", message="full", filled_devices=filled))
-        assert "process 7 (python, alice)" in harness.why(job) or job.retry_at > harness.now
+        assert "process 7 (alice)" in harness.why(job) or job.retry_at > harness.now
         for found in (filled, {}):
             assert harness.cordons() == {("a", "a0"): "other_process"}
             harness.offer()

@@ -40,7 +40,7 @@ def test_a_host_without_the_shared_folder_fails_no_job_and_is_quarantined(cluste
 
     (cordon,) = until(cordons)
     assert (cordon.host, cordon.device, cordon.cause) == ("gpu-2", None, "quarantine")
-    assert f"the directory {shared.path} does not exist" in cordon.reason
+    assert cordon.reason.endswith("went well elsewhere (could not start)")
     assert quarantine_metrics(site)
     shown = " ".join(site.run("devices", "--cluster").stdout.split())
     assert ("quarantine" in shown, cordon.reason in shown) == (True, True)
