@@ -3,7 +3,6 @@
 import getpass
 import os
 
-import psutil
 import pytest
 
 from support.executor import Executor
