@@ -187,6 +187,7 @@ class TaskRunner:
         sessions.drain()
         for output in self._outputs.values():
             output.drain(5)
+            self._notes += output.losses()
         if self._download and (note := self._download.note_on_written_files()):
             self._notes.append(note)
         if self._failure and self._failure.rank in self._outputs:

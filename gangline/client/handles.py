@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict, Unpack
 
 from gangline.client.api import Api
+from gangline.client.output_text import output_text
 from gangline.errors import InvalidRequestError
 from gangline.protocol.api_types import State
 from gangline.spec.fields import Kind, names_of
@@ -89,11 +90,13 @@ class Job:
         return self._api.wait(self.id, math.inf if timeout_s is None else timeout_s).state
 
     def logs(self, *, rank: int | None = None, attempt: int | None = None) -> str:
-        """The output that is stored so far, ordered by sweep member, then attempt, then rank."""
+        """The output that is stored so far, ordered by sweep member, then attempt, then rank.
+
+        A line that begins `[gangline: ` marks each gap.
+        """
         if members := self.members:
             return "".join(member.logs(rank=rank, attempt=attempt) for member in members)
-        chunks = self._api.logs(self.id, rank=rank, attempt=attempt)
-        return b"".join(chunk.data for chunk in chunks if chunk).decode(errors="replace")
+        return output_text(self._api.logs(self.id, rank=rank, attempt=attempt))
 
     def cancel(self, *, force: bool = False) -> None:
         """Request cancellation and return at once. Use `wait` to know when the job has stopped.
