@@ -1,17 +1,22 @@
 """The records of a job that has just been submitted, and of a sweep's members."""
 
+import itertools
 import os
+import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job, Sweep
 from gangline.protocol.api_types import Moment
+from gangline.shell_syntax import ASSIGNMENT, shell_advice
 from gangline.spec import sweeps
 from gangline.spec.model import JobSpec
 from gangline.units import parse_seconds
 
 UNNAMED = "unnamed"
 """The name that other users see of a job whose own name was taken from its command."""
+_LONGEST_SPLIT = 1000
 
 
 def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
@@ -37,14 +42,15 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
 def members(parent: Job, spec: JobSpec) -> list[Job]:
     """Build the members of a sweep, which must already have its id. They share its stored spec."""
 
-    def member(job_id: int) -> Job:
-        values = sweeps.combination(spec.sweep, job_id - parent.members.start)
+    def names(name: str) -> Iterator[str]:
+        return map(_printable, sweeps.member_names(name, spec.sweep))
+
+    def member(job_id: int, name: str, public_name: str | None) -> Job:
         return replace(
             parent,
             id=job_id,
-            name=_printable(sweeps.member_name(parent.name, values)),
-            public_name=parent.public_name
-            and _printable(sweeps.member_name(parent.public_name, values)),
+            name=name,
+            public_name=public_name,
             attempts=[],
             timeline=list(parent.timeline),
             after=(),
@@ -53,7 +59,8 @@ def members(parent: Job, spec: JobSpec) -> list[Job]:
             gated=True,
         )
 
-    return list(map(member, parent.members))
+    public_names = names(parent.public_name) if parent.public_name else itertools.repeat(None)
+    return list(map(member, parent.members, names(parent.name), public_names))
 
 
 def members_spec(spec: JobSpec, place: int) -> JobSpec:
@@ -93,10 +100,16 @@ def _demand(spec: JobSpec) -> Demand:
 
 
 def _default_name(command: list[str]) -> str:
-    """The script's or program's name. Arguments may be secret, and other users see the name."""
-    script = next((word for word in command[:2] if word.endswith((".py", ".sh"))), command[0])
+    """The script's or program's name. It has no argument, even if the command needed a shell."""
+    if shell_advice(command[0]):
+        try:
+            command = shlex.split(command[0][:_LONGEST_SPLIT]) if len(command) == 1 else command
+        except ValueError:
+            return UNNAMED
+    words = list(itertools.dropwhile(ASSIGNMENT.match, command))[:2] or [UNNAMED]
+    script = next((word for word in words if word.endswith((".py", ".sh"))), words[0])
     return _printable(os.path.basename(script))[:200]
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)

@@ -3,7 +3,6 @@
 import getpass
 import os
 
-import psutil
 import pytest
 
 from support.executor import Executor
@@ -12,7 +11,7 @@ from support.installation import shell
 from support.probes import probe
 
 PRINT_DEVICES = shell("echo $GANGLINE_DEVICE_IDS")
-THIS_PROCESS = f"process {os.getpid()} ({psutil.Process().name()}, {getpass.getuser()})"
+THIS_PROCESS = f"process {os.getpid()} ({getpass.getuser()})"
 FILLED = f"{THIS_PROCESS} uses 15 GiB of its 16 GiB"
 NO_PID = 1 << 23  # above the kernel's limit
 
