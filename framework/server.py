@@ -118,7 +118,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
         jobs=JobService(loop, store, logs, uploads, limits, settings.max_queue),
         output=OutputService(loop, JobLookup(loop, store), backend, logs),
         cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),
-        uploads=UploadService(uploads),
+        uploads=UploadService(uploads, limits),
         cluster=ClusterService(loop, limits),
         tokens=tokens,
     )

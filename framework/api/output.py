@@ -63,7 +63,7 @@ async def clean(context: Authenticated) -> Response:
 
     `older_than` also deletes their uploads. It is for the caller's jobs, unless `user` is given.
     """
-    body = CleanRequest.model_validate(await context.body())
+    body = await context.body(CleanRequest.model_validate)
     cleaning = context.services.cleaning
     if body.older_than and not body.jobs:
         call = partial(
@@ -87,7 +87,7 @@ async def execute(context: Authenticated, job_id: int) -> Response:
 
     The last chunk has `exit_code`. Closing the connection stops the command.
     """
-    body = ExecRequest.model_validate(await context.body())
+    body = await context.body(ExecRequest.model_validate)
     session = await context.run(
         lambda: context.services.output.start_exec(context.caller, job_id, body.rank, body.command),
         pool="agents",
