@@ -95,7 +95,7 @@ class Feed:
         self._feeds, self._logs, self._run = feeds, feeds.logs, run
         self.job = job
         self.copies: dict[TaskOutput, Copy] = {}
-        """A task is left out until it has been refreshed since it last changed."""
+        """A task that has ended is left out until its agent has been asked for the rest."""
         self.news = asyncio.Event()
         """Set, and replaced, when `job` or `copies` changes."""
         self.ended = asyncio.Event()
@@ -155,11 +155,12 @@ class Feed:
             self._polls[output] = asyncio.create_task(self._poll(output))
 
     async def _poll(self, output: TaskOutput) -> None:
-        if output.ended:  # A complete copy needs no agent.
-            stored = await self._run(partial(self._logs.copies.look, output))
-            if stored.complete:
-                self._publish(output, stored)
-                return
+        stored = await self._run(partial(self._logs.copies.look, output))
+        if stored.complete:
+            self._publish(output, stored)
+            return
+        if not output.ended:  # Its stored problem may be over.
+            self._publish(output, Copy(stored.sizes))
         pause_s = _BUSY_S
         while True:
             refresh = self._logs.copier.refresh(output)

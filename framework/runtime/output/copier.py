@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Generator
 from concurrent.futures import Future
 from dataclasses import replace
@@ -19,6 +20,7 @@ from gangline.protocol.sandbox_paths import Segment
 log = logging.getLogger(__name__)
 
 _BLOCK_BYTES = 1 << 20
+_CLOSE_WITHIN_S = 1
 
 
 class _SandboxGoneError(Exception):
@@ -39,7 +41,7 @@ class Copier:
 
     def is_late(self, output: TaskOutput) -> bool:
         """Whether its agent has taken so long that readers should make do with `late_copy`."""
-        return self._reader(output).late
+        return self._reader(output).is_late(output)
 
     def late_copy(self, output: TaskOutput) -> Copy:
         copy = self._copies.look(output)
@@ -50,9 +52,9 @@ class Copier:
         self._backend.discard_files(output.task, sandbox_paths.task_folder(output.task.id))
 
     def close(self) -> None:
-        with self._lock:
-            for reader in self._readers.values():
-                reader.close()
+        deadline = time.monotonic() + _CLOSE_WITHIN_S
+        for reader in self._readers.copy().values():
+            reader.close(deadline)
 
     def _reader(self, output: TaskOutput) -> AgentReader:
         agent = output.task.agent

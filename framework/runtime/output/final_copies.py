@@ -43,6 +43,8 @@ class FinalCopies:
 
     def stop(self) -> None:
         self._inbox.put(None)
+        if self._thread.is_alive():
+            self._thread.join(5)
 
     def add(self, output: TaskOutput) -> None:
         """Thread-safe, and free of I/O."""

@@ -30,10 +30,10 @@ def follow(site, job, cleanup):
     return (codec.decode(line, LogChunk) if line.strip() else None for line in lines)
 
 
-def read_until(chunks, words):
-    """What the follower is sent, up to these words."""
+def read_until(chunks, *phrases):
+    """What the follower is sent, until it has had all of these."""
     seen = ""
-    while words not in seen:
+    while not all(phrase in seen for phrase in phrases):
         if chunk := next(chunks):
             seen += chunk.data.decode() + (chunk.problem or "")
     return seen
@@ -54,11 +54,8 @@ def test_a_frozen_agent_delays_only_its_own_output(site, tmp_path):
             followers.append(follow(site, job, cleanup))
             (tmp_path / "go").touch()
             for follower in followers:
-                seen = read_until(follower, "after 1")
-                assert "before 0" in seen
-                if SILENT not in seen:
-                    read_until(follower, f"from {agent.folder.name} {SILENT}")
-                assert [next(follower), next(follower)] == [None, None]
+                read_until(follower, "before 0", "after 1", f"from {agent.folder.name} {SILENT}")
+            assert [next(followers[0]) for _ in range(3)] == [None] * 3
             port = int(agent.flags["port"])
             assert sum(c.raddr[1:] == (port,) for c in server.net_connections()) <= 1
             assert server.num_threads() < threads + 15
