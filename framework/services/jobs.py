@@ -16,9 +16,9 @@ from gangline.framework.core.events import (
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.gpu_history import Plot
-from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.job_listing import list_jobs, unfinished_candidates
 from gangline.framework.services.job_lookup import JobLookup, enterable, owned
@@ -163,6 +163,7 @@ class JobService:
 
         user, spec = self._lookup.check_access(caller, job_id), self._store.spec(job_id)
         check_secrets(caller, user, spec, secret_values)
+        self._logs.check_room(user)
         if spec.upload_id:
             self._uploads.renew(user, spec.upload_id)
         limits = self._limits.reload()
@@ -200,6 +201,7 @@ class JobService:
 
     def _queue(self, caller: Caller, spec: JobSpec, key: str | None) -> int:
         check_secrets(caller, caller.user, spec, spec.secret_values)
+        self._logs.check_room(caller.user)
         if spec.upload or spec.upload_id:
             self._uploads.renew(caller.user, spec.upload_id or "")
         if spec.priority > 0:

@@ -12,6 +12,7 @@ from gangline.errors import GanglineError, WaitTimeoutError
 from gangline.protocol import codec
 from gangline.protocol.api_types import (
     FINAL_STATES,
+    Cleaned,
     ClusterView,
     Cordon,
     Drain,
@@ -19,10 +20,12 @@ from gangline.protocol.api_types import (
     JobStacks,
     JobView,
     LogChunk,
+    TokenView,
     Usage,
     Why,
 )
 from gangline.protocol.executor_messages import ExecChunk
+from gangline.spec import secret_env
 
 # How long `watch` and `logs` keep retrying while the server is unreachable, as during a restart.
 _MAX_OUTAGE_S = 300
@@ -80,7 +83,16 @@ class Api:
         return self.connection.request("POST", f"/v1/jobs/{job_id}/stacks", JobStacks)
 
     def retry(self, job_id: int) -> JobView:
-        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView)
+        job, body = self.status(job_id, with_fields=True), None
+        names = (job.fields or {}).get("secret")
+        # The job's user chose the names, so an admin must not answer with their own variables.
+        if names and job.user == self.connection.request("GET", "/v1/whoami", TokenView).user:
+            body = {"secret_values": secret_env.own_values(names)}
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView, body)
+
+    def clean(self, job_ids: Sequence[int], older_than: str | None, user: str | None) -> Cleaned:
+        body = {"jobs": job_ids, "older_than": older_than, "user": user}
+        return self.connection.request("POST", "/v1/clean", Cleaned, body)
 
     def cluster(self) -> ClusterView:
         return self.connection.request("GET", "/v1/cluster", ClusterView)
