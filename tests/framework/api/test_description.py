@@ -1,0 +1,57 @@
+"""The OpenAPI description says what the server really answers."""
+
+import http.client
+import json
+import re
+
+import jsonschema
+import pytest
+
+from support.tuned_site import TunedSite
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with TunedSite(tmp_path_factory.mktemp("site")).serve("--cpu-devices", 1) as site:
+        site.finish(["echo", "hello"])
+        yield site
+
+
+def request(site, method, path, token):
+    with (
+        site.connect(site.head(method, path, token=token)) as client,
+        http.client.HTTPResponse(client) as response,
+    ):
+        response.begin()
+        return response.status, response.headers, response.read()
+
+
+@pytest.mark.parametrize(
+    ("user", "job"), [("wrong", 1), ("alice", 1), ("owner", 1), ("owner", 999), ("owner", "x")]
+)
+def test_every_route_answers_as_described(site, user, job):
+    token = {"wrong": "wrong", "alice": site.token_for("alice"), "owner": site.token}[user]
+    description = site.ask("GET", "/v1/openapi.json")[1]
+    for path, operations in description["paths"].items():
+        target = re.sub("{.*}", "0", path.replace("{job_id}", str(job)))
+        for method, operation in operations.items():
+            assert "422" not in operation["responses"]
+            status, headers, body = request(site, method.upper(), target, token)
+            content = operation["responses"][str(status)]["content"][headers.get_content_type()]
+            schema = content["schema"] | {"components": description["components"]}
+            if "json" in headers.get_content_type():
+                for line in filter(None, body.splitlines()):
+                    jsonschema.Draft202012Validator(schema).validate(json.loads(line))
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "allowed"),
+    [
+        ("GET", "/v1/nothing", 404, None),
+        ("PUT", "/v1/jobs", 405, "GET, POST"),
+    ],
+)
+def test_a_wrong_route_is_refused_like_any_other_error(site, method, path, status, allowed):
+    got, headers, body = request(site, method, path, site.token)
+    assert (got, headers["Allow"]) == (status, allowed)
+    assert f"no route {method} {path};" in json.loads(body)["error"]
