@@ -5,26 +5,21 @@ import itertools
 import os
 import shutil
 import socket
-import subprocess
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from gangline.discovery import Inventory
-from gangline.framework.backends.base import (
-    EXECUTOR_COMMAND,
-    Call,
-    LaunchRequest,
-    Post,
-    update_from,
-)
+from gangline.framework.backends.base import Call, LaunchRequest, Post, update_from
+from gangline.framework.backends.local_executor import LocalExecutor
 from gangline.framework.core import actions, events
 from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.core.state.resources import Resources
-from gangline.protocol import codec, sandbox_paths
+from gangline.protocol import sandbox_paths
 from gangline.protocol.executor_messages import (
     FINAL_PHASES,
     Failure,
@@ -34,7 +29,7 @@ from gangline.protocol.executor_messages import (
     Stacks,
     TakeStacks,
     ToExecutor,
-    decode_for_scheduler,
+    ToScheduler,
 )
 
 HOST_ID = "standalone"
@@ -62,7 +57,9 @@ class StandaloneBackend:
         self._stopped = False
         self._offers: dict[str, Resources] = {}
         self._offer_ids = itertools.count(1)
-        self._executors: dict[str, tuple[subprocess.Popen[bytes], threading.Thread]] = {}
+        self._executors: dict[str, LocalExecutor] = {}
+        self._results: dict[str, events.TaskUpdated] = {}
+        """By task id. A result is posted once its executor has exited and freed the devices."""
 
     def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
         self._post, self._fetch = post, fetch
@@ -76,10 +73,10 @@ class StandaloneBackend:
         with self._lock:
             self._stopped = True
             executors = list(self._executors.values())
-        for process, _ in executors:
-            process.terminate()
-        for _, listener in executors:
-            listener.join()
+        for executor in executors:
+            executor.terminate()
+        for executor in executors:
+            executor.wait()
 
     def launch(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
         with self._lock:
@@ -97,11 +94,10 @@ class StandaloneBackend:
                 self.tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
             case actions.AskForStacks(task, request_id):
                 self.tell(task, TakeStacks(task_id=task.id, request_id=request_id))
-            case actions.KillTask(task_id, _, grace_s):
-                grace = "" if grace_s is None else f" {grace_s}"
-                self._write(task_id, f"kill {task_id}{grace}".encode())
-            case actions.RetireExecutor(executor_id):
-                self._kill_executor(executor_id)
+            case actions.KillTask(task_id, _, grace_s) if executor := self._executors.get(task_id):
+                executor.stop_task(grace_s)
+            case actions.RetireExecutor(key) if executor := self._executors.get(key):
+                executor.kill()  # No executor is reused here, so it has failed to stop its task.
             case actions.DeclineOffers(offer_ids):
                 with self._lock:
                     self._take_back(offer_ids)
@@ -115,7 +111,8 @@ class StandaloneBackend:
                         self._report_loss(task, "the server stopped")
 
     def tell(self, task: TaskHandle, message: ToExecutor) -> None:
-        self._write(task.id, b"tell " + codec.encode(message))
+        if executor := self._executors.get(task.id):
+            executor.tell(message)
 
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
         sizes = {}
@@ -148,74 +145,31 @@ class StandaloneBackend:
                 self._post(events.OffersReceived((offer,)))
 
     def _start_executor(self, request: LaunchRequest) -> None:
-        try:
-            with (self._sandbox / "executors.log").open("ab") as log:
-                process = subprocess.Popen(
-                    [*EXECUTOR_COMMAND, "--standalone"],
-                    cwd=self._sandbox,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    start_new_session=True,
-                )
-        except OSError as error:
-            self._report_loss(request.task, f"cannot start an executor: {error}")
-            return
-        self._free -= request.task.resources + self._executor_resources
-        listener = threading.Thread(target=self._listen, args=(request.task, process), daemon=True)
-        self._executors[request.task.id] = (process, listener)
-        listener.start()
-        self._write(request.task.id, b"launch " + codec.encode(request.message))
+        task = request.task
+        self._free -= task.resources + self._executor_resources
+        executor = self._executors[task.id] = LocalExecutor(request.message, self._sandbox)
+        executor.start(partial(self._on_message, task), partial(self._on_exit, task))
 
-    def _kill_executor(self, executor_id: str) -> None:
-        """No executor is reused here, so this one has failed to stop its task."""
-        process, _ = self._executors.get(executor_id, (None, None))
-        if process:
-            process.kill()
+    def _on_message(self, task: TaskHandle, message: ToScheduler) -> None:
+        if isinstance(message, Fetch):
+            self._fetch(message)
+        elif isinstance(message, Stacks):
+            self._post(events.StacksTaken(message))
+        elif message.phase in FINAL_PHASES:
+            self._results[task.id] = update_from(message, task.host_id)
+        else:
+            self._post(update_from(message, task.host_id))
 
-    def _write(self, task_id: str, line: bytes) -> None:
-        process, _ = self._executors.get(task_id, (None, None))
-        # The executor has exited; `_listen` reports that.
-        with contextlib.suppress(OSError, ValueError):
-            if process and process.stdin:
-                process.stdin.write(line + b"\n")
-                process.stdin.flush()
-
-    def _listen(self, task: TaskHandle, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout
-        final = None
-        # Closing the stdin of an executor that has exited can raise BrokenPipeError.
-        with contextlib.suppress(BrokenPipeError), process:
-            for line in process.stdout:
-                message = decode_for_scheduler(line)
-                if isinstance(message, Fetch):
-                    self._fetch(message)
-                elif isinstance(message, Stacks):
-                    self._post(events.StacksTaken(message))
-                elif message.phase in FINAL_PHASES:
-                    final = message
-                else:
-                    self._post(update_from(message, task.host_id))
-            if final is None:
-                # Do this before waiting for the process, after which its pid could be reused.
-                _kill_session(process.pid)
+    def _on_exit(self, task: TaskHandle, how: str) -> None:
         with self._lock:
             self._free += task.resources + self._executor_resources
-        if final:
-            self._post(update_from(final, task.host_id))
+        if result := self._results.pop(task.id, None):
+            self._post(result)
         else:
-            self._report_loss(task, f"the executor died (exit status {process.returncode})")
-        del self._executors[task.id]
+            self._report_loss(task, how)
+        with self._lock:
+            del self._executors[task.id]
 
     def _report_loss(self, task: TaskHandle, why: str) -> None:
         failure = Failure(fault="cluster", message=why)
         self._post(events.TaskUpdated(task.id, task.host_id, "failed", failure))
-
-
-def _kill_session(session: int) -> None:
-    for process in psutil.process_iter():
-        # Skip processes that have already exited, or that we may not signal.
-        with contextlib.suppress(OSError, psutil.Error):
-            if process.pid != session and os.getsid(process.pid) == session:
-                for member in [*process.children(recursive=True), process]:
-                    member.kill()

@@ -1,64 +1,43 @@
 """The Mesos backend."""
 
-import base64
-import contextlib
 import logging
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, assert_never
 
 from addict import Dict
 
 from gangline.errors import UnavailableError
-from gangline.framework.backends.base import Call, LaunchRequest, Post, update_from
+from gangline.framework.backends.base import Call, LaunchRequest, Post
 from gangline.framework.backends.mesos import translate
-from gangline.framework.backends.mesos.driver import CallError, SchedulerDriver
-from gangline.framework.backends.mesos.forgotten_executors import forgotten_executors
-from gangline.framework.backends.mesos.resources import Pool, usable
+from gangline.framework.backends.mesos.agent_addresses import AgentAddresses
+from gangline.framework.backends.mesos.calls import Calls
+from gangline.framework.backends.mesos.driver import SchedulerDriver
 from gangline.framework.backends.mesos.sandboxes import Sandboxes
 from gangline.framework.backends.mesos.settings import MesosSettings
-from gangline.framework.backends.mesos.survey import survey
-from gangline.framework.core import actions, events
+from gangline.framework.backends.mesos.subscription import Subscription
+from gangline.framework.backends.mesos.survey import listed_agents
+from gangline.framework.backends.mesos.updates import Updates
+from gangline.framework.core import events
+from gangline.framework.core.state.hosts import HostInfo
 from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.core.state.resources import Resources
 from gangline.framework.worker import Worker
 from gangline.mesos_compat import pymesos
-from gangline.protocol import codec
-from gangline.protocol.executor_messages import (
-    Fetch,
-    Go,
-    Probe,
-    SetTimeLimit,
-    Stacks,
-    TakeStacks,
-    ToExecutor,
-    decode_for_scheduler,
-)
+from gangline.protocol.executor_messages import Fetch, Report, ToExecutor
 
 log = logging.getLogger(__name__)
 
 _FIRST_CONTACT_S = 5
-# The agents are surveyed every 2 s, or less often on a cluster so large that surveys would take
-# more than a hundredth of the time.
-_SURVEY_GAP_S, _LONGEST_SURVEY_GAP_S, _SURVEY_GAP_FACTOR = 2, 30, 100
-# The id of a task that never exists. We reconcile it last, and the master replies in order, so the
-# update for this id marks the end of the updates for the real tasks.
-_END_OF_TASKS = "end-of-reconciliation"
-_FIRST_EXECUTOR_SEARCH_S, _EXECUTOR_SEARCH_GAP_S = 5, 60
-_INVERSE_OFFER_REFUSE_S = 60
-_EXECUTOR_GONE = ("REASON_EXECUTOR_TERMINATED", "REASON_EXECUTOR_REREGISTRATION_TIMEOUT")
 
 
 class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
-    """Translates between the core and a Mesos master, using two worker threads.
+    """Translates between the core and a Mesos master.
 
-    pymesos's callbacks only queue work. The inbound thread turns that work into events, in order,
-    and may pause to survey the agents (list them through the operator API). The outbound thread
-    makes our calls, in order. Whenever a call fails we subscribe again, which invalidates every
-    offer and makes the core reconcile its tasks.
+    pymesos's callbacks only queue work for the inbound thread, which posts the events and waits for
+    nothing. What has to wait goes to another thread and comes back: `Updates` asks agents, and the
+    `Subscription` asks the master and saves our id. `Calls` has the outbound thread.
     """
 
     def __init__(
@@ -69,25 +48,22 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         save_framework_id: Callable[[str], None],
     ) -> None:
         """`framework_id` is the id last saved. `save_framework_id` may raise UnavailableError."""
-        self._settings, self._executor_resources = settings, executor_resources
-        self._save_framework_id = save_framework_id
+        self._settings, self._save_framework_id = settings, save_framework_id
         info = translate.framework_info(settings, framework_id)
         self._driver = SchedulerDriver(self, info, settings)
+        self._calls = Calls(self._driver, settings, executor_resources)
         self._sandboxes = Sandboxes(settings.credential, lambda: self._driver.framework_id)
-        self._offers: dict[str, Dict] = {}
-        self._executors: dict[str, dict[str, Any]] = {}
-        """By id, the ExecutorInfo of those that may get another task."""
-        self._agents: dict[str, str] = {}
-        self._surveyed: set[str] = set()
-        self._survey_failed = False
-        self._survey_due_at = self._executor_search_due_at = 0.0
+        self._addresses = AgentAddresses(self._listed_agents)
+        self._subscription: Subscription | None = None
+        self._saving_id = threading.Lock()
         self._subscribed = threading.Event()
         self._first_error: str | None = None
 
     def start(self, post: Post, fetch: Callable[[Fetch], None]) -> None:
-        self._post, self._fetch = post, fetch
-        self._inbound = Worker("mesos-events", self._survey_if_due, _SURVEY_GAP_S)
-        self._outbound = Worker("mesos-calls")
+        self._post, self._inbound = post, Worker("mesos-events")
+        acknowledge = self._calls.acknowledge
+        self._updates = Updates(self._inbound, post, fetch, acknowledge, self._saved_result)
+        self._calls.start(post)
         known = self._driver.framework_id is not None
         self._driver.start()
         if self._subscribed.wait(_FIRST_CONTACT_S):
@@ -103,28 +79,28 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
 
     def stop(self) -> None:
         self._subscribed.clear()
-        self._outbound.stop()
+        self._calls.stop()
         self._driver.stop()
         self._driver.join()
         self._inbound.stop()
 
     def launch(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
-        self._send(partial(self._accept, offer_ids, requests))
+        self._calls.launch(offer_ids, requests)
 
     def call(self, call: Call) -> None:
-        self._send(partial(self._call, call))
+        self._calls.call(call)
 
     def tell(self, task: TaskHandle, message: ToExecutor) -> None:
-        self._send(partial(self._tell, task, message))
+        self._calls.tell(task, message)
 
     def list_files(self, task: TaskHandle, folder: str) -> dict[str, int]:
-        return self._sandboxes.list_files(task, folder)
+        return self._sandboxes.list_files(self._at_current_address(task), folder)
 
     def discard_files(self, task: TaskHandle, folder: str) -> None:
         """Do nothing, because the agent garbage-collects its sandboxes."""
 
     def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
-        return self._sandboxes.read_file(task, path, offset, length)
+        return self._sandboxes.read_file(self._at_current_address(task), path, offset, length)
 
     # pymesos's callbacks, on the driver's thread
 
@@ -161,13 +137,13 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
         self._inbound.submit(partial(self._on_rescinded, offer_id.value))
 
     def statusUpdate(self, driver: SchedulerDriver, update: Dict) -> None:
-        self._inbound.submit(partial(self._on_update, update))
+        self._inbound.submit(partial(self._updates.on_update, update))
 
     def frameworkMessage(self, driver: SchedulerDriver, executor: Dict, _: Dict, data: str) -> None:
-        self._inbound.submit(partial(self._on_message, data))
+        self._inbound.submit(partial(self._updates.on_message, data))
 
     def executorLost(self, driver: SchedulerDriver, executor: Dict, agent: Dict, _: int) -> None:
-        self._executors.pop(executor.value, None)
+        self._calls.executors.pop(executor.value, None)
         event = events.ExecutorExited(agent.value, executor.value)
         self._inbound.submit(partial(self._post, event))
 
@@ -183,198 +159,72 @@ class MesosBackend(pymesos.Scheduler):  # type: ignore[misc]
     # On the inbound thread
 
     def _on_subscribed(self, framework_id: str, master: str) -> None:
-        try:
-            self._save_framework_id(framework_id)
-        except UnavailableError as error:
-            # Do not go on with an unsaved id: after a restart we could not find its tasks.
-            self._note_error(str(error))
-            self._driver.reconnect()
-            return
-        log.info("registered with the master at %s as %s", master, framework_id)
-        self._first_error = None
-        self._executor_search_due_at = time.monotonic() + _FIRST_EXECUTOR_SEARCH_S
-        self._survey()
-        self._post(events.Connected())
-        self._subscribed.set()
+        self._subscription = Subscription(
+            master,
+            framework_id,
+            self._settings,
+            self._calls.executors,
+            lambda source, event: self._inbound.submit(partial(self._deliver, source, event)),
+        )
+        self._subscription.start(partial(self._confirm, framework_id, master))
 
     def _on_disconnected(self) -> None:
-        self._offers.clear()
+        if self._subscription:
+            self._subscription.end()
+        self._subscription = None
+        self._calls.offers.clear()
         self._post(events.Disconnected())
 
     def _on_offers(self, offers: list[Dict]) -> None:
-        parsed = tuple(translate.parse_offer(offer, self._settings.role) for offer in offers)
-        agents = {offer.host.id for offer in parsed}
-        # Only a fresh survey can tell whether a quota or another framework took the missing gpus.
-        short_of_gpus = any(0 < o.resources.gpus < len(o.resources.gpu_ids) for o in parsed)
-        if short_of_gpus or not agents <= self._surveyed:
-            self._survey()
-            self._surveyed |= agents
-        self._offers.update((offer.id.value, offer) for offer in offers)
-        self._post(events.OffersReceived(parsed))
+        if self._subscription:
+            self._calls.offers.update((offer.id.value, offer) for offer in offers)
+            self._subscription.on_offers(offers)
 
     def _on_rescinded(self, offer_id: str) -> None:
-        self._offers.pop(offer_id, None)
+        self._calls.offers.pop(offer_id, None)
         self._post(events.OfferRescinded(offer_id))
 
-    def _on_update(self, update: Dict) -> None:
-        if update.task_id.value == _END_OF_TASKS:
-            self._post(events.Reconciled())
-        elif event := translate.parse_update(update):
-            if update.reason in _EXECUTOR_GONE:
-                event = self._undelivered_result(event, update.executor_id.value) or event
-                event = replace(event, executor_gone=True)
-            acknowledge = partial(self._driver.acknowledgeStatusUpdate, update)
-            self._post(event, partial(self._send, acknowledge))
-
-    def _undelivered_result(
-        self, event: events.TaskUpdated, executor_id: str
-    ) -> events.TaskUpdated | None:
-        """Read the result that a dead executor left in its sandbox, if there is one.
-
-        This prevents rerunning a task that had ended before its executor died.
-        """
-        # Without a readable result, the caller uses Mesos's own update.
-        with contextlib.suppress(KeyError, OSError, ValueError):
-            agent = self._agents[event.host_id]
-            report = self._sandboxes.saved_result(agent, executor_id, event.task_id)
-            return update_from(replace(report, task_id=event.task_id), event.host_id)
-        return None
-
-    def _on_message(self, data: str) -> None:
-        # Drop a malformed message. Executors already allow for their messages being lost.
-        with contextlib.suppress(ValueError):
-            message = decode_for_scheduler(base64.b64decode(data))
-            if isinstance(message, Fetch):
-                self._fetch(message)
-            elif isinstance(message, Stacks):
-                self._post(events.StacksTaken(message))
-            else:
-                self._post(events.UseSampled(message.task_id, message.use, message.ranks))
-
     def _on_agent_lost(self, agent_id: str) -> None:
-        self._surveyed.discard(agent_id)
-        self._post(events.HostLost(agent_id))
+        if self._subscription:
+            self._subscription.on_agent_lost(agent_id)
 
-    def _survey_if_due(self) -> None:
-        if time.monotonic() >= self._survey_due_at:
-            self._survey()
-        if time.monotonic() >= self._executor_search_due_at:
-            self._executor_search_due_at = time.monotonic() + _EXECUTOR_SEARCH_GAP_S
-            self._search_for_forgotten_executors()
-
-    def _search_for_forgotten_executors(self) -> None:
-        driver, credential = self._driver, self._settings.credential
-        if driver.connected and (master := driver.master):
-            with contextlib.suppress(OSError):  # The survey logs a master that does not answer.
-                if found := forgotten_executors(
-                    master, credential, driver.framework_id, self._executors
-                ):
-                    self._post(events.ForgottenExecutorsFound(found))
-
-    def _survey(self) -> None:
-        if not (self._driver.connected and (master := self._driver.master)):
+    def _deliver(self, source: Subscription, event: events.Event) -> None:
+        """Post a subscription's event, without what a disconnection or a rescind has voided."""
+        if source is not self._subscription:
             return
-        began = time.monotonic()
-        try:
-            found = survey(master, self._settings)
-        except OSError as error:
-            if not self._survey_failed:
-                log.warning(
-                    "cannot read the agents' totals; estimating them from offers: %s", error
-                )
-            self._survey_failed = True
-            return
-        finally:
-            gap_s = min(_SURVEY_GAP_FACTOR * (time.monotonic() - began), _LONGEST_SURVEY_GAP_S)
-            self._survey_due_at = began + gap_s
-        self._surveyed, self._survey_failed = {host.id for host in found.hosts}, False
-        self._agents |= {host.id: f"{host.address}:{host.port}" for host in found.hosts}
-        self._post(found)
+        if isinstance(event, events.OffersReceived):
+            valid = (offer for offer in event.offers if offer.id in self._calls.offers)
+            event = events.OffersReceived(tuple(valid))
+        elif isinstance(event, events.HostsSurveyed):
+            self._addresses.note(event.hosts)
+        self._post(event)
+        if isinstance(event, events.Connected):
+            self._updates.on_connected()
+            self._subscribed.set()
 
-    # On the outbound thread
+    # On threads that may wait
 
-    def _send(self, call: Callable[[], None]) -> None:
-        def attempt() -> None:
+    def _confirm(self, framework_id: str, master: str) -> bool:
+        """Save our id, without which a restarted scheduler could not find its tasks."""
+        with self._saving_id:
+            if framework_id != self._driver.framework_id:
+                return False  # The framework was removed while an earlier save was under way.
             try:
-                call()
-            except CallError as error:
-                if self._driver.connected:
-                    log.warning("%s; subscribing again", error)
-                    self._driver.reconnect()
+                self._save_framework_id(framework_id)
+            except UnavailableError as error:
+                self._note_error(str(error))
+                self._driver.reconnect()
+                return False
+        log.info("registered with the master at %s as %s", master, framework_id)
+        self._first_error = None
+        return True
 
-        self._outbound.submit(attempt)
+    def _saved_result(self, agent_id: str, executor_id: str, task_id: str) -> Report:
+        return self._sandboxes.saved_result(self._addresses.find(agent_id), executor_id, task_id)
 
-    def _accept(self, offer_ids: Sequence[str], requests: Sequence[LaunchRequest]) -> None:
-        offers = [offer for key in offer_ids if (offer := self._offers.pop(key, None))]
-        if len(offers) < len(offer_ids):
-            for task in (request.task for request in requests):
-                self._post(translate.dropped(task.id, task.host_id, "its offer was rescinded"))
-            if offers:
-                self._driver.declineOffer([offer.id for offer in offers], {"refuse_seconds": 0})
-            return
-        pool = Pool(usable((r for offer in offers for r in offer.resources), self._settings.role))
-        tasks = [
-            translate.task_info(request, pool, self._executor(request, pool))
-            for request in requests
-        ]
-        self._driver.launchTasks([offer.id for offer in offers], tasks, {"refuse_seconds": 0})
+    def _listed_agents(self) -> list[HostInfo]:
+        master = self._driver.master
+        return listed_agents(master, self._settings) if master else []
 
-    def _executor(self, request: LaunchRequest, pool: Pool) -> dict[str, Any]:
-        """Mesos refuses a task for a live executor unless its ExecutorInfo is repeated verbatim."""
-        key = request.task.executor_id
-        if (info := self._executors.get(key)) is None:
-            resources = pool.take(self._executor_resources)
-            info = translate.executor_info(request, resources, self._settings)
-            if not isinstance(request.message, Probe):
-                self._executors[key] = info
-        return info
-
-    def _tell(self, task: TaskHandle, message: ToExecutor) -> None:
-        data = pymesos.encode_data(codec.encode(message))
-        self._driver.sendFrameworkMessage(_id(task.executor_id), _id(task.host_id), data)
-
-    def _call(self, call: Call) -> None:
-        driver = self._driver
-        match call:
-            case actions.StartRanks(task):
-                self._tell(task, Go(task_id=task.id))
-            case actions.TellTimeLimit(task, limit_s):
-                self._tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
-            case actions.AskForStacks(task, request_id):
-                self._tell(task, TakeStacks(task_id=task.id, request_id=request_id))
-            case actions.KillTask(task_id, host_id, grace_s):
-                policy = translate.kill_policy(grace_s)
-                driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id), **policy)
-            case actions.RetireExecutor(executor_id, host_id):
-                self._executors.pop(executor_id, None)
-                driver.send("SHUTDOWN", executor_id=_id(executor_id), agent_id=_id(host_id))
-            case actions.DeclineOffers(offer_ids, refuse_s):
-                for offer_id in offer_ids:
-                    self._offers.pop(offer_id, None)
-                driver.declineOffer(list(map(_id, offer_ids)), {"refuse_seconds": refuse_s})
-            case actions.AnswerInverseOffer(offer_id, accept):
-                answer = driver.acceptInverseOffers if accept else driver.declineInverseOffer
-                answer([_id(offer_id)], {"refuse_seconds": _INVERSE_OFFER_REFUSE_S})
-            case actions.Revive():
-                driver.reviveOffers()
-            case actions.LimitOffers(hostname):
-                constraints = translate.offer_constraints(self._settings.role, hostname)
-                driver.send(
-                    "UPDATE_FRAMEWORK",
-                    framework_info=driver.framework,
-                    offer_constraints=constraints,
-                )
-            case actions.Suppress():
-                driver.suppressOffers()
-            case actions.Reconcile(tasks):
-                named = [{"task_id": _id(t.id), "agent_id": _id(t.host_id)} for t in tasks]
-                driver.send("RECONCILE", tasks=named)
-                if not tasks:
-                    last = {"task_id": _id(_END_OF_TASKS), "agent_id": _id(_END_OF_TASKS)}
-                    driver.send("RECONCILE", tasks=[last])
-            case _:
-                assert_never(call)
-
-
-def _id(value: str) -> dict[str, str]:
-    return {"value": value}
+    def _at_current_address(self, task: TaskHandle) -> TaskHandle:
+        return replace(task, agent=self._addresses.known(task.host_id) or task.agent)

@@ -9,6 +9,7 @@ from gangline.framework.backends.mesos.operator_api import operator_call
 from gangline.framework.backends.mesos.resources import amounts, usable
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.core.events import HostsSurveyed
+from gangline.framework.core.state.hosts import HostInfo
 from gangline.framework.core.state.quota import UNLIMITED, AgentUsage, Quota
 
 
@@ -24,6 +25,12 @@ def survey(master: str, settings: MesosSettings) -> HostsSurveyed:
         quota,
         {agent.agent_info.id.value: _usage(agent, role) for agent in active if quota},
     )
+
+
+def listed_agents(master: str, settings: MesosSettings) -> list[HostInfo]:
+    """Also those that are not active. Raises OSError."""
+    agents = operator_call(master, settings.credential, "GET_AGENTS").agents
+    return [translate.parse_agent(agent, settings.role) for agent in agents]
 
 
 def role_quota(role: str, configs: Sequence[Dict], agents: Sequence[Dict]) -> Quota | None:

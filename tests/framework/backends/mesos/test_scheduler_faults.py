@@ -72,13 +72,13 @@ def test_a_scheduler_killed_at_the_barrier(cluster, site, tmp_path):
 DIE_AFTER_ONE_ACCEPT = """
 import os, sys
 if "serve" in sys.argv:
-    from gangline.framework.backends.mesos.backend import MesosBackend
-    accept = MesosBackend._accept
+    from gangline.framework.backends.mesos.calls import Calls
+    accept = Calls._accept
     def accept_and_die(self, offer_ids, requests):
         accept(self, offer_ids, requests)
         if not requests[0].task.id.startswith("probe."):
             os._exit(9)
-    MesosBackend._accept = accept_and_die
+    Calls._accept = accept_and_die
 """
 
 
