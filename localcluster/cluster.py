@@ -16,7 +16,7 @@ from typing import Any, Self
 import psutil
 
 from gangline.discovery.cpus import cpu_device_id
-from gangline.localcluster.daemon import Daemon, free_port
+from gangline.localcluster.daemon import FOLDER_VARIABLE, Daemon, free_port
 from gangline.localcluster.install import LocalClusterError, fetch_library, write_commands
 
 _PRINCIPAL = "gangline"
@@ -161,7 +161,9 @@ class LocalCluster:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("MESOS_SANDBOX", "").startswith(f"{self.folder}/"):
+                env = process.environ()
+                folder = env.get("MESOS_SANDBOX") or env.get(FOLDER_VARIABLE, "")
+                if folder.startswith(f"{self.folder}/"):
                     found += [process, *process.children(recursive=True)]
         return found
 

@@ -11,6 +11,9 @@ import psutil
 
 from gangline.localcluster.install import LocalClusterError
 
+FOLDER_VARIABLE = "GANGLINE_DAEMON_FOLDER"
+"""Set for a daemon. The launchers of an agent's executors inherit it, so they can be found."""
+
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -35,7 +38,7 @@ class Daemon:
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*self._command, *(f"--{name}={value}" for name, value in self.flags.items())],
-                env={**env, "GANGLINE_EXIT_WITH_STDIN": "1"},
+                env={**env, "GANGLINE_EXIT_WITH_STDIN": "1", FOLDER_VARIABLE: str(self.folder)},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

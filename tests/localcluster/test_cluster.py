@@ -6,6 +6,7 @@ import pytest
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
 from gangline.localcluster.download import download
 from gangline.localcluster.install import LocalClusterError
+from support.waiting import alive, until
 
 
 def test_the_master_and_agents_demand_the_credential(tmp_path):
@@ -41,3 +42,18 @@ def test_a_flag_that_would_do_nothing_is_refused(tmp_path):
 def test_a_download_with_the_wrong_digest_is_refused(tmp_path):
     with pytest.raises(OSError, match="pinned SHA-256"):
         download("pymesos", tmp_path / "pymesos-0.3.15.tar.gz", "0" * 64)
+
+
+@pytest.mark.production
+@pytest.mark.parametrize("agent_died", [False, True])
+def test_stopping_during_a_launch_leaves_no_process(site, tmp_path, agent_died):
+    with LocalCluster(tmp_path / "mesos", cpu_agents([1])) as cluster:
+        # The launcher halts before it becomes an executor, or has an executor's variables.
+        launcher, pid_file = cluster.folder / "bin" / "mesos-containerizer", tmp_path / "pid"
+        halt = f"echo $$ > {pid_file}.new; mv {pid_file}.new {pid_file}; kill -STOP $$; exec "
+        launcher.write_text(launcher.read_text().replace("exec ", halt, 1))
+        site.serve_on(cluster)  # which probes the host
+        until(pid_file.exists)
+        if agent_died:
+            cluster.agents[0].kill()
+    until(lambda: not alive(int(pid_file.read_text())), timeout_s=5)
