@@ -1,4 +1,4 @@
-"""The core alone, on a large cluster with a long queue."""
+"""The core alone on a large cluster with a long queue, and how long requests hold it up."""
 
 import gc
 import itertools
@@ -6,6 +6,8 @@ import resource
 import time
 from collections import deque
 from random import Random
+
+import held_thread
 
 from gangline.framework.core import actions, events
 from gangline.framework.core.scheduler import Scheduler
@@ -26,7 +28,8 @@ class Load:
     def __init__(self, agents, preemptible):
         self.demands = [Demand(slots=gpus, preemptible=preemptible) for gpus in SIZES]
         self.settings = Settings(probe_hosts=False, executor_idle_s=0)
-        self.core, self.random, self.now = Scheduler(self.settings, Random(0)), Random(1), 0.0
+        self.core, self.random = Scheduler(self.settings, Random(0)), Random(1)
+        self.now = time.time() - 3600 * preemptible - 100  # It ends near the real time.
         self.hosts = {
             str(n): HostInfo(str(n), str(n), total=TOTAL, attributes={"rack": str(n // 40)})
             for n in range(agents)
@@ -110,6 +113,8 @@ def measure(agents, preemptible):
         load.submit()
     load.report("steady")
     print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB")
+    if agents == 10_000 and not preemptible:
+        held_thread.measure(load.core)
 
 
 if __name__ == "__main__":

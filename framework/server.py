@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from random import SystemRandom
 
 from gangline import home
 from gangline.discovery import Inventory
@@ -20,6 +21,7 @@ from gangline.framework.backends.mesos.backend import MesosBackend
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.backends.standalone import HOST_ID, StandaloneBackend
 from gangline.framework.core.events import LimitsChanged
+from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
@@ -107,7 +109,8 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     scheduling = settings.scheduling
     if isinstance(backend, StandaloneBackend):
         scheduling = replace(scheduling, probe_hosts=False, executor_idle_s=0)
-    loop = SchedulerLoop(scheduling, store, backend, logs.keep, settings.max_queue)
+    core = Scheduler(scheduling, SystemRandom())
+    loop = SchedulerLoop(core, store, backend, logs.keep, settings.max_queue)
     limits_path = settings.limits or settings.home / "limits.yaml"
     limits = LimitsFile(limits_path, lambda new: loop.post(LimitsChanged(new)))
     stack.callback(Worker("limits", limits.reload, _RELOAD_EVERY_S).stop)

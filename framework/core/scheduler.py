@@ -134,6 +134,10 @@ class Scheduler:
         return self.connected and not self._context.catching_up
 
     @property
+    def settings(self) -> Settings:
+        return self._context.settings
+
+    @property
     def limits(self) -> Limits:
         return self._context.limits
 

@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
-from random import SystemRandom
 from typing import TypeVar
 
 from gangline.errors import GanglineError, UnavailableError
@@ -16,7 +15,6 @@ from gangline.framework.backends.base import Backend
 from gangline.framework.core import actions, events
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job, TaskHandle
-from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime.clock import TICK_S, Clock
 from gangline.framework.runtime.commits import Commits
 from gangline.framework.runtime.gpu_history import GpuHistory
@@ -48,20 +46,20 @@ class SchedulerLoop:
 
     def __init__(
         self,
-        settings: Settings,
+        core: Scheduler,
         store: Store,
         backend: Backend,
         job_changed: Callable[[Job], None],
         max_queue: int,
     ) -> None:
         """`job_changed` is called on the scheduler's thread, and must not block."""
-        self._core = Scheduler(settings, SystemRandom())
+        self._core = core
         self._store, self._backend, self._job_changed = store, backend, job_changed
         self._clock = Clock()
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._slices = Slices()
         self._commits = Commits(store, self._inbox.put)
-        self._performer = Performer(self._commits, store, backend, settings.probe_user)
+        self._performer = Performer(self._commits, store, backend, core.settings.probe_user)
         self._submissions = Submissions(
             self._core, self._handle, store, self._commits, self._slices, max_queue
         )
