@@ -48,7 +48,9 @@ def requests(core, loop, store, limits):
         "why, of a job that cannot fit": lambda: jobs.why(ADMIN, unfit.id),
         "devices --cluster": cluster.cluster,
         "the dashboard's map": cluster.gpu_map,
-        "metrics": MonitoringService(loop, store).metrics,
+        "metrics": MonitoringService(
+            loop, store, Mock(kept_bytes=0), Mock(total_bytes=int)
+        ).metrics,
     }
 
 

@@ -16,6 +16,7 @@ from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import Resources
 from gangline.framework.core.state.settings import Settings
+from gangline.protocol.api_types import Moment
 
 TOTAL = Resources(8, 64_000, 512 * 1024, ((31000, 32000),))
 SIZES = (1, 1, 1, 1, 2, 2, 4, 4, 8, 16)
@@ -62,6 +63,7 @@ class Load:
     def submit(self):
         user, demand = f"user{self.random.randrange(USERS)}", self.random.choice(self.demands)
         job = Job(id=next(self.job_ids), user=user, name="", demand=demand, submitted_at=self.now)
+        job.timeline.append(Moment(self.now, "submitted"))
         self.send(events.JobSubmitted(job))
 
     def offer(self, host_id):

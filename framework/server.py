@@ -26,6 +26,7 @@ from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.output.job_output import JobOutput
+from gangline.framework.runtime.short_pauses import short_pauses
 from gangline.framework.runtime.upload_sender import UploadSender
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.cleaning import CleaningService
@@ -116,6 +117,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     stack.callback(Worker("limits", limits.reload, _RELOAD_EVERY_S).stop)
     loop.start()
     stack.callback(loop.stop)
+    stack.enter_context(short_pauses())
     uploads = Uploads(settings.home / "uploads", store, settings.keep_logs_s)
     stack.callback(Worker("uploads", uploads.expire).stop)
     sender = UploadSender(uploads, backend)
@@ -134,7 +136,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
         cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),
         uploads=UploadService(uploads, limits),
         cluster=ClusterService(loop, limits),
-        monitoring=MonitoringService(loop, store),
+        monitoring=MonitoringService(loop, store, logs, uploads),
         tokens=tokens,
     )
     stack.enter_context(http.serving(services))

@@ -10,6 +10,7 @@ from gangline.protocol import api_types
 from gangline.spec.model import JobSpec, Priority, TimeLimit, parse_spec
 
 router = APIRouter()
+_LARGE_LISTING = 2000  # A user gets these one at a time, which bounds their memory.
 
 
 @router.post(
@@ -40,7 +41,8 @@ async def list_jobs(
     return await context.answer(
         lambda: context.services.jobs.jobs(
             context.caller, limit, user=user, state=state, sweep=sweep, name=name, since=since
-        )
+        ),
+        pool="large reads" if limit > _LARGE_LISTING else "reads",
     )
 
 

@@ -118,4 +118,4 @@ def body_of(model: type[BaseModel]) -> dict[str, Any]:
 
 
 def json_response(value: object, status: int = 200) -> Response:
-    return Response(codec.encode(value), status, media_type="application/json")
+    return Response(codec.encode_in_pieces(value), status, media_type="application/json")

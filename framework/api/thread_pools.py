@@ -11,8 +11,15 @@ from typing import Literal, TypeVar
 from anyio import CapacityLimiter, to_thread
 
 _T = TypeVar("_T")
-Pool = Literal["reads", "changes", "agents", "uploads", "output"]
-_THREADS: dict[Pool, int] = {"reads": 4, "changes": 16, "agents": 64, "uploads": 2, "output": 2}
+Pool = Literal["reads", "large reads", "changes", "agents", "uploads", "output"]
+_THREADS: dict[Pool, int] = {
+    "reads": 4,
+    "large reads": 1,
+    "changes": 16,
+    "agents": 64,
+    "uploads": 2,
+    "output": 2,
+}
 
 
 class ThreadPools:

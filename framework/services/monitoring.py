@@ -3,13 +3,17 @@
 from prometheus_client.core import GaugeMetricFamily
 
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.runtime.output.job_output import JobOutput
+from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.store.database import Store
 from gangline.protocol.api_types import Health
 
 
 class MonitoringService:
-    def __init__(self, loop: SchedulerLoop, store: Store) -> None:
-        self._loop, self._store = loop, store
+    def __init__(
+        self, loop: SchedulerLoop, store: Store, logs: JobOutput, uploads: Uploads
+    ) -> None:
+        self._loop, self._store, self._logs, self._uploads = loop, store, logs, uploads
 
     def health(self) -> Health:
         """It never waits, and names no path, job or user: anyone may ask."""
@@ -22,6 +26,8 @@ class MonitoringService:
         disk = GaugeMetricFamily("gangline_disk_bytes", "On the store's disk.", labels=["use"])
         for use, size in {
             "store": sizes.database_bytes + sizes.wal_bytes,
+            "output": self._logs.kept_bytes,
+            "uploads": self._uploads.total_bytes(),
             "free": sizes.free_bytes,
             "reserve": sizes.reserve_bytes,
         }.items():

@@ -8,15 +8,33 @@ Unknown keys are ignored, so that an older release can read a newer release's re
 """
 
 import json
+from dataclasses import is_dataclass
 from typing import TypeVar
 
 import msgspec
 
 _T = TypeVar("_T")
+_PIECE = 100
 
 
 def encode(value: object) -> bytes:
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
+
+
+def encode_in_pieces(value: object) -> bytes:
+    """The same as `encode`, but other threads can run between the pieces of a long list.
+
+    The list may be the value itself, or a field of it.
+    """
+    if isinstance(value, list | tuple) and len(value) > _PIECE:
+        pieces = (encode(value[at : at + _PIECE])[1:-1] for at in range(0, len(value), _PIECE))
+        return b"[%b]" % b",".join(pieces)
+    if is_dataclass(value) and any(
+        isinstance(each, list | tuple) and len(each) > _PIECE for each in vars(value).values()
+    ):
+        entries = (b"%b:%b" % (encode(k), encode_in_pieces(v)) for k, v in vars(value).items())
+        return b"{%b}" % b",".join(entries)
+    return encode(value)
 
 
 def decode(data: bytes | str, kind: type[_T]) -> _T:

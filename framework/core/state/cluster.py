@@ -1,7 +1,7 @@
 """All the agents, with indices so that placement need not look at every one of them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Generic, TypeVar
@@ -14,8 +14,10 @@ from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.resources import NOTHING, Resources
 from gangline.protocol.api_types import Cordon
+from gangline.spec.requirements import parse_requirement
 
 _Key = TypeVar("_Key", bound=Hashable)
+_MOST_SPLITS = 100
 
 
 class Index(Generic[_Key]):
@@ -91,6 +93,8 @@ class Cluster:
         self._offer_hosts: dict[str, Host] = {}
         self._rack_of: dict[str, str] = {}
         self._total_gpus = (self.version, 0)
+        self._split_kinds: dict[tuple[str, ...], list[dict[str, Host]]] = {}
+        self._split_kinds_version = self.version
         self._probe_hosts = probe_hosts
         self._inventories: dict[str, tuple[Inventory, bool]] = {}
 
@@ -156,15 +160,29 @@ class Cluster:
 
     def representatives(self, demand: Demand) -> list[tuple[Host, int]]:
         """One of each set of active hosts that are alike to the demand, with the set's size."""
-        groups = self.kinds.groups.values()
-        if device_matching.names_hosts(demand):
-            return [(host, 1) for hosts in groups for host in hosts.values()]
+        groups: Iterable[Mapping[str, Host]] = self.kinds.groups.values()
+        if conditions := device_matching.about_host_names(demand):
+            groups = self._kinds_split_by(conditions)
         excluded = {key for name in demand.excluded_hosts for key in self.named(name)}
         return [
             (next(host for key, host in hosts.items() if key not in excluded), count)
             for hosts in groups
             if (count := len(hosts) - sum(key in hosts for key in excluded))
         ]
+
+    def _kinds_split_by(self, conditions: tuple[str, ...]) -> list[dict[str, Host]]:
+        """Each kind, divided by which of these conditions on their names its hosts meet."""
+        if self._split_kinds_version != self.version or len(self._split_kinds) > _MOST_SPLITS:
+            self._split_kinds_version, self._split_kinds = self.version, {}
+        if conditions not in self._split_kinds:
+            parsed = list(map(parse_requirement, conditions))
+            groups: defaultdict[Hashable, dict[str, Host]] = defaultdict(dict)
+            for kind, hosts in enumerate(self.kinds.groups.values()):
+                for key, host in hosts.items():
+                    names = device_matching.host_names(host.name)
+                    groups[kind, *[each.holds(names) for each in parsed]][key] = host
+            self._split_kinds[conditions] = list(groups.values())
+        return self._split_kinds[conditions]
 
     def named(self, name: str) -> Mapping[str, Host]:
         """The active hosts of this name, by id."""

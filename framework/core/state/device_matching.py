@@ -35,8 +35,8 @@ def host_names(hostname: str) -> list[str]:
     return [full] if short.isdecimal() else [full, short]
 
 
-def names_hosts(demand: Demand) -> bool:
-    return any(parse_requirement(text).key == HOST for text in demand.require)
+def about_host_names(demand: Demand) -> tuple[str, ...]:
+    return tuple(text for text in demand.require if parse_requirement(text).key == HOST)
 
 
 def unmet_by_device(demand: Demand, device: Device) -> list[str]:
