@@ -13,9 +13,11 @@ FOR_test-production := faketime gcc libc6-dev iproute2 mesa-opencl-icd oclgrind 
 	--optional zookeeper
 FOR_test-boot := git iproute2 mmdebstrap slirp4netns systemd-container
 FOR_chaos := gcc libc6-dev zookeeper $(MESOS)
+FOR_fuzz := git
 FOR_bench := $(MESOS)
 
 .PHONY: demo test test-training test-packaging test-production test-boot test-gpu chaos bench lint
+.PHONY: fuzz
 .NOTPARALLEL: # Packages are checked before a virtualenv is built.
 
 demo: .venv/demo
@@ -49,6 +51,11 @@ bench: packages-for-bench .venv/dev
 	scripts/with-mesos.sh $(BIN)/python benchmarks/load.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/launch.py
 
+# SECONDS is for each parser, and for the API. TARGETS picks some of them.
+SECONDS := 30
+fuzz: packages-for-fuzz .venv-fuzz/ready
+	PYTHONPATH=tests .venv-fuzz/bin/python -m fuzz $(SECONDS) $(TARGETS)
+
 lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -68,6 +75,11 @@ packages-for-%:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -e '.[demo,dev]'
 	touch $@ .venv/demo
+
+.venv-fuzz/ready: setup.cfg setup.py
+	$(PYTHON) -m venv .venv-fuzz
+	.venv-fuzz/bin/pip install --quiet -e '.[fuzz]'
+	touch $@
 
 .venv-training/ready: scripts/training-env.sh
 	$(PYTHON) -m venv .venv-training

@@ -1,5 +1,6 @@
 """The HTTP API. All but /health and the dashboard's own files need `Authorization: Bearer`."""
 
+import copy
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Response
@@ -9,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from gangline import __version__
 from gangline.framework.api import cluster, dashboard, jobs, output, tokens, uploads
 from gangline.framework.api.errors import answer_errors, describe_errors
+from gangline.framework.api.exchanges import is_stream
 from gangline.framework.api.request import Authenticated, Services, authenticate, json_response
 
 _router = APIRouter()
@@ -16,8 +18,12 @@ _router = APIRouter()
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        description = super().openapi()
+        description = copy.deepcopy(super().openapi())
         describe_errors(description)
+        for path in filter(is_stream, description["paths"]):
+            for operation in description["paths"][path].values():
+                content = operation["responses"]["200"]["content"]
+                content["application/x-ndjson"] = content.pop("application/json")
         return description
 
 

@@ -20,6 +20,10 @@ _SLICE_BYTES = 256 << 10
 _MAX_DISCARDED_BYTES = 256 << 20
 
 
+def is_stream(path: str) -> bool:
+    return path.endswith(("/logs", "/exec"))
+
+
 def with_exchanges(app: ASGIApp, requests: OpenRequests) -> ASGIApp:
     """Run each request through an `Exchange`, which routes find in `request.state`."""
 
@@ -36,7 +40,7 @@ class Exchange:
     def __init__(self, scope: Scope, receive: Receive, send: Send, requests: OpenRequests) -> None:
         self._receive, self._send, self._requests = receive, send, requests
         self._connection: connections.Connection = scope["state"]["connection"]
-        self._is_stream = scope["path"].endswith(("/logs", "/exec"))
+        self._is_stream = is_stream(scope["path"])
         self._own: UsersRequests | None = None
         headers = Headers(scope=scope)
         chunked = "transfer-encoding" in headers

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request, Response
-from fastapi.responses import StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
@@ -84,10 +83,6 @@ class RequestContext:
                 await self.exchange.until_answered.enter_async_context(turn)
             body += block
         return await self.run(lambda: validate(json_body.parse(body)))
-
-
-class JsonLines(StreamingResponse):
-    media_type = "application/x-ndjson"
 
 
 async def bearer_secret(

@@ -11,6 +11,7 @@ from gangline.spec.fields import Kind, names_of
 from gangline.spec.model import parse_spec
 from gangline.yamlfile import read_yaml
 
+_MAX_LINE = 128 << 10  # shlex takes quadratic time over a word
 _SHELL_OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
 
 
@@ -49,6 +50,8 @@ def _split(command: str, where: str) -> list[str]:
 
     The command will not run in a shell, so refuse pipes, redirections and other shell operators.
     """
+    if len(command) > _MAX_LINE:
+        raise InvalidRequestError(f"{where}: this is over 128 KiB; write it as a list of words")
     line = command.strip().replace("\\\n", "")
     try:
         words = shlex.split(line)

@@ -4,7 +4,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self
+from itertools import accumulate, islice
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import (
@@ -13,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -135,8 +137,28 @@ def _condition(text: str) -> str:
 
 def _split_at_commas(value: object) -> object:
     if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
+        # More parts than this are refused anyway.
+        return [part.strip() for part in value.split(",", sweeps.MAX_MEMBERS)]
     return [value] if isinstance(value, int | float) else value
+
+
+def _few_values(sweep: object) -> object:
+    """Refuse a sweep that is plainly too large before each of its values is validated."""
+    given = sweep.values() if isinstance(sweep, dict) else ()
+    lists = (values for values in map(_split_at_commas, given) if isinstance(values, list))
+    if any(more >= sweeps.MAX_MEMBERS for more in accumulate(len(each[1:]) for each in lists)):
+        raise ValueError(f"it has more combinations than the limit of {sweeps.MAX_MEMBERS}")
+    return sweep
+
+
+def _in_batches(value: Any, validate: Callable[[Any], Any]) -> Any:
+    """Stop at a mapping's first bad batch, since pydantic would gather an error for every entry."""
+    if not isinstance(value, dict):
+        return validate(value)
+    entries, valid = iter(value.items()), {}
+    while batch := dict(islice(entries, 100)):
+        valid |= validate(batch)
+    return valid
 
 
 Priority = Annotated[int, Field(ge=-1000, le=1000), BeforeValidator(_reject_bool)]
@@ -153,8 +175,12 @@ _SecretNames = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 _Text = Annotated[str, AfterValidator(_os_text)]
-SecretValues = dict[str, _Text]
-Command = Annotated[list[_Text], Field(min_length=1)]
+SecretValues = _Mapping[str, _Text]
+Command = Annotated[list[_Text], Field(min_length=1, fail_fast=True)]
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+_Mapping = Annotated[dict[_Key, _Value], WrapValidator(_in_batches)]
+_SweepValues = Annotated[list[_Text], Field(fail_fast=True), BeforeValidator(_split_at_commas)]
 _Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_reject_bool)]
 _JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_reject_bool)]
 
@@ -194,7 +220,7 @@ class JobSpec(pydantic.BaseModel):
     """Start one process on each host, for launchers such as torchrun."""
     launcher: Literal["tensorflow", "jax"] | None = None
     """Also set what this framework needs to find its peers."""
-    sweep: dict[str, Annotated[list[_Text], BeforeValidator(_split_at_commas)]] = {}
+    sweep: Annotated[_Mapping[str, _SweepValues], BeforeValidator(_few_values)] = {}
     """Make a gang for each combination of these values, which fill {NAME} in other fields."""
     max_parallel: _Positive | None = None
     """How many members of the sweep may be queued or running at a time."""
@@ -226,18 +252,18 @@ class JobSpec(pydantic.BaseModel):
     """A folder to send to every host, except what .gitignore names. Ranks start in the copy."""
     upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """The id that POST /v1/uploads returned for the `upload` folder. Clients fill it in."""
-    env: dict[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
+    env: _Mapping[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
     secret: _SecretNames = []
     """Variables to take from the submitter's environment, which no route shows."""
     secret_values: SecretValues = Field(default={}, exclude=True, repr=False)
     """The value of each name in `secret`, which clients fill in. It is never sent back."""
     clean_env: bool = False
     """Start from the agent's bare environment, not the submitter's."""
-    inherited_env: dict[Annotated[str, AfterValidator(_variable_name)], _Text] | None = None
+    inherited_env: _Mapping[Annotated[str, AfterValidator(_variable_name)], _Text] | None = None
     """The submitter's environment, which clients fill in."""
     inherited_umask: Annotated[int, Field(ge=0, le=0o777)] | None = None
     """The submitter's umask, which clients fill in."""
-    inherited_limits: dict[
+    inherited_limits: _Mapping[
         Annotated[str, AfterValidator(_limit_name)], Annotated[int, Field(ge=-1, lt=2**63)]
     ] = {}
     """The submitter's soft resource limits, with -1 for none, which clients fill in."""
@@ -263,7 +289,7 @@ class JobSpec(pydantic.BaseModel):
     @field_validator("inherited_env")
     @classmethod
     def _inherit_no_secret(
-        cls, env: dict[str, str] | None, info: ValidationInfo
+        cls, env: _Mapping[str, str] | None, info: ValidationInfo
     ) -> dict[str, str] | None:
         return env and secret_env.without_secrets(env, info.data.get("secret", ()))
 
