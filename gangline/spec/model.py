@@ -175,11 +175,11 @@ _SecretNames = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
 ]
 _Text = Annotated[str, AfterValidator(_os_text)]
-SecretValues = _Mapping[str, _Text]
 Command = Annotated[list[_Text], Field(min_length=1, fail_fast=True)]
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 _Mapping = Annotated[dict[_Key, _Value], WrapValidator(_in_batches)]
+SecretValues = _Mapping[str, _Text]
 _SweepValues = Annotated[list[_Text], Field(fail_fast=True), BeforeValidator(_split_at_commas)]
 _Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_reject_bool)]
 _JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_reject_bool)]
@@ -289,7 +289,7 @@ class JobSpec(pydantic.BaseModel):
     @field_validator("inherited_env")
     @classmethod
     def _inherit_no_secret(
-        cls, env: _Mapping[str, str] | None, info: ValidationInfo
+        cls, env: dict[str, str] | None, info: ValidationInfo
     ) -> dict[str, str] | None:
         return env and secret_env.without_secrets(env, info.data.get("secret", ()))
 
