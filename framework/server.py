@@ -1,12 +1,15 @@
 """Put a store, a backend, the loop and the API together."""
 
 import fcntl
+import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from random import SystemRandom
 
 from gangline import home
 from gangline.discovery import Inventory
@@ -18,21 +21,28 @@ from gangline.framework.backends.mesos.backend import MesosBackend
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.backends.standalone import HOST_ID, StandaloneBackend
 from gangline.framework.core.events import LimitsChanged
+from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.settings import Settings
-from gangline.framework.runtime.job_output import JobOutput
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.runtime.output.job_output import JobOutput
+from gangline.framework.runtime.upload_sender import UploadSender
 from gangline.framework.runtime.uploads import Uploads
+from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.job_lookup import JobLookup
 from gangline.framework.services.jobs import JobService
+from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
 from gangline.framework.services.tokens import Tokens
 from gangline.framework.services.uploads import UploadService
 from gangline.framework.store.database import Store
 from gangline.framework.worker import Worker
 
+log = logging.getLogger(__name__)
+
 _RELOAD_EVERY_S = 1
+_PRUNE_EVERY_S = 1
 _MAINTAIN_EVERY_S = 1
 _FRAMEWORK_ID = "framework_id"
 
@@ -88,13 +98,19 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     store.maintain()
     stack.callback(Worker("store", store.maintain, _MAINTAIN_EVERY_S).stop)
     backend = _backend(settings, store)
-    (settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
-    logs = JobOutput(settings.home / "logs", backend, store, settings.keep_logs_s)
+    logs = JobOutput(
+        settings.home / "logs",
+        backend,
+        store,
+        settings.keep_logs_s,
+        lambda user: limits.current().bounds_for(user).output_bytes,
+    )
     stack.callback(logs.close)
     scheduling = settings.scheduling
     if isinstance(backend, StandaloneBackend):
         scheduling = replace(scheduling, probe_hosts=False, executor_idle_s=0)
-    loop = SchedulerLoop(scheduling, store, backend, logs)
+    core = Scheduler(scheduling, SystemRandom())
+    loop = SchedulerLoop(core, store, backend, logs.keep, settings.max_queue)
     limits_path = settings.limits or settings.home / "limits.yaml"
     limits = LimitsFile(limits_path, lambda new: loop.post(LimitsChanged(new)))
     stack.callback(Worker("limits", limits.reload, _RELOAD_EVERY_S).stop)
@@ -102,23 +118,38 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     stack.callback(loop.stop)
     uploads = Uploads(settings.home / "uploads", store, settings.keep_logs_s)
     stack.callback(Worker("uploads", uploads.expire).stop)
-    backend.start(loop.post, partial(loop.serve_piece, uploads.piece))
+    sender = UploadSender(uploads, backend)
+    stack.callback(sender.close)
+    backend.start(loop.post, partial(loop.serve_piece, sender.send))
     stack.callback(backend.stop)
     logs.start()
+    if (keep_s := settings.keep_jobs_s) is not None:
+        stack.callback(Worker("pruning", partial(_prune, store, loop, keep_s), _PRUNE_EVERY_S).stop)
 
     tokens = Tokens(store)
     token = tokens.owners_token(home.read_line(settings.home / "token"))
     services = Services(
-        jobs=JobService(loop, store, logs, uploads, limits, settings.max_queue),
+        jobs=JobService(loop, store, logs, uploads, limits),
         output=OutputService(loop, JobLookup(loop, store), backend, logs),
+        cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),
         uploads=UploadService(uploads, limits),
         cluster=ClusterService(loop, limits),
+        monitoring=MonitoringService(loop, store),
         tokens=tokens,
     )
     stack.enter_context(http.serving(services))
     url = settings.url or http.url
     home.save_login(settings.home, url, token, settings.tls_cert)
     return Server(url, token, loop.ended)
+
+
+def _prune(store: Store, loop: SchedulerLoop, keep_s: float) -> None:
+    # While changes are unsaved, a job that the store has as finished may have been retried.
+    if not loop.trouble():
+        try:
+            store.prune(time.time() - keep_s)
+        except UnavailableError as error:
+            log.warning("cannot prune old jobs: %s", error)
 
 
 def _lock_home(folder: Path, stack: ExitStack) -> None:

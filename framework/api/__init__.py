@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from fastapi import APIRouter, Depends, FastAPI, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -12,6 +12,7 @@ from gangline.framework.api import cluster, dashboard, jobs, output, tokens, upl
 from gangline.framework.api.errors import answer_errors, describe_errors
 from gangline.framework.api.exchanges import is_stream
 from gangline.framework.api.request import Authenticated, Services, authenticate, json_response
+from gangline.protocol.api_types import Health
 
 _router = APIRouter()
 
@@ -38,9 +39,11 @@ def create_app(services: Services) -> FastAPI:
     return app
 
 
-@_router.get("/health")
-async def health() -> Response:
-    return json_response({"ok": True})
+@_router.get("/health", response_model=Health, responses={503: {"model": Health}})
+async def health(request: Request) -> Response:
+    """Whether the scheduler and its store work, and the store's disk has room."""
+    health = request.app.state.services.monitoring.health()
+    return json_response({"ok": True}) if health.ok else json_response(health, 503)
 
 
 @_router.get("/v1/openapi.json")
@@ -51,5 +54,5 @@ async def describe(context: Authenticated) -> Response:
 @_router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(context: Authenticated) -> Response:
     """The server's metrics, in Prometheus's text format."""
-    text = await context.run(context.services.cluster.metrics)
+    text = await context.run(context.services.monitoring.metrics)
     return Response(text, media_type=CONTENT_TYPE_LATEST)

@@ -14,8 +14,10 @@ from gangline.framework.api import json_body
 from gangline.framework.api.browser_sessions import BrowserSessions
 from gangline.framework.api.exchanges import Exchange
 from gangline.framework.api.thread_pools import Pool, ThreadPools
+from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.jobs import JobService
+from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
 from gangline.framework.services.tokens import Caller, Tokens
 from gangline.framework.services.uploads import UploadService
@@ -29,8 +31,10 @@ _SMALL_BODY_BYTES = 64 << 10
 class Services:
     jobs: JobService
     output: OutputService
+    cleaning: CleaningService
     uploads: UploadService
     cluster: ClusterService
+    monitoring: MonitoringService
     tokens: Tokens
     sessions: BrowserSessions = field(default_factory=BrowserSessions)
     pools: ThreadPools = field(default_factory=ThreadPools)

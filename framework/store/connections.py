@@ -20,6 +20,7 @@ _T = TypeVar("_T")
 
 _IDLE_READERS = 8
 _STALLED_S = 5
+_FIRST_PIECE_BYTES = 32 << 10
 _WRITER_SETTINGS = """
     -- Overwrite what is deleted, and copy none of it to temporary files: it may be a secret.
     PRAGMA secure_delete = ON;
@@ -100,7 +101,7 @@ class Connections:
 
     def _as_writer(self, step: Callable[[], _T]) -> _T:
         with self._write_lock, as_unavailable(self._path):
-            self._writing_since = time.monotonic()
+            self._writing_since, changes = time.monotonic(), self._writer.total_changes
             try:
                 result = self._making_room(step)
             except sqlite3.Error as error:
@@ -108,16 +109,21 @@ class Connections:
                 raise
             finally:
                 self._writing_since = None
-            self.write_error = None
+            if self._writer.total_changes != changes:  # Writing nothing proves nothing.
+                self.write_error = None
             return result
 
     def _making_room(self, step: Callable[[], _T]) -> _T:
+        """Release little ballast at first, since whatever fills the disk takes the rest."""
+        piece_bytes = _FIRST_PIECE_BYTES
         while True:
             try:
                 return step()
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode not in _OUT_OF_ROOM or not self._room.release_ballast():
+                full = error.sqlite_errorcode in _OUT_OF_ROOM
+                if not (full and self._room.release_ballast(piece_bytes)):
                     raise
+            piece_bytes *= 2
 
     def _open_reader(self) -> sqlite3.Connection:
         uri = f"{self._path.absolute().as_uri()}?mode=ro"

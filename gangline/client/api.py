@@ -12,6 +12,7 @@ from gangline.errors import GanglineError, WaitTimeoutError
 from gangline.protocol import codec
 from gangline.protocol.api_types import (
     FINAL_STATES,
+    Cleaned,
     ClusterView,
     Cordon,
     Drain,
@@ -88,6 +89,10 @@ class Api:
         if names and job.user == self.connection.request("GET", "/v1/whoami", TokenView).user:
             body = {"secret_values": secret_env.own_values(names)}
         return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView, body)
+
+    def clean(self, job_ids: Sequence[int], older_than: str | None, user: str | None) -> Cleaned:
+        body = {"jobs": job_ids, "older_than": older_than, "user": user}
+        return self.connection.request("POST", "/v1/clean", Cleaned, body)
 
     def cluster(self) -> ClusterView:
         return self.connection.request("GET", "/v1/cluster", ClusterView)
