@@ -72,6 +72,9 @@ def read_yaml(path: Path, may_be_empty: bool = False) -> YamlFile:
     except (yaml.YAMLError, UnicodeError) as error:
         reason = str(error).partition("\n")[0]
         raise InvalidRequestError(f"{path} is not UTF-8 or UTF-16 text: {reason}") from None
+    except (ValueError, OverflowError):
+        problem = "has a \\U escape that is no character, or a %YAML version that is none"
+        raise InvalidRequestError(f"{path} {problem}") from None
     return YamlFile(path, fields, lines)
 
 

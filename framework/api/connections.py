@@ -54,7 +54,7 @@ class Connection:
         if self._timer:
             self._timer.cancel()
         self._timer = None
-        if seconds is not None:
+        if seconds is not None and not self.closed.is_set():
             self._timer = asyncio.get_running_loop().call_later(seconds, self.close)
 
     def expect_request(self) -> None:

@@ -29,9 +29,13 @@ def with_exchanges(app: ASGIApp, requests: OpenRequests) -> ASGIApp:
 
     async def run(scope: Scope, receive: Receive, send: Send) -> None:
         exchange = scope["state"]["exchange"] = Exchange(scope, receive, send, requests)
-        async with exchange.until_answered:
-            await app(scope, exchange.receive, exchange.send)
-        await exchange.finish()
+        try:
+            async with exchange.until_answered:
+                await app(scope, exchange.receive, exchange.send)
+            await exchange.discard_body()
+        finally:
+            exchange.leave_idle()
+        await send({"type": "http.response.body"})
 
     return run
 
@@ -68,7 +72,7 @@ class Exchange:
         return message
 
     async def send(self, message: Message) -> None:
-        """Send a part of the response. Only `finish` ends it."""
+        """Send a part of the response. It is never the last, so `discard_body` can follow."""
         if message["type"] != "http.response.body":
             return await self._send_in_time(message)
         body, own = message.get("body", b""), self._own
@@ -83,12 +87,19 @@ class Exchange:
         finally:
             own.unread_bytes -= len(body)
 
-    async def finish(self) -> None:
-        await self._discard_body()
-        # The client may still have the end of the response to read.
+    async def discard_body(self) -> None:
+        """Most clients read a refusal only after sending everything, and a close would lose it."""
+        self._connection.idle_since = self._connection.idle_since or time.monotonic()
+        try:
+            async for _ in self._blocks(_MAX_DISCARDED_BYTES):
+                pass
+        except InvalidRequestError:
+            self._connection.close()
+
+    def leave_idle(self) -> None:
+        """The client may still have the end of the response to read."""
         self._connection.idle_since = time.monotonic()
         self._connection.close_in(connections.UNREAD_S if self._own else connections.HEADERS_S)
-        await self._send({"type": "http.response.body"})
 
     async def _blocks(self, limit_bytes: int) -> AsyncIterator[bytes]:
         size = 0
@@ -105,15 +116,6 @@ class Exchange:
             size += len(message["body"])
             _check_size(size, limit_bytes)
             yield message["body"]
-
-    async def _discard_body(self) -> None:
-        """Most clients read a refusal only after sending everything, and a close would lose it."""
-        self._connection.idle_since = self._connection.idle_since or time.monotonic()
-        try:
-            async for _ in self._blocks(_MAX_DISCARDED_BYTES):
-                pass
-        except InvalidRequestError:
-            self._connection.close()
 
     async def _send_in_slices(self, body: bytes) -> None:
         for at in range(0, len(body), _SLICE_BYTES):

@@ -5,15 +5,14 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from wcmatch import glob
-
+from gangline.client.git_patterns import translate
 from gangline.textfile import read_text
 
 
 @dataclass(frozen=True)
 class Rule:
     base: Path
-    matcher: "glob.WcMatcher[str]"
+    matcher: re.Pattern[bytes]
     ignores: bool
     folders_only: bool
 
@@ -21,7 +20,7 @@ class Rule:
 def rules_in(folder: Path, name: str = ".gitignore") -> list[Rule]:
     if not os.path.isfile(folder / name):
         return []
-    lines = read_text(folder / name).splitlines()
+    lines = read_text(folder / name).split("\n")
     return [rule for line in lines if (rule := _rule(folder, line))]
 
 
@@ -39,21 +38,22 @@ def is_ignored(path: Path, is_folder: bool, rules: list[Rule]) -> bool:
     """
     for rule in reversed(rules):
         applies = is_folder or not rule.folders_only
-        if applies and rule.matcher.match(path.relative_to(rule.base).as_posix()):
+        if applies and rule.matcher.fullmatch(bytes(path.relative_to(rule.base)) + b"/"):
             return rule.ignores
     return False
 
 
 def _rule(base: Path, line: str) -> Rule | None:
-    line = re.sub(r"(?<!\\) +$", "", line)
+    line = line.removesuffix("\r")
+    trimmed = line.rstrip(" ")
+    backslashes = len(trimmed) - len(trimmed.rstrip("\\"))
+    line = line[: len(trimmed) + backslashes % 2]  # An escaped space stays.
     pattern = line.removeprefix("!").removesuffix("/")
-    if line.startswith("#") or not pattern or pattern.replace("\\\\", "").endswith("\\"):
+    if line.startswith("#") or not pattern:
         return None
     pattern = pattern.removeprefix("/") if "/" in pattern else f"**/{pattern}"
-    if pattern.endswith("/**"):
-        pattern += "/*"  # Match the folder's contents, but not the folder itself.
     try:
-        matcher = glob.compile(pattern, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.CASE)
-    except re.error:
+        matcher = translate(os.fsencode(pattern))
+    except ValueError:
         return None  # As in git, an invalid pattern matches nothing.
     return Rule(base, matcher, not line.startswith("!"), line.endswith("/"))

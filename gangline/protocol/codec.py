@@ -21,7 +21,10 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes | str, kind: type[_T]) -> _T:
     """Raises ValueError."""
-    return convert(json.loads(data), kind)
+    try:
+        return convert(json.loads(data), kind)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
 
 
 def convert(value: object, kind: type[_T]) -> _T:

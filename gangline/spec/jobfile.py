@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,9 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         fields["command"] = _split(fields["command"], file.locate("command"))
     for key in names_of(Kind.PATH):
         if fields.get(key) and isinstance(fields[key], str):
-            fields[key] = os.path.abspath(os.path.expanduser(fields[key]))
+            with suppress(ValueError):  # `parse_spec` then names the character that is wrong.
+                fields[key] = os.path.expanduser(fields[key])
+            fields[key] = os.path.abspath(fields[key])
     spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))
     return spec.model_dump(exclude_unset=True)
 

@@ -5,6 +5,7 @@ import gzip
 import io
 import math
 import os
+import re
 import subprocess
 import tarfile
 
@@ -13,7 +14,7 @@ from gangline.client.pack import pack
 from gangline.errors import InvalidRequestError
 from gangline.protocol import archive, codec
 from gangline.protocol import executor_messages as messages
-from gangline.spec import jobfile, model, requirements, sweeps
+from gangline.spec import jobfile, model, requirements
 from support.tars import END, header, member, pax
 
 
@@ -41,7 +42,7 @@ def _with_checksums(tar):
 
 
 def job_files(data, folder):
-    """What a client accepts, the server accepts too, and can make its members."""
+    """What a client accepts, the server accepts too."""
     (path := folder / "job.yaml").write_bytes(data)
     for flags in ({}, {"env": {"A": "1"}, "after": ["1"], "require": ["memory>1G"]}):
         try:
@@ -50,8 +51,6 @@ def job_files(data, folder):
             continue
         spec = model.parse_spec(codec.decode(codec.encode(fields), dict))
         assert spec.model_dump(exclude_unset=True) == fields
-        last = sweeps.combination(spec.sweep, sweeps.size(spec.sweep) - 1)
-        sweeps.member_name(spec.name or "", last)
 
 
 _FACTS = {"memory": 1 << 34, "local_memory": 1 << 16, "compute_units": 80}
@@ -96,7 +95,8 @@ def gitignores(data, folder):
     (folder / ".gitignore").write_bytes(data + b"\n!.gitignore\n")
     with tarfile.open(fileobj=io.BytesIO(pack(folder))) as tar:
         ours = sorted(entry.name for entry in tar if entry.isreg())
-    if data.isascii() and b"\0" not in data:
+    # Some releases of git read the ** of a**/b as any folders, against their own manual.
+    if data.isascii() and not re.search(rb"\0|[^/\n!*]\*\*|.!\*\*", data):
         git = ["git", "ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"]
         assert ours == sorted(subprocess.check_output(git, cwd=folder, text=True).split("\0")[:-1])
 

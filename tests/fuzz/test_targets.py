@@ -4,8 +4,32 @@ import pytest
 
 from fuzz.api import harmless_site
 from fuzz.targets import TARGETS
+from support.caps import outcome
 
-FINDINGS = {}
+FINDINGS = {
+    "gitignore": [
+        b"*/\rdb*/.",
+        b"b\x0cA",
+        b"[a]\n[",
+        b"\\[a]\nd//b",
+        b"***/b",
+        b"b\\\\ ",
+        b"[b-a]",
+        b"[[:nothing:]b]",
+        b"[]b]",
+        b"**\\/b",
+        b"d[/]b\nd\\/a.py",
+    ],
+    "job-files": [
+        b'command: ["\\U99999999"]',
+        b'command: ["\\U00110000"]',
+        b'command: [a]\ndirectory: "~\\0"',
+        b'command: [a]\n"\\ud800": 1',
+        b'command: [a]\nenv: {"\\udcff": "\\0"}',
+        b"%YAML 1." + b"1" * 5000 + b"\n---\ncommand: a",
+    ],
+    "messages": [b"[" * 5000, b'{"kind":"time_limit","task_id":"","time_limit_s":1%0400d}' % 0],
+}
 
 
 @pytest.mark.parametrize(
@@ -15,6 +39,11 @@ FINDINGS = {}
 )
 def test_a_seed_or_finding(tmp_path, name, data):
     TARGETS[name][0](data, tmp_path)
+
+
+def test_a_pattern_with_many_stars_is_matched_without_backtracking(tmp_path):
+    stars = b"*a" * 25 + b"*b"
+    assert outcome(lambda: TARGETS["gitignore"][0](stars + b"\n\xff", tmp_path)) == "accepted"
 
 
 @pytest.mark.production

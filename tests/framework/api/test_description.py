@@ -3,6 +3,8 @@
 import http.client
 import json
 import re
+import socket
+from urllib.parse import quote
 
 import jsonschema
 import pytest
@@ -17,9 +19,10 @@ def site(tmp_path_factory):
         yield site
 
 
-def request(site, method, path, token):
+def request(site, method, path, token, body=b""):
+    head = site.head(method, path, f"Content-Length: {len(body)}", token=token)
     with (
-        site.connect(site.head(method, path, token=token)) as client,
+        site.connect(head + body) as client,
         http.client.HTTPResponse(client) as response,
     ):
         response.begin()
@@ -55,3 +58,23 @@ def test_a_wrong_route_is_refused_like_any_other_error(site, method, path, statu
     got, headers, body = request(site, method, path, site.token)
     assert (got, headers["Allow"]) == (status, allowed)
     assert f"no route {method} {path};" in json.loads(body)["error"]
+
+
+@pytest.mark.parametrize("odd", ["\ud800", chr(0xDCFF), "\0", 10**30, -(10**30), 1e308], ids=ascii)
+def test_values_that_schemathesis_rarely_makes_cause_no_server_error(site, odd):
+    valid = {"target": socket.gethostname(), "host": socket.gethostname(), "user": "bob"}
+    valid |= {"command": ["true"], "gpus": 64}
+    in_query = quote(str(odd), errors="surrogatepass")
+    for path, operations in site.ask("GET", "/v1/openapi.json")[1]["paths"].items():
+        target = re.sub("{.*}", "0", path.replace("{job_id}", "1"))
+        for method, operation in operations.items():
+            names = [each["name"] for each in operation.get("parameters", ())]
+            asked = [(f"{target}?{name}={in_query}", {}) for name in names]
+            content = operation.get("requestBody", {}).get("content", {})
+            fields = content.get("application/json", {}).get("schema", {}).get("properties", {})
+            base = {name: valid[name] for name in fields.keys() & valid.keys()}
+            asked += [(target, base | {name: odd}) for name in [*fields, str(odd)] if fields]
+            for url, body in asked:
+                sent = json.dumps(body).encode()
+                assert request(site, method.upper(), url, site.token, sent)[0] < 500, (url, body)
+    site.ask("POST", "/v1/uncordon", json.dumps({"target": valid["host"]}).encode())
