@@ -42,6 +42,7 @@ def names(count, value):
     return {f"n{number}": value for number in range(count)}
 
 
+LONG_CONDITION = "model=" + "x" * 400
 REFUSED = {
     "too large": (lambda: b" " * (4 * MIB + 1), "limit of 4 MiB"),
     "a million errors": (lambda: job(command=[[]] * 1_300_000), "limit of 200,000 values"),
@@ -70,6 +71,10 @@ REFUSED = {
         "limit of 10000",
     ),
     "members in text": (lambda: job(sweep=names(130, "xy," * 9_999 + "z")), "limit of 10000"),
+    "members' conditions": (
+        lambda: job(command=["{a}"], sweep={"a": ["x"] * 10_000}, require=[LONG_CONDITION] * 9),
+        "16 MiB",
+    ),
     "filled values": (lambda: job(command=["{a}" * 40_000], sweep={"a": ["x" * 99_999]}), "64 KiB"),
 }
 
@@ -139,7 +144,7 @@ def test_the_largest_uploads_are_not_held_in_memory(site):
         assert list(answers) == [201] * 3
 
 
-def test_checking_an_archive_takes_other_processes_time_than_the_servers(site):
+def test_an_archive_is_checked_outside_the_servers_process(site):
     packed = gzipped(b"".join(header(str(number)) for number in range(20_000)), END)
     before = psutil.Process(site.server.pid).cpu_times()
     assert site.ask("POST", "/v1/uploads", packed)[0] == 201
