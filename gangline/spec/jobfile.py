@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from gangline.spec.fields import Kind, names_of
 from gangline.spec.model import parse_spec
 from gangline.yamlfile import read_yaml
 
+_MAX_LINE = 128 << 10  # shlex takes quadratic time over a word
 _SHELL_OPERATORS = {"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1"}
 
 
@@ -39,7 +41,9 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         fields["command"] = _split(fields["command"], file.locate("command"))
     for key in names_of(Kind.PATH):
         if fields.get(key) and isinstance(fields[key], str):
-            fields[key] = os.path.abspath(os.path.expanduser(fields[key]))
+            with suppress(ValueError):  # `parse_spec` then names the character that is wrong.
+                fields[key] = os.path.expanduser(fields[key])
+            fields[key] = os.path.abspath(fields[key])
     spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))
     return spec.model_dump(exclude_unset=True)
 
@@ -49,6 +53,8 @@ def _split(command: str, where: str) -> list[str]:
 
     The command will not run in a shell, so refuse pipes, redirections and other shell operators.
     """
+    if len(command) > _MAX_LINE:
+        raise InvalidRequestError(f"{where}: this is over 128 KiB; write it as a list of words")
     line = command.strip().replace("\\\n", "")
     try:
         words = shlex.split(line)
