@@ -81,6 +81,8 @@ def fill(path, finished, pending, printers, agent):
         jobs = _add(store, random, USERS, pending - count, now - 3600, 0)
         history.pending += _plain(jobs)
         count += len(jobs)
+    while store.index_names():  # as a server would have done over the year
+        pass
     store.close()
     return history
 
