@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types
-from gangline.spec.model import JobSpec, Priority, TimeLimit, parse_spec
+from gangline.spec.model import JobSpec, Priority, SecretValues, TimeLimit, parse_spec
 
 router = APIRouter()
 
@@ -125,7 +125,21 @@ async def stacks(context: Authenticated, job_id: int) -> Response:
     )
 
 
-@router.post("/jobs/{job_id}/retry", response_model=api_types.JobView)
+class RetryRequest(BaseModel, extra="forbid"):
+    secret_values: SecretValues = {}
+
+
+@router.post(
+    "/jobs/{job_id}/retry",
+    response_model=api_types.JobView,
+    openapi_extra=body_of(RetryRequest, required=False),
+)
 async def retry(context: Authenticated, job_id: int) -> Response:
-    """Run a failed or cancelled job again under its id, or a sweep's failed members."""
-    return await context.answer(lambda: context.services.jobs.retry(context.caller, job_id, {}))
+    """Run a failed or cancelled job again under its id, or a sweep's failed members.
+
+    A job that has secrets needs their values again.
+    """
+    body = await context.body(RetryRequest.model_validate, required=False)
+    return await context.answer(
+        lambda: context.services.jobs.retry(context.caller, job_id, body.secret_values)
+    )

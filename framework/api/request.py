@@ -76,7 +76,7 @@ class RequestContext:
         """Like `run`, with the result as JSON."""
         return await self.run(lambda: json_response(call(), status), pool)
 
-    async def body(self, validate: Callable[[Any], _T]) -> _T:
+    async def body(self, validate: Callable[[Any], _T], required: bool = True) -> _T:
         """Read the JSON body. FastAPI would read it before authentication, and with no limit.
 
         A user's large bodies take turns, each until it is answered, which bounds their memory.
@@ -87,7 +87,7 @@ class RequestContext:
                 turn = self.own_requests.large_bodies
                 await self.exchange.until_answered.enter_async_context(turn)
             body += block
-        return await self.run(lambda: validate(json_body.parse(body)))
+        return await self.run(lambda: validate(json_body.parse(body) if body or required else {}))
 
 
 class JsonLines(StreamingResponse):
@@ -111,10 +111,10 @@ async def authenticate(
 Authenticated = Annotated[RequestContext, Depends(authenticate)]
 
 
-def body_of(model: type[BaseModel]) -> dict[str, Any]:
+def body_of(model: type[BaseModel], required: bool = True) -> dict[str, Any]:
     """The OpenAPI description of a request body that the route parses without FastAPI."""
     content = {"application/json": {"schema": model.model_json_schema()}}
-    return {"requestBody": {"required": True, "content": content}}
+    return {"requestBody": {"required": required, "content": content}}
 
 
 def json_response(value: object, status: int = 200) -> Response:
