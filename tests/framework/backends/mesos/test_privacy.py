@@ -79,6 +79,7 @@ def test_no_route_or_log_tells_another_user_of_a_job(cluster, site, tmp_path, mo
     site.set_limits(quarantine_time="0s").serve_on(cluster).finish(["true"], gpus=3)
     token, other = client(site, "daemon")
     failed = fail_in_every_way(site, tmp_path)
+    monkeypatch.delenv("PRIVATE_KEY")  # The later jobs would inherit it as an ordinary variable.
     site.stop()
     site.set_limits().serve_on(cluster, "--log-format", "json")
     waiter = quarantine_a_host(site, cluster, tmp_path / "private_mount")
