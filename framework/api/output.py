@@ -37,7 +37,7 @@ async def logs(
     """
     # Look before streaming begins, while an error can still set the HTTP status.
     job = await context.run(partial(context.services.output.locate, context.caller, job_id))
-    stream = context.services.output.stream(partial(context.run, pool="reads"), rank, attempt)
+    stream = context.services.output.stream(partial(context.run, pool="output"), rank, attempt)
 
     async def lines() -> AsyncIterator[bytes]:
         # The client will reconnect, and get the error as the response to that request.
