@@ -3,8 +3,9 @@ BIN := .venv/bin
 PACKAGES := PYTHON='$(PYTHON)' scripts/debian-packages.sh
 PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 
-# The Debian packages of each target. Only x86-64 runs Mesos unemulated and has a wheel of PoCL.
-MESOS := $(if $(filter x86_64,$(shell uname -m)),libsasl2-2,qemu-user pocl-opencl-icd)
+# The Debian packages of each target. Only x86-64 runs Mesos unemulated. PoCL's wheel is for
+# x86-64 alone, and cannot compile for its newest processors.
+MESOS := $(if $(filter x86_64,$(shell uname -m)),libsasl2-2,qemu-user) pocl-opencl-icd
 FOR_test := gcc libc6-dev git openssl $(MESOS) \
 	--optional chromium fonts-dejavu-core iproute2 systemd vagrant
 FOR_test-training := cmake g++ default-jre-headless $(MESOS)

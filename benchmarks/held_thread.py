@@ -20,9 +20,10 @@ from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.store import new_jobs
-from gangline.framework.store.database import Store
+from gangline.framework.store.database import Record, Store
 from gangline.protocol.api_types import TokenView
 from gangline.spec.model import JobSpec
+from gangline.spec.sweeps import MAX_MEMBERS
 
 ADMIN = TokenView(id=1, user="user1", admin=True, created_at=0)
 ASKERS, ROUNDS = 2, 3
@@ -30,7 +31,9 @@ UNFIT = {"gpus": 8, "require": ["host!=7", "memory>=1TiB"]}
 
 
 def requests(core, loop, store, limits):
-    jobs = JobService(loop, store, logs=None, uploads=None, limits=limits)
+    jobs = JobService(loop, store, logs=Mock(), uploads=None, limits=limits)
+    # The store has seen none of the benchmark's jobs, and must give out ids after theirs.
+    store.save_jobs([Record.of(max(core.unfinished_jobs(), key=lambda job: job.id))], {})
     cluster = ClusterService(loop, limits)
     pending = [job.id for job in core.unfinished_jobs() if job.state == "pending"]
     unfit = new_jobs.new_job(10**9, JobSpec(command=["true"], **UNFIT), ADMIN.user, time.time())
@@ -39,6 +42,12 @@ def requests(core, loop, store, limits):
     def listing(limit=1000, user=None, state=None, name=None):
         return jobs.jobs(ADMIN, limit, user=user, state=state, sweep=None, name=name, since=None)
 
+    def sweep():
+        spec = JobSpec(command=["echo", "{n}"], sweep={"n": list(range(MAX_MEMBERS))})
+        job_id = jobs.submit(ADMIN, spec, key=None).id
+        jobs.update(ADMIN, job_id, priority=-1, time_limit=None)
+        return jobs.cancel(ADMIN, job_id)
+
     return {
         "list": listing,
         "list --state pending": lambda: listing(state="pending"),
@@ -46,6 +55,7 @@ def requests(core, loop, store, limits):
         "list --limit 100000": lambda: listing(100_000),
         "why": lambda: jobs.why(ADMIN, pending[-1]),
         "why, of a job that cannot fit": lambda: jobs.why(ADMIN, unfit.id),
+        "submit, update, cancel a sweep": sweep,
         "devices --cluster": cluster.cluster,
         "the dashboard's map": cluster.gpu_map,
         "metrics": MonitoringService(

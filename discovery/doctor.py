@@ -115,6 +115,8 @@ def _kernel_cure(device: Device, why: str) -> str:
     is_pocl = device.opencl and device.opencl.platform == pocl.PLATFORM
     if probes.NOT_LISTED in why:
         return "look for the device in `dmesg`, and in `gangline devices`"
+    if is_pocl and (too_old := pocl.unknown_processor(why)):
+        return too_old
     if is_pocl and (missing := pocl.missing_for_linking()):
         return f"to link kernels, PoCL needs {missing}"
     if probes.DOES_NOT_BUILD in why:

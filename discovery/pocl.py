@@ -13,6 +13,17 @@ _LINKER_INPUTS = (
 )
 
 
+def unknown_processor(build_log: str) -> str | None:
+    """If this is why a kernel does not build, say so and name the cure.
+
+    PoCL's wheel has LLVM 14, which cannot name later processors such as Zen 5. Debian's build goes
+    by the processor's features, and is listed before the wheel's.
+    """
+    if "unknown target CPU" not in build_log:
+        return None
+    return f"this PoCL is older than the processor, so the system's is needed ({INSTALL})"
+
+
 def missing_for_linking(prefix: Path = Path("/usr")) -> str | None:
     """Describe the files that PoCL needs to link a kernel but cannot find, and their packages.
 

@@ -1,5 +1,6 @@
 """Install as a user would, and run the demo outside the checkout."""
 
+import os
 import platform
 import re
 import shutil
@@ -56,13 +57,20 @@ def bare_debian(bootstrapped, pytestconfig, tmp_path):
     shutil.rmtree(tmp_path / "root")
 
 
+def wheel_of_pocl_compiles():
+    program = "import pyopencl as c; c.Program(c.create_some_context(False), '').build()"
+    env = os.environ | {"OCL_ICD_VENDORS": "/var/empty"}
+    return subprocess.run([sys.executable, "-c", program], env=env).returncode == 0
+
+
 def packages_named(printed):
     return set(" ".join(re.findall(r"apt install ([a-z0-9+ -]+)", printed)).split())
 
 
 @pytest.mark.root
 def test_on_a_bare_debian_the_demo_trains_and_names_exactly_what_it_lacks(bare_debian):
-    opencl = {"binutils", "libc6-dev", "libgcc-12-dev"} if X86_64 else {"pocl-opencl-icd"}
+    for_linking = {"binutils", "libc6-dev", "libgcc-12-dev"}
+    opencl = for_linking if X86_64 and wheel_of_pocl_compiles() else {"pocl-opencl-icd"}
     mesos = {"libsasl2-2"} if X86_64 else set()
 
     printed = bare_debian.as_user("make demo")
@@ -88,7 +96,7 @@ def test_on_a_bare_debian_the_demo_trains_and_names_exactly_what_it_lacks(bare_d
 
 @pytest.mark.root
 def test_on_a_bare_debian_make_lists_what_is_missing_before_it_builds_anything(bare_debian):
-    mesos = {"libsasl2-2"} if X86_64 else {"qemu-user", "pocl-opencl-icd"}
+    mesos = {"libsasl2-2" if X86_64 else "qemu-user", "pocl-opencl-icd"}
     needed, optional = bare_debian.as_user("make test", code=2).split("are left out")
     assert packages_named(needed) == {"gcc", "libc6-dev", "git"} | mesos
     assert {"chromium", "vagrant"} <= packages_named(optional)

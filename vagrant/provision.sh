@@ -6,11 +6,10 @@ source=/opt/gangline-source
 
 export DEBIAN_FRONTEND=noninteractive
 apt-get update -qq
-# Mesos needs libsasl2, and PoCL needs the last three to link a kernel.
-apt-get install -qq --no-install-recommends \
-  python3-venv libsasl2-2 binutils libc6-dev libgcc-12-dev >/dev/null
+# Mesos needs libsasl2. Debian's PoCL, unlike the wheel, can compile for the newest processors.
+apt-get install -qq --no-install-recommends python3-venv libsasl2-2 pocl-opencl-icd >/dev/null
 python3 -m venv /opt/gangline
-/opt/gangline/bin/pip install --quiet "$source[demo]"
+/opt/gangline/bin/pip install --quiet "$source"
 ln -sf /opt/gangline/bin/gangline /usr/local/bin/gangline
 
 install -d /etc/gangline

@@ -64,6 +64,8 @@ def _opencl_obstacle(device: Device, folder: Path) -> str | None:
     )
     if trial.returncode == 0:
         return None
+    if too_old := pocl.unknown_processor(trial.stderr):
+        return too_old
     if missing := pocl.missing_for_linking():
         return f"PoCL cannot link kernels without {missing}"
     lines = trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"]

@@ -241,7 +241,7 @@ class Scheduler:
             case events.JobRecalled(job):
                 self._accounts.recall(job, context.now)
             case events.JobChanged(job_id, priority, time_limit_s):
-                self._dependencies.change(job_id, priority, time_limit_s)
+                self._attempts.change(job_id, priority, time_limit_s)
             case events.LimitsChanged(limits):
                 context.limits = limits
                 context.replan_and_revive()

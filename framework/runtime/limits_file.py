@@ -1,6 +1,7 @@
 """The file of limits that an admin can change while the server runs."""
 
 import logging
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from gangline.yamlfile import read_yaml
 
 log = logging.getLogger(__name__)
 
+_WAIT_FOR_RELOAD_S = 1
 _Count = Annotated[int, Field(ge=0, lt=10**9)]
 _Seconds = Annotated[float, BeforeValidator(lambda text: parse_seconds(str(text)))]
 _Bytes = Annotated[
@@ -94,6 +96,7 @@ class LimitsFile:
 
     def __init__(self, path: Path, changed: Callable[[Limits], None]) -> None:
         self._path, self._changed = path, changed
+        self._reloading = threading.Lock()
         self._stamp = self._read_stamp()
         self._limits = read_limits(path) if self._stamp else Limits()
         changed(self._limits)
@@ -103,6 +106,15 @@ class LimitsFile:
         return self._limits
 
     def reload(self) -> Limits:
+        """As the file now has them, unless its disk has kept another thread waiting."""
+        if self._reloading.acquire(timeout=_WAIT_FOR_RELOAD_S):
+            try:
+                self._read_if_changed()
+            finally:
+                self._reloading.release()
+        return self._limits
+
+    def _read_if_changed(self) -> None:
         if (stamp := self._read_stamp()) != self._stamp:
             self._stamp = stamp
             try:
@@ -112,7 +124,6 @@ class LimitsFile:
             else:
                 log.info("read the limits from %s", self._path)
                 self._changed(self._limits)
-        return self._limits
 
     def _read_stamp(self) -> tuple[int, int] | None:
         try:

@@ -34,7 +34,8 @@ _BATCH_S = 0.01  # For up to this long, queued events are handled together and s
 _RECALLED_JOBS = 10_000
 _AWAIT_SAVE_S = 0.1
 _STALLED_S, _GIVE_UP_S = 10, 60
-_STORE_STALLED = "the store is not answering"
+_STORE_STALLED, _BUSY = "the store is not answering", "the scheduler is too busy"
+_MAY_BE_QUEUED = "; the job may still be queued, so see `gangline list` before you try again"
 
 
 class SchedulerLoop:
@@ -104,10 +105,6 @@ class SchedulerLoop:
     def post(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
         self._inbox.put(partial(self._handle, event, committed))
 
-    def post_many(self, many: Iterable[events.Event]) -> None:
-        """Wait while these are handled in slices, so that other events need not wait for all."""
-        self.query_in_slices(lambda _: map(self._handle, many))
-
     def query(self, read: Callable[[Scheduler], _T]) -> _T:
         """Run `read` on the scheduler's thread, after the events that were posted before it.
 
@@ -143,6 +140,10 @@ class SchedulerLoop:
         self._inbox.put(partial(self._run_command, choose, done))
         self._wait_for(done)
 
+    def command_in_slices(self, choose: Callable[[Scheduler], Iterable[events.Event]]) -> None:
+        """Like `command`, for many events. Others may be handled between two of them."""
+        self.query_in_slices(lambda core: map(self._handle, choose(core)))
+
     def command_with_store(
         self, read: Callable[[], _T], choose: Callable[[_T], events.Event]
     ) -> None:
@@ -159,7 +160,7 @@ class SchedulerLoop:
                 self._run_command(lambda _: choose(stored.result()), done)
 
         self._inbox.put(partial(self._commits.request, read, run))
-        self._wait_for(done)
+        self._wait_for(done, _MAY_BE_QUEUED)
 
     def confirm_saved(self) -> None:
         """Wait until the events posted so far have been committed. Raises if they could not be."""
@@ -176,7 +177,7 @@ class SchedulerLoop:
         """Return the job's id, once it is stored and queued."""
         admitted = Future[list[int]]()
         self._inbox.put(partial(self._submissions.add, submission, admitted))
-        return self._wait_for(admitted)[0]
+        return self._wait_for(admitted, _MAY_BE_QUEUED)[0]
 
     def serve_piece(self, send: Callable[[TaskHandle, str, Fetch], None], fetch: Fetch) -> None:
         """Have an executor sent the piece of an upload that it asked for.
@@ -211,11 +212,11 @@ class SchedulerLoop:
 
         self._inbox.put(kill)
 
-    def _wait_for(self, future: Future[_T]) -> _T:
+    def _wait_for(self, future: Future[_T], if_late: str = "") -> _T:
         try:
             return future.result(timeout=_GIVE_UP_S)
         except TimeoutError:
-            raise UnavailableError(self.trouble() or "the scheduler is too busy") from None
+            raise UnavailableError(f"{self.trouble() or _BUSY}{if_late}") from None
 
     # Scheduler thread only, as inside a query or a command
 

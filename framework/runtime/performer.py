@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
+from gangline.errors import NotFoundError
 from gangline.framework.backends.base import Backend, LaunchRequest
 from gangline.framework.core import actions
 from gangline.framework.core.state.jobs import job_of_task
@@ -75,7 +76,10 @@ class Performer:
         """Writer thread only. A check of a job's start is not given the job's secrets."""
         if isinstance(assignment, actions.ProbeAssignment):
             failed = assignment.start_check
-            return self._store.spec(failed.job.id) if failed else None
+            try:
+                return self._store.spec(failed.job.id) if failed else None
+            except NotFoundError:
+                return None  # The job was cancelled and pruned, so nothing awaits the check.
         spec = self._store.spec(assignment.job.id)
         if not spec.secret:
             return spec

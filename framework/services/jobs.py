@@ -37,6 +37,8 @@ from gangline.spec.fields import FILLED_BY_CLIENTS
 from gangline.spec.model import JobSpec
 from gangline.units import parse_seconds
 
+_CANCELLED_AT_ONCE = 100
+
 
 class JobService:
     """Its methods block, and any number of threads may call them."""
@@ -118,7 +120,7 @@ class JobService:
         if limit_s and not caller.admin:
             check_time_limit(limit_s, self._limits.reload())
 
-        def change(core: Scheduler) -> JobChanged:
+        def changes(core: Scheduler) -> Iterator[JobChanged]:
             if not (job := core.unfinished_job(job_id)):
                 raise InvalidRequestError(f"job {job_id} has already ended")
             for each in filter(None, map(core.unfinished_job, (job.id, *job.members))):
@@ -128,15 +130,17 @@ class JobService:
                 if launched and (limit_s or 0) > (each.demand.time_limit_s or math.inf):
                     # Other jobs were scheduled on the assumption that it ends by its limit.
                     require_admin(caller, "extend a running job")
-            return JobChanged(job_id, priority, limit_s)
+                yield JobChanged(each.id, priority, limit_s)
 
         self._lookup.check_access(caller, job_id)
-        self._loop.command(change)
+        # Check every member first, so that a refusal changes none of them.
+        self._loop.query_in_slices(changes)
+        self._loop.command_in_slices(changes)
         return self._once_saved(caller, job_id)
 
     def cancel(self, caller: Caller, job_id: int, force: bool = False) -> JobView:
         self._lookup.check_access(caller, job_id)
-        self._loop.post(CancelRequested(job_id, force))
+        self._loop.command_in_slices(lambda core: _cancel_requests(core, job_id, force))
         return self._once_saved(caller, job_id)
 
     def requeue(self, caller: Caller, job_id: int) -> JobView:
@@ -185,7 +189,13 @@ class JobService:
 
         if ids := self._loop.query_in_slices(matching):
             # Cancel the newest first, so that no later one in the list can start meanwhile.
-            self._loop.post_many(CancelRequested(job_id, force) for job_id in reversed(ids))
+            self._loop.command_in_slices(
+                lambda core: (
+                    request
+                    for job_id in reversed(ids)
+                    for request in _cancel_requests(core, job_id, force)
+                )
+            )
             self._loop.confirm_saved()
         return ids
 
@@ -225,3 +235,12 @@ class JobService:
     def _once_saved(self, caller: Caller, job_id: int) -> JobView:
         self._loop.confirm_saved()
         return self.status(caller, job_id)
+
+
+def _cancel_requests(core: Scheduler, job_id: int, force: bool) -> Iterator[CancelRequested]:
+    """Cancel most of a large sweep member by member, newest first, so that no event takes long."""
+    job = core.unfinished_job(job_id)
+    members = list(filter(core.unfinished_job, job.members if job else ()))
+    for member in reversed(members[_CANCELLED_AT_ONCE:]):
+        yield CancelRequested(member, force)
+    yield CancelRequested(job_id, force)

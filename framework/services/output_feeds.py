@@ -6,6 +6,7 @@ to date. It holds no output and knows no follower: each reads the copies at its 
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -13,12 +14,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
-from gangline.errors import GanglineError
+from gangline.errors import GanglineError, UnavailableError
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.output.copies import Copy
 from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.output.task_output import TaskOutput, outputs_of
 from gangline.framework.services.job_lookup import JobLookup
+
+log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 # The polling interval while output is arriving, and the longest one when it is not.
@@ -27,7 +30,7 @@ _BUSY_S, _QUIET_S = 0.05, 0.5
 _PER_FOLLOWER_S, _PER_FEED_S, _MOST_FOR_LOAD_S = 0.004, 0.01, 2
 _PER_TASK_S = 0.005
 _BETWEEN_LOOKS_PER_TASK_S = 0.001
-_LOOK_EVERY_S = 5  # While the store fails, the scheduler tells of no change.
+_LOOK_EVERY_S = 5
 _LAPSE_S = 3
 _CHECK_LATE_S = 0.25
 
@@ -153,6 +156,14 @@ class Feed:
             self.copies.pop(output, None)
         for output in outputs - self._polls.keys():
             self._polls[output] = asyncio.create_task(self._poll(output))
+            self._polls[output].add_done_callback(self._end_if_failed)
+
+    def _end_if_failed(self, poll: asyncio.Task[None]) -> None:
+        """Its followers then reconnect, to a new feed."""
+        if not poll.cancelled() and (error := poll.exception()):
+            log.error("cannot follow job %d's output", self.job.id, exc_info=error)
+            self._error = UnavailableError("cannot follow the output; see the server's log")
+            self._task.cancel()
 
     async def _poll(self, output: TaskOutput) -> None:
         stored = await self._run(partial(self._logs.copies.look, output))

@@ -106,13 +106,15 @@ class Store:
         with self._db.reading() as db:
             return job_rows.read(db, f"SELECT record {_WITH_IDS}", {"ids": json.dumps(list(ids))})
 
+    def last_id(self) -> int:
+        """The highest id given so far. A lower one that names no job has been pruned."""
+        with self._db.reading() as db:
+            return job_rows.last_id(db)
+
     def not_found(self, job_id: int) -> NotFoundError:
         """The error for an id that names no stored job."""
-        with self._db.reading() as db:
-            if 0 < job_id <= job_rows.last_id(db):
-                return NotFoundError(
-                    f"job {job_id} was pruned, as it is older than the server keeps"
-                )
+        if 0 < job_id <= self.last_id():
+            return NotFoundError(f"job {job_id} was pruned, as it is older than the server keeps")
         return NotFoundError(f"there is no job {job_id}")
 
     def job_submitted_with(self, key: str) -> Job | None:

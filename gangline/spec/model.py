@@ -155,7 +155,8 @@ def _in_batches(value: Any, validate: Callable[[Any], Any]) -> Any:
     """Stop at a mapping's first bad batch, since pydantic would gather an error for every entry."""
     if not isinstance(value, dict):
         return validate(value)
-    entries, valid = iter(value.items()), {}
+    entries = iter(value.items())
+    valid: dict[Any, Any] = {}
     while batch := dict(islice(entries, 100)):
         valid |= validate(batch)
     return valid

@@ -1,6 +1,6 @@
 import pytest
 
-from gangline.discovery.pocl import missing_for_linking
+from gangline.discovery.pocl import missing_for_linking, unknown_processor
 
 DEBIAN = ["bin/ld", "lib/x86_64-linux-gnu/libc.so", "lib/gcc/x86_64-linux-gnu/12/libgcc.a"]
 FEDORA = ["bin/ld", "lib64/libc.so", "lib/gcc/aarch64-redhat-linux/14/libgcc.a"]
@@ -22,3 +22,9 @@ def test_only_what_is_missing_is_named(tmp_path, monkeypatch, files, missing):
         (tmp_path / file).touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     assert missing_for_linking(tmp_path) == missing
+
+
+def test_a_processor_that_pocl_cannot_name_is_told_from_other_build_errors():
+    on_zen_5 = "error: unknown target CPU 'generic' Device pthread-AMD EPYC failed to build"
+    assert "apt install pocl-opencl-icd" in unknown_processor(on_zen_5)
+    assert unknown_processor("error: use of undeclared identifier 'x'") is None

@@ -40,7 +40,10 @@ class Sandboxes:
         return codec.decode(self._read(agent, executor_id, path, offset=0), Report)
 
     def _find_earlier_framework(self, task: TaskHandle) -> bool:
-        reply = operator_call(task.agent, self._credential, "GET_EXECUTORS")
+        try:
+            reply = operator_call(task.agent, self._credential, "GET_EXECUTORS")
+        except FileNotFoundError:
+            raise OSError("its API is not being served") from None  # as while the agent starts
         for info in (each.executor_info for each in (*reply.executors, *reply.completed_executors)):
             framework = info.framework_id.value
             if info.executor_id.value == task.executor_id and framework != self._framework_id():

@@ -64,11 +64,6 @@ class Dependencies:
         for each in job.members if job and job.sweep else [job_id]:
             self._attempts.cancel(each, force)
 
-    def change(self, job_id: int, priority: int | None, time_limit_s: float | None) -> None:
-        job = self._jobs.get(job_id)
-        for each in (job_id, *(job.members if job else ())):
-            self._attempts.change(each, priority, time_limit_s)
-
     def follow_up_finished(self) -> None:
         """Tell sweeps and dependents of the jobs that have finished, which may finish more."""
         while job := self._context.jobs.pop_finished():

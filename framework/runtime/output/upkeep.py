@@ -18,8 +18,6 @@ log = logging.getLogger(__name__)
 _EVERY_S, _RETRY_S = 3600, 60
 _BATCH = 500
 _CATCH_UP_S = 3600
-# Time for an admin who started the server on the wrong store to notice.
-_ORPHAN_S = 86400
 
 
 class Upkeep:
@@ -65,26 +63,19 @@ class Upkeep:
         ids = [int(name) for name in names if name.isdecimal() and len(name) < 19]
         incomplete = []
         for batch in self._batches(ids):
+            last_id = self._store.last_id()  # First, so that a new job does not look pruned.
             owners = self._store.owners(batch)
             for job_id in batch:
                 try:
-                    if job_id not in owners:
-                        self._expire_orphan(job_id)
-                    elif self.expired(owners[job_id][1]):
+                    if job_id > last_id:
+                        continue  # It is another store's, or newer than a restored backup.
+                    if job_id not in owners or self.expired(owners[job_id][1]):
                         self._copies.delete(job_id)
                     elif count and not self._copies.count(job_id, owners[job_id][0]):
                         incomplete.append(job_id)
                 except OSError as error:
                     log.warning("cannot count or delete job %d's output: %s", job_id, error)
         return incomplete
-
-    def _expire_orphan(self, job_id: int) -> None:
-        """The job was pruned, so its user can neither read nor clean its output."""
-        changed_at = (self._copies.folder / str(job_id)).lstat().st_mtime
-        if changed_at < time.time() - min(self._keep_s, _ORPHAN_S):
-            self._copies.delete(job_id)
-        else:
-            self._copies.count(job_id, user="")
 
     def _resume_copies(self, incomplete: list[int]) -> None:
         jobs: Iterator[Job] = itertools.chain(

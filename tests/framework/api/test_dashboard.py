@@ -171,7 +171,7 @@ def test_it_is_behind_the_same_tokens(site, page, browser):
 def test_with_a_thousand_hosts_only_what_changed_is_redrawn(site, page):
     harness = CoreHarness({f"gpu-{n}": 8 for n in range(1000)})
     page.route(
-        "**/ui/map", lambda route: route.fulfill(body=codec.encode(gpu_map.draw(harness.core)))
+        "**/ui/map", lambda route: route.fulfill(body=codec.encode([*gpu_map.draw(harness.core)]))
     )
     page.goto(link(site))
     expect(page.locator(".map .gpu.free")).to_have_count(8000)

@@ -114,11 +114,12 @@ def test_a_restart_keeps_gates_and_limits():
     assert set(states(*jobs)) == {"succeeded"}
 
 
-def test_a_change_to_a_sweep_reaches_its_members_and_opens_no_gate():
+def test_a_change_to_a_sweep_and_its_members_opens_no_gate():
     harness = CoreHarness({"a": 8})
     sweep = harness.submit(max_parallel=1, **SWEEP)
     harness.offer()
-    harness.send(events.JobChanged(sweep.id, priority=-3, time_limit_s=60))
+    for job_id in (sweep.id, *sweep.members):
+        harness.send(events.JobChanged(job_id, priority=-3, time_limit_s=60))
     harness.offer()
     assert {(job.priority, job.demand.time_limit_s) for job in harness.jobs.values()} == {(-3, 60)}
     assert states(*members(harness, sweep)) == ["starting", "pending", "pending"]

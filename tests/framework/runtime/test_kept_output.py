@@ -2,6 +2,7 @@
 
 import contextlib
 import getpass
+import math
 import os
 import shutil
 import socket
@@ -13,6 +14,7 @@ import pytest
 import gangline
 from gangline.client.api import Api
 from gangline.errors import ForbiddenError
+from gangline.framework.store.database import Store
 from support.installation import shell, until_exists
 from support.output import copied, problems
 from support.waiting import until
@@ -106,19 +108,27 @@ def test_a_link_neither_stops_expiry_nor_is_followed(site, tmp_path):
     for job in (jobs[0], jobs[-1]):
         (logs / str(job)).symlink_to(shutil.move(logs / str(job), tmp_path / f"moved-{job}"))
     (logs / str(jobs[1]) / "link").symlink_to(tmp_path / "moved-1")
-    (logs / "77").symlink_to(tmp_path / "nowhere")
+    shutil.rmtree(logs / str(jobs[2]))
+    (logs / str(jobs[2])).symlink_to(tmp_path / "nowhere")
     site.serve("--cpu-devices", 1, "--keep-logs", "0.1s")
     until(lambda: not list(logs.iterdir()), 10)
     assert len(list(tmp_path.glob("moved-*/*/rank-0.0.log"))) == 2
     assert f"{logs / '1'} was a link" in site.server_log.read_text()
 
 
-def test_the_output_of_a_job_that_the_store_no_longer_has_is_deleted(site):
-    (folder := site.home / "logs" / "5" / "5.1.0.abc").mkdir(parents=True)
-    (folder / "rank-0.0.log").write_text("pruned")
-    os.utime(folder.parent, (0, 0))
+def test_a_pruned_jobs_output_is_deleted_but_not_that_of_another_stores_job(site):
     site.serve("--cpu-devices", 1)
-    until(lambda: not folder.parent.exists(), 10)
+    pruned = run(site, ["echo"])
+    site.stop()
+    with contextlib.closing(Store(site.home / "jobs.db")) as store:
+        assert store.prune(ended_before=math.inf) == 1
+    logs = site.home / "logs"
+    for unknown in range(2, 10):
+        os.utime(shutil.copytree(logs / str(pruned), logs / str(unknown)), (0, 0))
+    site.serve()
+    until(lambda: not (logs / str(pruned)).exists(), 10)
+    site.stop()
+    assert len(list(logs.iterdir())) == 8
 
 
 @pytest.mark.root

@@ -2,11 +2,16 @@
 
 import contextlib
 import http.client
+import http.server
 import shutil
+import threading
 
 import psutil
 import pytest
 
+from gangline.framework.backends.mesos.sandboxes import Sandboxes
+from gangline.framework.core.state.jobs import TaskHandle
+from gangline.framework.core.state.resources import NOTHING
 from gangline.protocol import codec
 from gangline.protocol.api_types import LogChunk
 from support.faults import QUICK_PINGS, agent_of, frozen, two_agents
@@ -147,3 +152,18 @@ def test_a_deleted_sandbox_does_not_pass_for_a_job_that_printed_nothing(site, tm
         quiet = site.submit(["true"])
         site.reach(quiet, "succeeded")
         assert problems(site, quiet) == []
+
+
+def test_a_port_that_serves_no_api_does_not_prove_a_sandbox_gone():
+    class NoRoutes(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_error(404)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), NoRoutes) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        task = TaskHandle("t", "e", "h", "gpu-1", f"127.0.0.1:{server.server_port}", NOTHING)
+        with pytest.raises(OSError, match="not being served") as raised:
+            Sandboxes(None, lambda: "framework").list_files(task, "logs")
+        server.shutdown()
+    assert not isinstance(raised.value, FileNotFoundError)
