@@ -79,9 +79,7 @@ def longest_waits(loop, request):
         asker.start()
     due = time.perf_counter()
     while any(asker.is_alive() for asker in askers) or not waits:
-        handled = threading.Event()
-        loop.post(events.TimePassed(), handled.set)
-        handled.wait()
+        loop.command(lambda _: events.TimePassed())
         waits.append(time.perf_counter() - due)
         due = time.perf_counter() + 0.002
         time.sleep(0.002)

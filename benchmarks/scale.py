@@ -115,11 +115,11 @@ def measure(agents, preemptible):
         load.submit()
     load.report("steady")
     print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MiB")
-    if agents == 10_000 and not preemptible:
-        held_thread.measure(load.core)
+    return load.core
 
 
 if __name__ == "__main__":
-    for case in ((1000, False), (10_000, False), (10_000, True)):
+    for case in ((1000, False), (10_000, True)):
         measure(*case)
         gc.collect()
+    held_thread.measure(measure(10_000, False))

@@ -147,6 +147,9 @@ class Scheduler:
     def unfinished_jobs(self) -> Collection[Job]:
         return self._jobs.unfinished.values()
 
+    def unfinished_job_ids(self) -> Collection[int]:
+        return self._jobs.unfinished.keys()
+
     def unfinished_jobs_of(self, user: str) -> Collection[Job]:
         return self._jobs.by_user.get(user, {}).values()
 

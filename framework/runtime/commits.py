@@ -76,6 +76,10 @@ class Commits:
     def has_unsaved_jobs(self) -> bool:
         return bool(self._next.jobs or self._under_way.jobs)
 
+    @property
+    def jobs_for_next(self) -> int:
+        return len(self._next.jobs)
+
     def unsaved_job(self, job_id: int) -> Job | None:
         return self._next.jobs.get(job_id) or self._under_way.jobs.get(job_id)
 

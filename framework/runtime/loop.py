@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _BATCH_S = 0.01  # For up to this long, queued events are handled together and saved in one commit.
+_JOBS_PER_COMMIT = 300
 _RECALLED_JOBS = 10_000
 _AWAIT_SAVE_S = 0.1
 _STALLED_S, _GIVE_UP_S = 10, 60
@@ -58,11 +59,11 @@ class SchedulerLoop:
         self._store, self._backend, self._job_changed = store, backend, job_changed
         self._clock = Clock()
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._slices = Slices()
+        self._queries, self._changes = Slices(), Slices()
         self._commits = Commits(store, self._inbox.put)
         self._performer = Performer(self._commits, store, backend, core.settings.probe_user)
         self._submissions = Submissions(
-            self._core, self._handle, store, self._commits, self._slices, max_queue
+            self._core, self._handle, store, self._commits, self._changes, max_queue
         )
         self._changed: dict[int, Job] = {}
         self._followed_up_at = time.time()
@@ -126,7 +127,7 @@ class SchedulerLoop:
             else:
                 saved.set()
 
-        self._inbox.put(partial(self._slices.add, work(), done))
+        self._inbox.put(partial(self._queries.add, work(), done))
         answer = self._wait_for(done)
         saved.wait(_AWAIT_SAVE_S)
         return answer
@@ -142,7 +143,13 @@ class SchedulerLoop:
 
     def command_in_slices(self, choose: Callable[[Scheduler], Iterable[events.Event]]) -> None:
         """Like `command`, for many events. Others may be handled between two of them."""
-        self.query_in_slices(lambda core: map(self._handle, choose(core)))
+        done = Future[list[None]]()
+
+        def work() -> Iterator[None]:
+            yield from map(self._handle, choose(self._core))
+
+        self._inbox.put(partial(self._changes.add, work(), done))
+        self._wait_for(done, "; the rest of the change will follow")
 
     def command_with_store(
         self, read: Callable[[], _T], choose: Callable[[_T], events.Event]
@@ -240,7 +247,9 @@ class SchedulerLoop:
         try:
             while not self._stopping or self._commits.under_way:
                 self._take_batch()
-                self._slices.run_one()
+                self._queries.run_one()
+                if self._may_change_more:
+                    self._changes.run_one()
                 if self._failure:
                     raise self._failure
                 self._follow_up()
@@ -254,12 +263,17 @@ class SchedulerLoop:
         finally:
             self.ended.set()
 
+    @property
+    def _may_change_more(self) -> bool:
+        """Long changes keep pace with the store, since a commit encodes its jobs in one go."""
+        return bool(self._changes) and self._commits.jobs_for_next < _JOBS_PER_COMMIT
+
     def _take_batch(self) -> None:
         now, wake_at = self._now(), self._core.wake_at
         # A failing store is also tried again at each tick.
         wait_s = TICK_S if wake_at is None else min(TICK_S, max(0, wake_at - now))
         try:
-            self._inbox.get(timeout=0 if self._slices else wait_s)()
+            self._inbox.get(timeout=0 if self._queries or self._may_change_more else wait_s)()
             until = time.monotonic() + _BATCH_S
             while time.monotonic() < until:
                 self._inbox.get_nowait()()

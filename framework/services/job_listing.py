@@ -1,6 +1,7 @@
 """List jobs: the unfinished ones from the scheduler, and the finished ones from the store."""
 
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from gangline.framework.core.scheduler import Scheduler
@@ -39,7 +40,7 @@ def list_jobs(
     return [views[key] for key in sorted(views.keys() - finished[:-limit])]
 
 
-def unfinished_candidates(core: Scheduler, wanted: JobFilter) -> Sequence[Job]:
+def unfinished_candidates(core: Scheduler, wanted: JobFilter) -> Iterable[Job]:
     """The jobs that the filter might admit, found through the narrowest index that it allows."""
     if wanted.state in FINAL_STATES:
         return []
@@ -49,7 +50,13 @@ def unfinished_candidates(core: Scheduler, wanted: JobFilter) -> Sequence[Job]:
         return list(core.unfinished_jobs_of(wanted.user))
     if wanted.state in ("starting", "running"):
         return sorted(core.launched_jobs(), key=lambda job: job.id)
-    return list(core.unfinished_jobs())
+    return _all_unfinished(core)
+
+
+def _all_unfinished(core: Scheduler) -> Iterator[Job]:
+    """As of now, less those that end meanwhile. The collector would walk a list of them all."""
+    ids = array("q", core.unfinished_job_ids())
+    return filter(None, map(core.unfinished_job, ids))
 
 
 def _finished(store: Store, limit: int, wanted: JobFilter) -> Iterator[Job]:
