@@ -40,7 +40,9 @@ def requests(core, loop, store, limits):
     loop.post(events.JobSubmitted(unfit))
 
     def listing(limit=1000, user=None, state=None, name=None):
-        return jobs.jobs(ADMIN, limit, user=user, state=state, sweep=None, name=name, since=None)
+        return jobs.list_as_json(
+            ADMIN, limit, user=user, state=state, sweep=None, name=name, since=None
+        )
 
     def sweep():
         spec = JobSpec(command=["echo", "{n}"], sweep={"n": list(range(MAX_MEMBERS))})

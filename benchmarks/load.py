@@ -8,6 +8,7 @@ due. Each kind of request is also timed alone, on this history and on a tenth of
 
 import argparse
 import contextlib
+import gc
 import signal
 import statistics
 import subprocess
@@ -63,7 +64,8 @@ class Server:
         return Api(self.owner.connection.url, answer["token"])
 
     def list(self):
-        self.users[self._random.choice(USERS)].jobs(1000)
+        """Not parsed here, where that would delay the timing of every other call."""
+        get(self.users[self._random.choice(USERS)], "/v1/jobs?limit=1000")
 
     def status(self, jobs=None):
         jobs = jobs or self._random.choice((self.history.pending, self.history.finished))
@@ -215,6 +217,7 @@ def schedule(seconds):
 
 
 def measure_load(server, options):
+    gc.freeze()  # Or this script's own collections would be timed.
     load, processes = Load(server), (server.process, psutil.Process())
     began, before = time.monotonic(), [sum(each.cpu_times()[:2]) for each in processes]
     try:

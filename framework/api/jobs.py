@@ -39,7 +39,7 @@ async def list_jobs(
     ] = None,
 ) -> Response:
     return await context.answer(
-        lambda: context.services.jobs.jobs(
+        lambda: context.services.jobs.list_as_json(
             context.caller, limit, user=user, state=state, sweep=sweep, name=name, since=since
         ),
         pool="large reads" if limit > _LARGE_LISTING else "reads",

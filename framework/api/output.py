@@ -46,7 +46,9 @@ async def logs(
                 if context.stopping:
                     return
                 context.identify()
-                yield b"".join((codec.encode(each) if each else b"") + b"\n" for each in batch)
+                yield b"".join(
+                    (codec.encode_answer(each) if each else b"") + b"\n" for each in batch
+                )
 
     return StreamingResponse(lines(), media_type="application/x-ndjson")
 

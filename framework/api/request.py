@@ -113,4 +113,6 @@ def body_of(model: type[BaseModel], required: bool = True) -> dict[str, Any]:
 
 
 def json_response(value: object, status: int = 200) -> Response:
-    return Response(codec.encode_in_pieces(value), status, media_type="application/json")
+    """Bytes are taken to be JSON already."""
+    body = value if isinstance(value, bytes) else codec.encode_in_pieces(value)
+    return Response(body, status, media_type="application/json")

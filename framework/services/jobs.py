@@ -20,7 +20,7 @@ from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.uploads import Uploads
-from gangline.framework.services.job_listing import list_jobs, unfinished_candidates
+from gangline.framework.services.job_listing import JobListing, unfinished_candidates
 from gangline.framework.services.job_lookup import JobLookup, enterable, owned
 from gangline.framework.services.job_views import present
 from gangline.framework.services.limits import check_time_limit, within_limits
@@ -31,7 +31,7 @@ from gangline.framework.services.tokens import Caller, owns, require_admin
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
-from gangline.protocol.api_types import JobList, JobStacks, JobView, State, Why
+from gangline.protocol.api_types import JobStacks, JobView, State, Why
 from gangline.spec import reserved_env
 from gangline.spec.fields import FILLED_BY_CLIENTS
 from gangline.spec.model import JobSpec
@@ -53,6 +53,7 @@ class JobService:
     ) -> None:
         self._loop, self._store, self._lookup = loop, store, JobLookup(loop, store)
         self._logs, self._uploads, self._limits = logs, uploads, limits
+        self._listing = JobListing(loop, store)
 
     def submit(self, caller: Caller, spec: JobSpec, key: str | None) -> JobView:
         """Queue a job. Repeating a `key` returns the job that was first submitted with it."""
@@ -80,7 +81,7 @@ class JobService:
         self._lookup.check_access(caller, job_id)
         return self._store.spec(job_id)
 
-    def jobs(
+    def list_as_json(
         self,
         caller: Caller,
         limit: int,
@@ -90,8 +91,7 @@ class JobService:
         sweep: int | None,
         name: str | None,
         since: float | None,
-    ) -> JobList:
-        """The oldest `limit` unfinished jobs and the newest `limit` finished ones, sorted by id."""
+    ) -> bytes:
         wanted = JobFilter(
             user=user,
             state=state,
@@ -102,7 +102,7 @@ class JobService:
         if sweep is not None:
             end = self._lookup.read(sweep, lambda job, _: job.members.stop)
             wanted = replace(wanted, ids=range(sweep, end))
-        return JobList(jobs=tuple(list_jobs(self._loop, self._store, caller, limit, wanted)))
+        return self._listing.as_json(caller, limit, wanted)
 
     def why(self, caller: Caller, job_id: int) -> Why:
         def refusals(core: Scheduler) -> Iterator[tuple[str, str] | None]:

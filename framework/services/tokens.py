@@ -15,6 +15,7 @@ import time
 from gangline.errors import AuthenticationError, ForbiddenError, InvalidRequestError, NotFoundError
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.store.database import Store
+from gangline.framework.store.listing import Ending
 from gangline.protocol.api_types import NewToken, TokenView
 
 Caller = TokenView
@@ -77,7 +78,7 @@ def require_admin(caller: Caller, what: str) -> None:
         raise ForbiddenError(f"only an admin can {what}")
 
 
-def owns(caller: Caller, job: Job) -> bool:
+def owns(caller: Caller, job: Job | Ending) -> bool:
     return caller.admin or caller.user == job.user
 
 

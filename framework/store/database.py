@@ -133,8 +133,12 @@ class Store:
 
     def finished_jobs(self, limit: int, wanted: JobFilter | None = None) -> list[Job]:
         """The newest first."""
+        return self.jobs(each.job_id for each in self.endings(limit, wanted or JobFilter()))[::-1]
+
+    def endings(self, limit: int, wanted: JobFilter) -> list[listing.Ending]:
+        """Like `finished_jobs`, without reading their records."""
         with self._db.reading() as db:
-            return listing.finished_jobs(db, limit, wanted or JobFilter())
+            return listing.endings(db, limit, wanted)
 
     def jobs_ended_since(self, at: float) -> Iterator[Job]:
         return self._jobs_where("ended_at >= ?", at)

@@ -1,9 +1,10 @@
 """List the newest finished jobs that a filter admits, reading about as many rows as are listed."""
 
+import json
 import sqlite3
+from typing import NamedTuple
 
-from gangline.framework.core.state.jobs import Job
-from gangline.framework.store import job_rows, name_index
+from gangline.framework.store import name_index
 from gangline.framework.store.job_filter import JobFilter
 from gangline.protocol.api_types import FINAL_STATES
 
@@ -15,7 +16,16 @@ _VISIBLE_NAME = """
 """
 
 
-def finished_jobs(db: sqlite3.Connection, limit: int, wanted: JobFilter) -> list[Job]:
+class Ending(NamedTuple):
+    """A finished job's record stays the same for as long as this does."""
+
+    job_id: int
+    user: str
+    at: float
+
+
+def endings(db: sqlite3.Connection, limit: int, wanted: JobFilter) -> list[Ending]:
+    """The highest id first."""
     states = [state for state in FINAL_STATES if wanted.state in (None, state)]
     ids = _possible_ids(db, wanted)
     if not (states and ids):
@@ -43,8 +53,12 @@ def finished_jobs(db: sqlite3.Connection, limit: int, wanted: JobFilter) -> list
     # Each source has its own limit, or SQLite 3.37 would sort all that the index of names finds.
     newest = "ORDER BY 1 DESC LIMIT :limit"
     found = " UNION ALL ".join(f"SELECT * FROM ({each} AND {tests} {newest})" for each in sources)
-    query = f"SELECT record FROM jobs WHERE id IN ({found} {newest})"
-    return job_rows.read(db, query, values)[::-1]
+    query = f"""
+        SELECT json_group_array(json_array(id, user, ended_at))
+        FROM jobs WHERE id IN ({found} {newest})
+    """
+    (rows,) = db.execute(query, values).fetchone()
+    return sorted(map(Ending._make, json.loads(rows)), reverse=True)
 
 
 def _possible_ids(db: sqlite3.Connection, wanted: JobFilter) -> range:

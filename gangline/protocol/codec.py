@@ -1,15 +1,18 @@
 """Convert dataclasses to JSON and back.
 
-The standard library's `json` reads and writes the text, because msgspec does not accept lone
-surrogates. Python uses those to represent bytes that are not UTF-8, which can occur in an argument,
-a path or an environment variable.
+msgspec's own JSON is several times faster than the standard library's, but has no lone surrogates.
+Python uses those to represent bytes that are not UTF-8, which can occur in an argument, a path or
+an environment variable. So the standard library writes what is stored or sent to executors, and
+whatever msgspec refuses.
 
 Unknown keys are ignored, so that an older release can read a newer release's records.
 """
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import is_dataclass
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 import msgspec
 
@@ -21,24 +24,36 @@ def encode(value: object) -> bytes:
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
 
 
+def encode_answer(value: object) -> bytes:
+    """A faster `encode` for the API's answers, in which an infinite number becomes null."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return encode(value)
+
+
 def encode_in_pieces(value: object) -> bytes:
-    """The same as `encode`, but other threads can run between the pieces of a long list.
+    """Like `encode_answer`, but other threads can run between the pieces of a long list.
 
     The list may be the value itself, or a field of it.
     """
-    if isinstance(value, list | tuple) and len(value) > _PIECE:
-        pieces = (encode(value[at : at + _PIECE])[1:-1] for at in range(0, len(value), _PIECE))
-        return b"[%b]" % b",".join(pieces)
-    if is_dataclass(value) and any(
-        isinstance(each, list | tuple) and len(each) > _PIECE for each in vars(value).values()
-    ):
+    if _is_long(value):
+        pieces = (value[at : at + _PIECE] for at in range(0, len(value), _PIECE))
+        return b"[%b]" % b",".join(encode_answer(piece)[1:-1] for piece in pieces)
+    if is_dataclass(value) and any(map(_is_long, vars(value).values())):
         entries = (b"%b:%b" % (encode(k), encode_in_pieces(v)) for k, v in vars(value).items())
         return b"{%b}" % b",".join(entries)
-    return encode(value)
+    return encode_answer(value)
+
+
+def _is_long(value: object) -> TypeGuard[Sequence[object]]:
+    return isinstance(value, list | tuple) and len(value) > _PIECE
 
 
 def decode(data: bytes | str, kind: type[_T]) -> _T:
     """Raises ValueError."""
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(data, type=kind)
     try:
         return convert(json.loads(data), kind)
     except RecursionError:
