@@ -13,6 +13,7 @@ from gangline.framework.runtime.output.task_output import outputs_of
 from gangline.framework.runtime.output.upkeep import Upkeep
 from gangline.framework.store.database import Store
 from gangline.protocol import sandbox_paths
+from support import stores
 from support.core_harness import CoreHarness
 
 
@@ -62,14 +63,16 @@ def test_a_copy_under_way_does_not_bring_deleted_output_back(tmp_path):
 
 def test_a_folder_that_cannot_be_deleted_is_logged_and_stops_no_other(tmp_path, caplog):
     (logs := tmp_path / "logs").mkdir()
-    for job in (1, 2, 4, 5):
+    for job in (1, 2, 4, 5, 6):
         (logs / str(job)).mkdir()
     (logs / "3").touch()
     store = Store(tmp_path / "db")
+    stores.finish(store, [job for _ in range(5) for job in stores.add(store)])
     upkeep = Upkeep(empty_copies(logs), store, keep_s=0, resume=print)
     upkeep.start()
     assert upkeep.counted.wait(60)
     upkeep.stop()
     store.close()
-    assert [path.name for path in logs.iterdir()] == ["3"]
+    # The store never had job 6, so that output may belong to a store that will be put back.
+    assert sorted(path.name for path in logs.iterdir()) == ["3", "6"]
     assert "cannot count or delete job 3's output" in caplog.text
