@@ -8,17 +8,18 @@ PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 MESOS := $(if $(filter x86_64,$(shell uname -m)),libsasl2-2,qemu-user) pocl-opencl-icd
 FOR_test := gcc libc6-dev git openssl $(MESOS) \
 	--optional chromium fonts-dejavu-core iproute2 systemd vagrant
-FOR_test-training := cmake g++ default-jre-headless $(MESOS)
+FOR_test-images := gcc libc6-dev openssl skopeo $(MESOS)
+FOR_test-training := cmake g++ default-jre-headless $(FOR_test-images)
 FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
 FOR_test-production := faketime gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS) \
 	--optional zookeeper
 FOR_test-boot := git iproute2 mmdebstrap slirp4netns systemd-container
 FOR_chaos := gcc libc6-dev zookeeper $(MESOS)
 FOR_fuzz := git
-FOR_bench := $(MESOS)
+FOR_bench := skopeo $(MESOS)
 
 .PHONY: demo test test-training test-packaging test-production test-boot test-gpu chaos bench lint
-.PHONY: fuzz
+.PHONY: test-images fuzz
 .NOTPARALLEL: # Packages are checked before a virtualenv is built.
 
 demo: .venv/demo
@@ -27,7 +28,10 @@ demo: .venv/demo
 test: packages-for-test .venv/dev
 	$(PYTEST) -n 3 --dist loadfile
 
-test-training: packages-for-test-training .venv/dev .venv-training/ready
+test-images: packages-for-test-images .venv/dev .image-tools/ready
+	$(PYTEST) -m images -n 2 --dist loadfile
+
+test-training: packages-for-test-training .venv/dev .venv-training/ready .image-tools/ready
 	$(PYTEST) -m training
 
 test-packaging: packages-for-test-packaging .venv/dev
@@ -46,11 +50,12 @@ chaos: packages-for-chaos .venv/dev
 	$(PYTEST) -m chaos -s
 
 # TRACES names a folder of traces. Slurm is measured too where it is installed, as root.
-bench: packages-for-bench .venv/dev
+bench: packages-for-bench .venv/dev .image-tools/ready
 	$(if $(TRACES),$(BIN)/python benchmarks/waits.py $(TRACES))
 	$(BIN)/python benchmarks/scale.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/load.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/launch.py
+	PYTHONPATH=tests scripts/with-mesos.sh $(BIN)/python benchmarks/images.py
 
 # SECONDS is for each parser, and for the API. TARGETS picks some of them.
 SECONDS := 30
@@ -85,4 +90,8 @@ packages-for-%:
 .venv-training/ready: scripts/training-env.sh
 	$(PYTHON) -m venv .venv-training
 	scripts/training-env.sh .venv-training
+	touch $@
+
+.image-tools/ready: scripts/image-tools.sh
+	scripts/image-tools.sh .image-tools
 	touch $@

@@ -19,6 +19,11 @@ def load_config(context: typer.Context, path: Path | None) -> None:
     file.refuse_unknown(options)
     context.default_map = {}
     for key, value in file.fields.items():
+        if options[key].multiple:
+            context.default_map[key] = value = value if isinstance(value, list) else [value]
+            if not all(isinstance(each, str) for each in value):
+                raise InvalidRequestError(f"{file.locate(key)}: must be a list of values")
+            continue
         if not isinstance(value, str):
             raise InvalidRequestError(f"{file.locate(key)}: must be one value")
         if options[key].metavar == "FILE":

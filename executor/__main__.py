@@ -9,8 +9,8 @@ import sys
 import threading
 
 from gangline.executor.inbox import Inbox, Link, Shutdown
+from gangline.executor.prctl import adopt_orphans
 from gangline.executor.probe_task import probe
-from gangline.executor.processes import adopt_orphans
 from gangline.executor.task import TaskRunner
 from gangline.protocol.executor_messages import Launch, Probe
 

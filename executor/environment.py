@@ -21,13 +21,14 @@ def devices_by_rank(launch: Launch, devices: Sequence[Device]) -> dict[int, Sequ
 
 
 def rank_environments(
-    launch: Launch, devices: Sequence[Device], by_uuid: bool = False
+    launch: Launch, devices: Sequence[Device], by_uuid: bool = False, image_env: dict[str, str] | None = None,
 ) -> dict[int, dict[str, str]]:
     """Return each rank's environment, keyed by rank.
 
-    The job's `env` overrides inherited variables, which override Gangline's defaults.
+    The job's `env` overrides inherited variables, which override Gangline's defaults. In an image,
+    `image_env` stands in for the inherited ones.
     """
-    inherited = inherited_environment(launch)
+    inherited = image_env or inherited_environment(launch) | {"GANGLINE_PYTHON": sys.executable}
     host_defaults, resources = _defaults(launch, inherited), _resource_variables(launch)
     environments = {}
     for rank, own in devices_by_rank(launch, devices).items():
@@ -125,7 +126,6 @@ def _identity(launch: Launch, rank: int) -> dict[str, str]:
         GANGLINE_JOB_ID=launch.job_id,
         GANGLINE_ATTEMPT=launch.attempt,
         GANGLINE_RANK=rank,
-        GANGLINE_PYTHON=sys.executable,
         NODE_RANK=launch.host_index,
         NNODES=len(launch.ranks_by_host),
         MASTER_ADDR=launch.rendezvous.address,

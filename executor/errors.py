@@ -28,3 +28,10 @@ class TaskError(Exception):
             filled_devices=filled_devices or {},
             could_not_start=fault == "job" and not same_everywhere,
         )
+
+    @classmethod
+    def of(cls, failure: Failure) -> "TaskError":
+        """For a failure that a child process has reported."""
+        error = cls("cluster", failure.message)
+        error.failure = failure
+        return error

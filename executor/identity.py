@@ -56,3 +56,16 @@ def with_umask(umask: int | None) -> Iterator[None]:
         if umask is not None:
             undo.callback(os.umask, os.umask(umask))
         yield
+
+
+def become(identity: Identity) -> None:
+    """Take the job user's permissions for good."""
+    os.setgroups(identity.groups)
+    os.setgid(identity.gid)
+    os.setuid(identity.uid)
+
+
+def keep_acting_user() -> None:
+    """For a child forked inside `acting_as`: give up the way back to root."""
+    os.setresgid(*[os.getegid()] * 3)
+    os.setresuid(*[os.geteuid()] * 3)

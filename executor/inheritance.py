@@ -14,6 +14,7 @@ from gangline.spec import reserved_env
 _KEPT_FROM_AGENT = (
     *("PATH", "LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR", "OCL_ICD_VENDORS"),
     *("GANGLINE_CPU_DEVICES", "GANGLINE_DEVICES_FILE", "GANGLINE_PROBE_TIMEOUT"),
+    *("GANGLINE_IMAGE_CACHE", "GANGLINE_IMAGE_CACHE_SIZE"),
 )
 _TEMPORARY_FOLDERS = ("TMPDIR", "TMP", "TEMP")
 _SESSION_PATHS = ("SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR", "VSCODE_IPC_HOOK_CLI")
@@ -21,7 +22,7 @@ _SESSION_PATHS = ("SSH_AUTH_SOCK", "XAUTHORITY", "XDG_RUNTIME_DIR", "VSCODE_IPC_
 
 def inherited_environment(launch: Launch) -> dict[str, str]:
     """Call this with the job user's permissions: it checks which paths the job can access."""
-    account = _account(launch.user)
+    account = account_variables(launch.user)
     submitted = launch.inherited_env
     if submitted is None:
         from_agent = {name: os.environ[name] for name in _KEPT_FROM_AGENT if name in os.environ}
@@ -48,7 +49,7 @@ def inherited_environment(launch: Launch) -> dict[str, str]:
     return env | {"PWD": launch.directory or os.getcwd()}
 
 
-def _account(name: str | None) -> dict[str, str]:
+def account_variables(name: str | None) -> dict[str, str]:
     try:
         user = pwd.getpwnam(name) if name else pwd.getpwuid(os.getuid())
     except KeyError:

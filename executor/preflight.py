@@ -16,12 +16,7 @@ def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
     Raises TaskError if the command cannot run.
     """
     directory, name = launch.directory or ".", launch.command[0]
-    if not os.path.isdir(directory) or not os.access(directory, os.X_OK, effective_ids=True):
-        raise TaskError(
-            "job",
-            f"the directory {directory} does not exist there or cannot be entered; submit from "
-            "a shared file system, or choose another with --directory",
-        )
+    check_directory(directory)
     in_upload = program_may_be_uploaded(launch, path)
     program = next((each for each in _choices(name, path) if _is_executable(directory, each)), None)
     if program is None:
@@ -42,6 +37,15 @@ def runnable_command(launch: Launch, path: str) -> tuple[str, ...]:
     if first_line.startswith(b"#!") or b"\0" in first_line:
         return launch.command
     return ("/bin/sh", program, *launch.command[1:])
+
+
+def check_directory(directory: str) -> None:
+    if not os.path.isdir(directory) or not os.access(directory, os.X_OK, effective_ids=True):
+        raise TaskError(
+            "job",
+            f"the directory {directory} does not exist there or cannot be entered; submit from "
+            "a shared file system, or choose another with --directory",
+        )
 
 
 def program_may_be_uploaded(launch: Launch, path: str) -> bool:

@@ -8,6 +8,7 @@ from gangline.discovery.host import take_inventory
 from gangline.executor.errors import TaskError
 from gangline.executor.filled_devices import filled_devices
 from gangline.executor.health_script import StoppedError, health_problem
+from gangline.executor.images.host_check import image_problem
 from gangline.executor.inbox import Inbox
 from gangline.executor.start_check import check_start
 from gangline.protocol.executor_messages import Probe, Report
@@ -21,6 +22,10 @@ def probe(order: Probe, inbox: Inbox) -> Report:
         if order.health_script:
             problem = health_problem(order.health_script, inbox)
             return Report(task_id=order.task_id, phase="finished", health_problem=problem)
+        if order.image_check:
+            if problem := image_problem():
+                raise TaskError("cluster", problem)
+            return Report(task_id=order.task_id, phase="finished")
         return _report_devices(order)
     except TaskError as error:
         return Report(task_id=order.task_id, phase="failed", failure=error.failure)

@@ -1,7 +1,7 @@
 """Start a task's ranks, and keep track of every process that they start."""
 
 import contextlib
-import ctypes
+import errno
 import os
 import resource
 import signal
@@ -13,26 +13,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import psutil
 
 from gangline.executor.identity import Identity
+from gangline.executor.images.container import Container
 from gangline.executor.inbox import AllGone, Inbox, RankExited
+from gangline.executor.prctl import die_with_parent, let_parent_trace
 from gangline.executor.process_tree import ProcessTree, send_signal
 from gangline.executor.stopping import OrderlyStop
 from gangline.protocol.executor_messages import Exec, Launch
 from gangline.resource_limits import limits_for_ranks
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_PTRACER = 1, 36, 0x59616D61
-_libc = ctypes.CDLL(None)
 # Ranks would inherit the signals that the agent ignores, so `_prepare_child` resets these.
 _IGNORED_SIGNALS = [each for each in signal.Signals if signal.getsignal(each) == signal.SIG_IGN]
-
-
-def adopt_orphans() -> None:
-    """Make every orphaned descendant our child, even one that left its session."""
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 @contextlib.contextmanager
@@ -56,8 +46,10 @@ class Ranks:
     """
 
     def __init__(
-        self, inbox: Inbox, launch: Launch, locks: Sequence[int], identity: Identity | None
+        self, inbox: Inbox, launch: Launch, locks: Sequence[int], identity: Identity | None, container: Container | None,
     ) -> None:
+        """Every process inherits the descriptors in `locks`."""
+        self._container = container
         self._inbox, self._launch, self._locks, self._identity = inbox, launch, locks, identity
         self._running: dict[int, tuple[subprocess.Popen[bytes], Callable[[int], None]]] = {}
         self.pids: dict[int, int] = {}
@@ -114,12 +106,12 @@ class Ranks:
 
     def _prepare_child(self) -> None:
         """Runs between fork and exec."""
+        if self._container:
+            self._container.enter(self._launch.directory or "/")
         # Kill the rank as soon as the executor dies. If we left that to Mesos, the rank could
         # finish first with nobody to report it, and its job would run twice.
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        # Under Yama's ptrace_scope=1, this lets the executor's py-spy read the rank. It lasts
-        # through exec, but the rank's children do not inherit it.
-        _prctl(_PR_SET_PTRACER, os.getppid())
+        die_with_parent()
+        let_parent_trace()  # so that the executor's py-spy can read the rank
         for number in _IGNORED_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         for limit, values in self._limits.items():
@@ -134,7 +126,7 @@ class Ranks:
         exited: Callable[[int], None],
     ) -> int:
         identity = self._identity
-        with self._guard:
+        with self._guard, _as_os_error():
             if self._all_gone:
                 raise ValueError("the ranks have ended")
             if identity:  # Only a pipe's owner can reopen it, as opening /dev/stderr does.
@@ -142,7 +134,7 @@ class Ranks:
                     os.fchown(pipe, identity.uid, identity.gid)
             process = subprocess.Popen(
                 command,
-                cwd=self._launch.directory,
+                cwd=None if self._container else self._launch.directory,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
@@ -174,6 +166,15 @@ class Ranks:
                 process.returncode = os.waitstatus_to_exitcode(status)
                 exited(process.returncode)
         self._inbox.put(AllGone())
+
+
+@contextlib.contextmanager
+def _as_os_error() -> Iterator[None]:
+    """Python drops the cause of an error in `_prepare_child`. This is the likely one."""
+    try:
+        yield
+    except subprocess.SubprocessError as error:
+        raise OSError(errno.EIO, "its directory or its container cannot be entered") from error
 
 
 def _has_children() -> bool:

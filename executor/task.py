@@ -19,6 +19,9 @@ from gangline.executor.exec import ExecSessions
 from gangline.executor.fetch_upload import Download
 from gangline.executor.hostfile import write_hostfile
 from gangline.executor.identity import Identity, acting_as, identity_to_assume, with_umask
+from gangline.executor.images.container import Container
+from gangline.executor.images.pull import HeldImage, ImagePull
+from gangline.executor.images.task_container import TaskContainer
 from gangline.executor.inbox import (
     AllGone,
     Inbox,
@@ -80,6 +83,8 @@ class TaskRunner:
         self._exits: dict[int, RankExited] = {}
         self._output_files: dict[int, OutputFile] = {}
         self._download: Download | None = None
+        self._image: HeldImage | None = None
+        self._container: Container | None = None
         self._rendezvous_used: Callable[[], bool] = lambda: True
         self._notes: list[str] = []
         self._world_notes: list[str] = []
@@ -96,7 +101,7 @@ class TaskRunner:
     def run(self) -> None:
         with ExitStack() as cleanup:
             try:
-                if self._resolve_user_and_fetch_upload(cleanup):
+                if self._resolve_user_and_fetch(cleanup):
                     environments = self._prepare(cleanup)
                     if self._wait_for_go():
                         self._run_ranks(environments)
@@ -108,8 +113,8 @@ class TaskRunner:
             (self._folder / sandbox_paths.RESULT).write_bytes(codec.encode(self._state(phase)))
         self._report(phase)
 
-    def _resolve_user_and_fetch_upload(self, cleanup: ExitStack) -> bool:
-        """Find the job's user and fetch its upload. False if the task was stopped meanwhile."""
+    def _resolve_user_and_fetch(self, cleanup: ExitStack) -> bool:
+        """Find the job's user, upload and image. False if the task was stopped meanwhile."""
         launch = self._launch
         if launch.version > executor_messages.VERSION:
             raise TaskError("cluster", "its Gangline is older than the scheduler's; upgrade it")
@@ -122,6 +127,10 @@ class TaskRunner:
             if not (folder := download.unpack(self._is_stop)):
                 return False
             self._launch = replace(launch, directory=str(folder))
+        if launch.image:
+            pull = ImagePull(launch, self._identity, self._inbox, self._link)
+            self._image = pull.hold(self._is_stop, cleanup)
+            return self._image is not None
         return True
 
     def _prepare(self, cleanup: ExitStack) -> dict[int, dict[str, str]]:
@@ -136,19 +145,32 @@ class TaskRunner:
         except OSError as error:
             raise TaskError("cluster", f"cannot write in the sandbox: {error}") from error
         with acting_as(self._identity), with_umask(launch.umask):
-            environments = rank_environments(launch, self._claim.devices, self._claim.by_uuid)
-            first = environments[launch.ranks[0]]
-            path = first.get("PATH", os.defpath)
-            self._launch = replace(launch, command=runnable_command(launch, path))
-            self._output_files = open_output_files(launch, first.get("HOME", "/"), cleanup)
             # Only the executor's user can enter the task's folder, so a job that runs as another
             # user gets its hostfile in the temporary folder.
             hostfile = write_hostfile(launch, None if self._identity else self._folder, cleanup)
+            environments = self._prepare_command(hostfile, cleanup)
         for env in environments.values():
             env.setdefault("GANGLINE_HOSTFILE", hostfile)
         check_worker_ports(launch)
         if launch.host_index == 0:
             self._rendezvous_used = host_rendezvous(launch, cleanup)
+        return environments
+
+    def _prepare_command(self, hostfile: str, cleanup: ExitStack) -> dict[int, dict[str, str]]:
+        """Check that the command can run, on the host or in the image, and open its --output."""
+        launch, devices = self._launch, self._claim.devices
+        inside = self._image and TaskContainer(launch, self._image, devices, hostfile, cleanup)
+        image_env = inside.env if inside else None
+        environments = rank_environments(launch, devices, self._claim.by_uuid, image_env)
+        first = environments[launch.ranks[0]]
+        path = first.get("PATH", os.defpath)
+        if inside:
+            command = inside.runnable_command(path)
+            self._launch = replace(launch, command=command, directory=inside.directory)
+            self._container, launch = inside.container, inside.for_output_files()
+        else:
+            self._launch = replace(launch, command=runnable_command(launch, path))
+        self._output_files = open_output_files(launch, first.get("HOME", "/"), cleanup)
         return environments
 
     def _wait_for_go(self) -> bool:
@@ -164,7 +186,8 @@ class TaskRunner:
                 return False
 
     def _run_ranks(self, environments: dict[int, dict[str, str]]) -> None:
-        ranks = Ranks(self._inbox, self._launch, self._claim.locks, self._identity)
+        locks = [*self._claim.locks, *([self._image.lock] if self._image else [])]
+        ranks = Ranks(self._inbox, self._launch, locks, self._identity, self._container)
         time_limit = TimeLimit(self._launch)
         environments = {rank: time_limit.variables | env for rank, env in environments.items()}
         sessions = ExecSessions(self._folder, ranks, environments)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from gangline.executor.processes import adopt_orphans
+from gangline.executor.prctl import adopt_orphans
 from support import gpus
 from support.cgroups import CONTROLLERS, own_cgroup_tree
 from support.installation import Site

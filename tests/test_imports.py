@@ -11,15 +11,16 @@ FOLDERS = ("cli", "discovery", "executor", "framework", "gangline", "localcluste
 
 # Every module may import its own package and the modules directly in gangline/. Beyond that, each
 # package may import what its line names, with `gangline.` and `framework.` left off.
-FRAMEWORK_WIDE = "protocol spec discovery worker"
+FRAMEWORK_WIDE = "protocol images spec discovery worker"
 CORE_BASE = "core.state core.events core.actions core.context"
 MAY_IMPORT = {
     "protocol": "",
-    "spec": "",
-    "client": "protocol spec",
+    "images": "protocol",
+    "spec": "images",
+    "client": "images protocol spec",
     "discovery": "protocol",
     "localcluster": "discovery",
-    "executor": "discovery protocol spec.reserved_env",
+    "executor": "discovery images protocol spec.reserved_env",
     "worker": "",
     "core.state": "",
     "core.events": "core.state",

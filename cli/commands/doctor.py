@@ -88,11 +88,13 @@ def _local_findings(
 ) -> Iterator["Finding"]:
     from gangline.discovery.cpus import requested_count
     from gangline.discovery.doctor import Finding, check_count, examine
+    from gangline.executor.checks.host import check_images
     from gangline.framework.backends.mesos.operator_api import operator_call
     from gangline.framework.backends.mesos.resources import amounts
     from gangline.framework.backends.mesos.settings import parse_address, read_credential
 
     yield from examine(inventory)
+    yield check_images()
     try:
         if agent:
             login = read_credential(credential) if credential else None

@@ -35,6 +35,8 @@ def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
             earlier["hosts"] = None
     if changes.keys() & {"directory", "upload"}:
         earlier |= dict.fromkeys(("directory", "upload", "upload_id"))
+    if "image" in changes:  # Otherwise the job keeps its very image, even if the tag has moved.
+        earlier["image_digest"] = None
     # A new flag also moves a name from `env` to `secret`, or back.
     new_env, new_secrets = changes.get("env", {}), changes.get("secret", [])
     old_env = {name: value for name, value in earlier["env"].items() if name not in new_secrets}

@@ -1,6 +1,7 @@
 """What `gangline run` does once it has a job."""
 
 import contextlib
+import math
 import signal
 import tempfile
 import time
@@ -19,6 +20,7 @@ from gangline.home import home
 from gangline.protocol.api_types import JobView, LogChunk
 
 _QUIET_S = 1  # A wait shorter than this is not reported to the user.
+_PULL_EVERY_S = 5
 
 
 def run(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
@@ -39,6 +41,7 @@ def run(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
 
 
 def _run_here(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
+    from gangline.executor.images.host_check import image_problem
     from gangline.framework.server import ServerSettings, serving
     from gangline.spec.model import parse_spec
 
@@ -46,6 +49,8 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int
     machine = this_machine(cpu_devices)
     if spec.gpu_range[0] and not machine.inventory.devices:
         raise GanglineError(f"no server is configured, and {NO_DEVICES}")
+    if spec.image and (problem := image_problem()):
+        raise GanglineError(f"no server is configured, and this machine cannot run images: {problem}")
     say("no server is configured, so running on this machine's devices")
     with (
         tempfile.TemporaryDirectory(prefix="gangline-") as folder,
@@ -81,7 +86,7 @@ def _follow(api: Api, job: JobView, raw: bool) -> int:
 
 def _with_progress(api: Api, job: JobView, told: set[str]) -> Iterator[LogChunk | None]:
     """Yield the job's output. Between chunks, print its notes and why it is waiting."""
-    looked_at, said = time.monotonic(), None
+    looked_at, said, pull_said_at = time.monotonic(), None, -math.inf
     for chunk in api.logs(job.id, follow=True):
         yield chunk
         if chunk is None and time.monotonic() - looked_at > _QUIET_S:
@@ -92,7 +97,14 @@ def _with_progress(api: Api, job: JobView, told: set[str]) -> Iterator[LogChunk 
             if job.state == "pending" and job.reason != said:
                 say(f"job {job.id} {job.reason}")
                 said = job.reason
+            elif _is_pulling(job) and job.reason != said and looked_at > pull_said_at + _PULL_EVERY_S:
+                say(f"job {job.id} is {job.reason}")
+                said, pull_said_at = job.reason, looked_at
             _tell_notes(job, told)
+
+
+def _is_pulling(job: JobView) -> bool:
+    return job.state == "starting" and any(share.pulling for share in job.attempts[-1].hosts)
 
 
 def _tell_notes(job: JobView, told: set[str]) -> None:

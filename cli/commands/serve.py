@@ -17,6 +17,7 @@ from gangline.cli.render.tables import duration
 from gangline.cli.systemd import notify_ready
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.home import home, read_line
+from gangline.images.mounts import parse_mount
 
 app = typer.Typer()
 
@@ -83,6 +84,13 @@ def serve(
     health_interval: Annotated[
         str, Option(metavar="TIME", help="How often the health script runs on each host.")
     ] = "5m",
+    image_mount: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SRC[:DST][:ro]",
+            help="A folder to show in every job's image, on the hosts that have it. Repeatable.",
+        ),
+    ] = None,
     keep_logs: Annotated[
         str, Option(metavar="TIME", help="How long to keep a job's output after it ends.")
     ] = "30d",
@@ -120,6 +128,7 @@ def serve(
         max_requeues=max_requeues,
         health_script=health_script,
         health_interval_s=duration("--health-interval", health_interval),
+        image_mounts=tuple(map(_checked_mount, image_mount or ())),
     )
     if health_script is not None and not health_script.startswith("/"):
         raise InvalidRequestError(
@@ -202,6 +211,14 @@ def _local_cluster_credential(master: str) -> Path | None:
     return (
         home() / "cluster-credential" if local == master.replace("localhost", "127.0.0.1") else None
     )
+
+
+def _checked_mount(text: str) -> str:
+    try:
+        parse_mount(text)
+    except ValueError as error:
+        raise InvalidRequestError(f"--image-mount: {error}") from None
+    return text
 
 
 def _words(command: str | None) -> tuple[str, ...]:

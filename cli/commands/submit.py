@@ -20,6 +20,7 @@ from gangline.client.submit import submit
 from gangline.errors import InvalidRequestError
 from gangline.shell_syntax import shell_advice
 from gangline.spec.fields import FIELDS, Kind, names_of
+from gangline.spec.paths import with_absolute_paths
 
 COMMANDS = {
     "submit": "Queue a job and print its id.",
@@ -60,9 +61,9 @@ def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
     for key in given.keys() & names_of(Kind.PATH):
         if not given[key]:  # as from a shell variable that is not set
             raise InvalidRequestError(f"--{key} is empty; the current folder is written as .")
-        given[key] = os.path.abspath(given[key])
-    fields = _job_fields(job_file, like, given)
-    _warn_of_command(fields)
+    fields = _job_fields(job_file, like, with_absolute_paths(given))
+    if fields.get("command"):
+        _warn_of_command(fields)
     if name == "run":
         from gangline.cli.commands.run import run
 
@@ -137,7 +138,7 @@ def _job_fields(job_file: Path | None, like: int | None, given: dict[str, Any]) 
             if advice := _sbatch_advice(script, [interpreter, str(job_file)], {}):
                 raise InvalidRequestError(f"{job_file} is a Slurm script, whose {advice}") from None
             raise
-    if "command" not in given:
+    if not given.keys() & {"command", "image"}:
         raise InvalidRequestError("nothing to run; give a job file, or a command after --")
     return given  # The server validates the fields, so this command need not import pydantic.
 

@@ -55,7 +55,8 @@ def _run_time(job: JobView) -> str | None:
 
 
 def _print_fields(fields: Mapping[str, Any]) -> None:
-    print(f"\ncommand: {plain(shlex.join(fields['command']))}")
+    command = shlex.join(fields.get("command", ())) or "(the image's own)"
+    print(f"\ncommand: {plain(command)}")
     for name, value in fields.items():
         if name != "command":
             print(plain(f"{name}: {_as_typed(value)}"))

@@ -10,6 +10,7 @@ from pathlib import Path
 from gangline.discovery import DiscoveryError, discover
 from gangline.discovery.doctor import Finding, examine
 from gangline.discovery.masks import MASKS
+from gangline.executor.images.host_check import image_problem
 from gangline.units import format_bytes, listed
 
 _DIRECTORY_TIMEOUT_S = 10
@@ -21,6 +22,15 @@ def check_settings(directory: str) -> Iterator[Finding]:
     if adapters:
         yield _check_infiniband(listed(adapters))
     yield _check_directory(directory)
+    yield check_images()
+
+
+def check_images() -> Finding:
+    """A lack is only a warning, since most jobs need no image."""
+    if not (problem := image_problem()):
+        return Finding("ok", "jobs can run in container images")
+    lack, _, cure = problem.rpartition("; ")
+    return Finding("warning", f"jobs cannot run in container images: {lack}", cure)
 
 
 def check_devices(ids: Sequence[str]) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types
-from gangline.spec.model import JobSpec, Priority, SecretValues, TimeLimit, parse_spec
+from gangline.spec.model import ImageLogin, JobSpec, Priority, SecretValues, TimeLimit, parse_spec
 
 router = APIRouter()
 _LARGE_LISTING = 2000  # A user gets these one at a time, which bounds their memory.
@@ -22,7 +22,9 @@ async def submit(
     """Submit a job. Repeating a request with the same `key` returns the same job."""
     spec = await context.body(parse_spec)
     return await context.answer(
-        lambda: context.services.jobs.submit(context.caller, spec, key), 201
+        lambda: context.services.jobs.submit(context.caller, spec, key),
+        201,
+        pool="registries" if spec.image else "changes",
     )
 
 
@@ -129,6 +131,7 @@ async def stacks(context: Authenticated, job_id: int) -> Response:
 
 class RetryRequest(BaseModel, extra="forbid"):
     secret_values: SecretValues = {}
+    image_login: ImageLogin | None = None
 
 
 @router.post(
@@ -139,9 +142,9 @@ class RetryRequest(BaseModel, extra="forbid"):
 async def retry(context: Authenticated, job_id: int) -> Response:
     """Run a failed or cancelled job again under its id, or a sweep's failed members.
 
-    A job that has secrets needs their values again.
+    A job that has secrets needs their values again, and a private image needs its login.
     """
     body = await context.body(RetryRequest.model_validate, required=False)
     return await context.answer(
-        lambda: context.services.jobs.retry(context.caller, job_id, body.secret_values)
+        lambda: context.services.jobs.retry(context.caller, job_id, body.secret_values, body.image_login)
     )

@@ -11,12 +11,13 @@ from typing import Literal, TypeVar
 from anyio import CapacityLimiter, to_thread
 
 _T = TypeVar("_T")
-Pool = Literal["reads", "large reads", "changes", "agents", "uploads", "output"]
+Pool = Literal["reads", "large reads", "changes", "agents", "registries", "uploads", "output"]
 _THREADS: dict[Pool, int] = {
     "reads": 4,
     "large reads": 1,
     "changes": 16,
     "agents": 64,
+    "registries": 8,
     "uploads": 2,
     "output": 2,
 }

@@ -25,6 +25,7 @@ from gangline.protocol.executor_messages import (
     Failure,
     Fetch,
     Go,
+    Pulling,
     SetTimeLimit,
     Stacks,
     TakeStacks,
@@ -155,6 +156,8 @@ class StandaloneBackend:
             self._fetch(message)
         elif isinstance(message, Stacks):
             self._post(events.StacksTaken(message))
+        elif isinstance(message, Pulling):
+            self._post(events.PullReported(message.task_id, message.progress))
         elif message.phase in FINAL_PHASES:
             self._results[task.id] = update_from(message, task.host_id)
         else:

@@ -54,6 +54,7 @@ class ProbeAssignment:
     """A task that could not start, to be checked on this host instead of probing its devices."""
     health_script: str | None = None
     """To be run instead."""
+    image_check: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -170,6 +170,14 @@ class UploadFetched:
 
 
 @dataclass(frozen=True, slots=True)
+class PullReported:
+    """An executor is waiting for its job's image or, with no `progress`, has stopped waiting."""
+
+    task_id: str
+    progress: str | None
+
+
+@dataclass(frozen=True, slots=True)
 class InventoryKnown:
     """A host's devices are known, from the store or from a backend that needs no probe."""
 
@@ -238,6 +246,7 @@ Event = (
     | TaskUpdated
     | UseSampled
     | UploadFetched
+    | PullReported
     | InventoryKnown
     | CordonChanged
     | ExecutorExited

@@ -14,6 +14,7 @@ from gangline.framework.core.health import check_tasks, host_probes
 from gangline.framework.core.health.cordons import Cordons
 from gangline.framework.core.health.gpu_faults import GpuFaults
 from gangline.framework.core.health.health_script import HealthScript
+from gangline.framework.core.health.image_checks import ImageChecks
 from gangline.framework.core.health.quarantine import Quarantine
 from gangline.framework.core.invariants import check_invariants
 from gangline.framework.core.lifecycle.admission import Admission
@@ -66,6 +67,7 @@ class Scheduler:
         self._probes = host_probes.HostProbes(context, cluster, cordons)
         self._checks = check_tasks.CheckTasks(context, cluster)
         self._health_script = HealthScript(context, cluster, self._checks, cordons)
+        self._image_checks = ImageChecks(context, cluster, self._checks)
         self._gpu_faults = GpuFaults(context, cluster, cordons)
         self._quarantine = Quarantine(context, cluster, cordons)
         retry_hosts = RetryHosts(cluster, self._planner.could_fit)
@@ -84,7 +86,7 @@ class Scheduler:
             self._stops,
             self._gpu_faults,
             Results(
-                context, self._admission, self._start_checks, self._quarantine, self._health_script
+                context, self._admission, self._start_checks, self._quarantine, self._health_script, self._image_checks
             ),
         )
         self._dependencies = Dependencies(context, self._admission, self._attempts)
@@ -226,6 +228,8 @@ class Scheduler:
                 self._stalls.note(task_id, rank_statuses)
             case events.UploadFetched(task_id, size):
                 self._deadlines.note_fetch(task_id, size)
+            case events.PullReported(task_id, progress):
+                self._deadlines.note_pull(task_id, progress)
             case events.CancelRequested(job_id, force):
                 self._dependencies.cancel(job_id, force)
             case events.RequeueRequested(job_id, by):
@@ -243,6 +247,7 @@ class Scheduler:
                 context.replan = True
             case events.JobRecalled(job):
                 self._accounts.recall(job, context.now)
+                cluster.pulled_images.note(job)
             case events.JobChanged(job_id, priority, time_limit_s):
                 self._attempts.change(job_id, priority, time_limit_s)
             case events.LimitsChanged(limits):
@@ -287,6 +292,8 @@ class Scheduler:
         self._context.replan = False
         for source in (self._probes, self._start_checks, self._health_script):
             self._launcher.launch_probes(source.launch())
+        if self._queue.has_image_jobs:
+            self._launcher.launch_probes(self._image_checks.launch())
         for decision in self._planner.plan():
             self._apply_decision(decision)
         if self._staged.under_way:

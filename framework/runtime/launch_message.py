@@ -2,22 +2,24 @@
 
 from gangline.framework.core.actions import Assignment
 from gangline.framework.core.state.jobs import Attempt
-from gangline.protocol.executor_messages import Launch
+from gangline.framework.core.state.settings import Settings
+from gangline.protocol.executor_messages import Image, Launch, RegistryLogin
 from gangline.spec import secret_env
 from gangline.spec.model import JobSpec, parse_signal
 
 
-def launch(assignment: Assignment, spec: JobSpec, probe_user: str | None) -> Launch:
+def launch(assignment: Assignment, spec: JobSpec, settings: Settings) -> Launch:
     job, attempt, task = assignment.job, assignment.attempt, assignment.task
     warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
     # TensorFlow makes a replica on every GPU that it sees.
     own_gpus_only = spec.launcher == "tensorflow" and spec.visible == "gang"
     return Launch(
-        version=2 if warning_signal or spec.launcher == "jax" else 1,
+        version=3 if spec.image else 2 if warning_signal or spec.launcher == "jax" else 1,
         task_id=task.id,
         job_id=job.id,
         attempt=attempt.number,
         command=tuple(spec.command),
+        image=_image(spec, settings),
         directory=spec.directory,
         upload_id=spec.upload_id,
         env=spec.env | secret_env.for_ranks(spec.secret_values),
@@ -33,7 +35,7 @@ def launch(assignment: Assignment, spec: JobSpec, probe_user: str | None) -> Lau
         gpus=task.resources.gpus,
         device_ids=task.device_ids,
         eligible_ids=assignment.eligible_ids,
-        probe_user=probe_user,
+        probe_user=settings.probe_user,
         visible="rank" if own_gpus_only else spec.visible,
         workers=_workers(attempt) if job.demand.port_per_rank else (),
         cpus=task.resources.millicpus / 1000,
@@ -50,6 +52,18 @@ def launch(assignment: Assignment, spec: JobSpec, probe_user: str | None) -> Lau
         output_shared_with_other_jobs=bool(job.member_of) and "{job}" not in (spec.output or ""),
         # Waiting for Go lets the scheduler know whether the user's code may have run.
         wait_for_go=job.no_requeue,
+    )
+
+
+def _image(spec: JobSpec, settings: Settings) -> Image | None:
+    if not spec.image:
+        return None
+    return Image(
+        name=spec.image,
+        digest=spec.image_digest,
+        login=RegistryLogin(**spec.image_login.model_dump()) if spec.image_login else None,
+        mounts=tuple(spec.mount),
+        site_mounts=settings.image_mounts,
     )
 
 

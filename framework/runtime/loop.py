@@ -61,7 +61,7 @@ class SchedulerLoop:
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._queries, self._changes = Slices(), Slices()
         self._commits = Commits(store, self._inbox.put)
-        self._performer = Performer(self._commits, store, backend, core.settings.probe_user)
+        self._performer = Performer(self._commits, store, backend, core.settings)
         self._submissions = Submissions(
             self._core, self._handle, store, self._commits, self._changes, max_queue
         )

@@ -10,9 +10,11 @@ from gangline.errors import NotFoundError
 from gangline.framework.backends.base import Backend, LaunchRequest
 from gangline.framework.core import actions
 from gangline.framework.core.state.jobs import job_of_task
+from gangline.framework.core.state.settings import Settings
 from gangline.framework.runtime import launch_message
 from gangline.framework.runtime.commits import Commits
 from gangline.framework.store.database import Store
+from gangline.framework.store.secrets import with_secrets
 from gangline.protocol.api_types import Cordon, JobStacks
 from gangline.protocol.executor_messages import Probe
 from gangline.spec.model import JobSpec
@@ -27,10 +29,10 @@ class Performer:
     """Scheduler thread only."""
 
     def __init__(
-        self, commits: Commits, store: Store, backend: Backend, probe_user: str | None
+        self, commits: Commits, store: Store, backend: Backend, settings: Settings
     ) -> None:
         self._commits, self._store, self._backend = commits, store, backend
-        self._probe_user = probe_user
+        self._settings = settings
         self.awaited_stacks: dict[str, Future[JobStacks]] = {}
         self.unknown_tasks: set[str] = set()
         """The stray tasks that the store has no record of."""
@@ -81,9 +83,9 @@ class Performer:
             except NotFoundError:
                 return None  # The job was cancelled and pruned, so nothing awaits the check.
         spec = self._store.spec(assignment.job.id)
-        if not spec.secret:
+        if not (spec.secret or spec.image):
             return spec
-        return spec.model_copy(update={"secret_values": self._store.secrets(assignment.job.id)})
+        return with_secrets(spec, self._store.secrets(assignment.job.id))
 
     def _launch(
         self,
@@ -97,16 +99,17 @@ class Performer:
         task = assignment.task.handle
         if isinstance(assignment, actions.Assignment):
             assert spec
-            launch = launch_message.launch(assignment, spec, self._probe_user)
+            launch = launch_message.launch(assignment, spec, self._settings)
             return LaunchRequest(task, launch, launch.user, launch.grace_s)
         probe = Probe(
             task_id=task.id,
             timeout_factor=assignment.timeout_factor,
             health_script=assignment.health_script,
+            image_check=assignment.image_check,
         )
         if not (spec and (failed := assignment.start_check)):
-            return LaunchRequest(task, probe, self._probe_user)
-        launch = launch_message.launch(failed, spec, self._probe_user)
+            return LaunchRequest(task, probe, self._settings.probe_user)
+        launch = launch_message.launch(failed, spec, self._settings)
         return LaunchRequest(task, replace(probe, start_check=launch), failed.job.user)
 
     def _is_recorded(self, task_id: str) -> bool:

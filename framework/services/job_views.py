@@ -68,6 +68,11 @@ def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
         return "stopping: cancelled"
     if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
         return f"waiting for {lost.hostname}, which is unreachable"
+    if pulling := [task for task in attempt.tasks if _pull_progress(task)]:
+        first = pulling[0]
+        if len(pulling) == 1:
+            return f"pulling its image on {first.hostname} ({first.pulling})"
+        return f"pulling its image on {len(pulling)} hosts ({first.pulling} on {first.hostname})"
     where = attempt.tasks[0].hostname if len(attempt.tasks) == 1 else f"{len(attempt.tasks)} hosts"
     ranks = sum(task.ranks for task in attempt.tasks)
     if not (exited := sum(map(_exited_ranks, attempt.tasks))):
@@ -76,6 +81,10 @@ def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
         f"{job.state} {ranks - exited} of {counted(ranks, 'rank')} on {where}; "
         f"{exited} {'has' if exited == 1 else 'have'} exited"
     )
+
+
+def _pull_progress(task: Task) -> str | None:
+    return task.pulling if task.phase == "launched" else None
 
 
 def _exited_ranks(task: Task) -> int:
@@ -155,6 +164,7 @@ def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
             devices=task.device_ids,
             use=task.use,
             rank_statuses=_rank_statuses(task, now),
+            pulling=_pull_progress(task),
         )
         for task, ranks in attempt.ranks_by_task()
     )

@@ -20,6 +20,7 @@ from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.uploads import Uploads
+from gangline.framework.services.images import with_pinned_image
 from gangline.framework.services.job_listing import JobListing, unfinished_candidates
 from gangline.framework.services.job_lookup import JobLookup, enterable, owned
 from gangline.framework.services.job_views import present
@@ -28,16 +29,17 @@ from gangline.framework.services.retry import jobs_involved, retry_request, stor
 from gangline.framework.services.running_jobs import check_requeue, check_stacks
 from gangline.framework.services.secrets import check_secrets
 from gangline.framework.services.tokens import Caller, owns, require_admin
-from gangline.framework.store import new_jobs
+from gangline.framework.store import new_jobs, secrets
 from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
 from gangline.protocol.api_types import JobStacks, JobView, State, Why
 from gangline.spec import reserved_env
 from gangline.spec.fields import FILLED_BY_CLIENTS
-from gangline.spec.model import JobSpec
+from gangline.spec.model import ImageLogin, JobSpec
 from gangline.units import parse_seconds
 
 _CANCELLED_AT_ONCE = 100
+_FIELDS_NOT_SHOWN = set(FILLED_BY_CLIENTS) - {"image_digest"}
 
 
 class JobService:
@@ -75,7 +77,7 @@ class JobService:
         if not (with_fields and is_own):
             return view
         fields = self._store.spec(job_id).model_dump(exclude_defaults=True)
-        return replace(view, fields={k: v for k, v in fields.items() if k not in FILLED_BY_CLIENTS})
+        return replace(view, fields={k: v for k, v in fields.items() if k not in _FIELDS_NOT_SHOWN})
 
     def spec(self, caller: Caller, job_id: int) -> JobSpec:
         self._lookup.check_access(caller, job_id)
@@ -151,7 +153,7 @@ class JobService:
         self._loop.command(self._lookup.for_command(job_id, request))
         return self._once_saved(caller, job_id)
 
-    def retry(self, caller: Caller, job_id: int, secret_values: Mapping[str, str]) -> JobView:
+    def retry(self, caller: Caller, job_id: int, secret_values: Mapping[str, str], login: ImageLogin | None) -> JobView:
         def request(stored: Mapping[int, Job]) -> RetryRequested:
             def find(key: int) -> Job:
                 return self._loop.job_in_memory(key) or stored_or_pruned(stored, key, job_id)
@@ -161,12 +163,12 @@ class JobService:
             self._loop.check_queue_bounds(user, len(event.members) + event.job.finished)
             if not caller.admin:  # A retry must meet the same limits as a new job.
                 check_time_limit(max(j.demand.time_limit_s or math.inf for j in gangs), limits)
-            if secret_values:
-                self._loop.save_secrets(event.job.id, secret_values)
+            if renewed := secrets.to_store(secret_values, login if spec.image else None):
+                self._loop.save_secrets(event.job.id, renewed)
             return replace(event, drop_raised_priority=not caller.admin)
 
         user, spec = self._lookup.check_access(caller, job_id), self._store.spec(job_id)
-        check_secrets(caller, user, spec, secret_values)
+        check_secrets(caller, user, spec, secret_values, login)
         self._logs.check_room(user)
         if spec.upload_id:
             self._uploads.renew(user, spec.upload_id)
@@ -210,13 +212,13 @@ class JobService:
         return self._loop.take_stacks(self._lookup.for_command(job_id, check))
 
     def _queue(self, caller: Caller, spec: JobSpec, key: str | None) -> int:
-        check_secrets(caller, caller.user, spec, spec.secret_values)
+        check_secrets(caller, caller.user, spec, spec.secret_values, spec.image_login)
         self._logs.check_room(caller.user)
         if spec.upload or spec.upload_id:
             self._uploads.renew(caller.user, spec.upload_id or "")
         if spec.priority > 0:
             require_admin(caller, "raise a priority")
-        spec = within_limits(spec, caller.user, self._limits.reload())
+        spec = with_pinned_image(within_limits(spec, caller.user, self._limits.reload()))
         if spec.inherited_env:
             kept = {
                 name: value

@@ -71,7 +71,7 @@ def add(db: sqlite3.Connection, submission: Submission) -> list[Job]:
 
     _execute_in_bulk(db, _INSERT, list(map(row, new)))
     specs.add(db, job.id, job.user, spec.model_dump(exclude_defaults=True))
-    secrets.put(db, job.id, spec.secret_values)
+    secrets.put(db, job.id, secrets.to_store(spec.secret_values, spec.image_login))
     if job.after:
         db.execute(_INSERT_DEPENDENCIES, (job.id, json.dumps(job.after)))
     return new

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job, Sweep
+from gangline.images.references import parse_image
 from gangline.protocol.api_types import Moment
 from gangline.shell_syntax import ASSIGNMENT, shell_advice
 from gangline.spec import sweeps
@@ -24,9 +25,10 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
     return Job(
         id=job_id,
         user=user,
-        name=spec.name or _default_name(spec.command),
+        name=spec.name or _default_name(spec),
         public_name=None if spec.name else UNNAMED,
         demand=_demand(spec),
+        image_digest=spec.image_digest,
         submitted_at=now,
         priority=spec.priority,
         retries=spec.retries,
@@ -92,6 +94,7 @@ def _demand(spec: JobSpec) -> Demand:
         per_host=spec.per_host,
         slot_per_host=spec.per_host and spec.gpus_per_rank is not None,
         port_per_rank=spec.launcher == "tensorflow",
+        image=bool(spec.image),
         require=tuple(spec.require),
         prefer=tuple(spec.prefer),
         millicpus_per_rank=round(spec.cpus_per_rank * 1000) if spec.cpus_per_rank else None,
@@ -99,8 +102,10 @@ def _demand(spec: JobSpec) -> Demand:
     )
 
 
-def _default_name(command: list[str]) -> str:
-    """The script's or program's name. It has no argument, even if the command needed a shell."""
+def _default_name(spec: JobSpec) -> str:
+    """The script's, program's or image's name. It has no argument, even one meant for a shell."""
+    if not (command := spec.command):
+        return parse_image(str(spec.image)).short_name[:200] or UNNAMED
     if shell_advice(command[0]):
         try:
             command = shlex.split(command[0][:_LONGEST_SPLIT]) if len(command) == 1 else command

@@ -4,6 +4,9 @@ import json
 import sqlite3
 from collections.abc import Iterable, Mapping
 
+from gangline.spec.model import ImageLogin, JobSpec
+
+_IMAGE_LOGIN = "image login"  # It is kept among the variables, under a name that none can have.
 # When SQLite rebalances a table it can leave stale copies of rows behind, even with secure_delete.
 # A page of padding pushes the values into overflow pages, which it never copies and always wipes.
 _PUT = """
@@ -17,6 +20,17 @@ _ERASE = """
     WHERE job IN (SELECT value FROM json_each(?))
         AND (SELECT state FROM jobs WHERE id = job) IN ('succeeded', 'failed', 'cancelled')
 """
+
+
+def to_store(variables: Mapping[str, str], login: ImageLogin | None) -> dict[str, str]:
+    return {**variables, **({_IMAGE_LOGIN: json.dumps(login.model_dump())} if login else {})}
+
+
+def with_secrets(spec: JobSpec, stored: Mapping[str, str]) -> JobSpec:
+    variables = dict(stored)
+    text = variables.pop(_IMAGE_LOGIN, None)
+    login = ImageLogin.model_construct(**json.loads(text)) if text else None
+    return spec.model_copy(update={"secret_values": variables, "image_login": login})
 
 
 def put(db: sqlite3.Connection, job_id: int, values: Mapping[str, str]) -> None:

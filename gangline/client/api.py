@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from gangline.client.connection import Connection, ConnectionLostError, Outage
+from gangline.client.images import login_field
 from gangline.client.submit import Progress, submit
 from gangline.errors import GanglineError, WaitTimeoutError
 from gangline.protocol import codec
@@ -83,12 +84,17 @@ class Api:
         return self.connection.request("POST", f"/v1/jobs/{job_id}/stacks", JobStacks)
 
     def retry(self, job_id: int) -> JobView:
-        job, body = self.status(job_id, with_fields=True), None
-        names = (job.fields or {}).get("secret")
-        # The job's user chose the names, so an admin must not answer with their own variables.
-        if names and job.user == self.connection.request("GET", "/v1/whoami", TokenView).user:
-            body = {"secret_values": secret_env.own_values(names)}
-        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView, body)
+        job = self.status(job_id, with_fields=True)
+        names, image = ((job.fields or {}).get(key) for key in ("secret", "image"))
+        body: dict[str, object] = {}
+        # The job's user chose what to ask for, so an admin must not answer with their own secrets.
+        if (names or image) and job.user == self._own_user():
+            body |= {"secret_values": secret_env.own_values(names)} if names else {}
+            body |= login_field(image) if image else {}
+        return self.connection.request("POST", f"/v1/jobs/{job_id}/retry", JobView, body or None)
+
+    def _own_user(self) -> str:
+        return self.connection.request("GET", "/v1/whoami", TokenView).user
 
     def clean(self, job_ids: Sequence[int], older_than: str | None, user: str | None) -> Cleaned:
         body = {"jobs": job_ids, "older_than": older_than, "user": user}

@@ -9,7 +9,7 @@ from gangline.client.api import Api
 from gangline.client.output_text import output_text
 from gangline.errors import InvalidRequestError
 from gangline.protocol.api_types import State
-from gangline.spec.fields import Kind, names_of
+from gangline.spec.paths import with_absolute_paths
 
 
 class JobOptions(TypedDict, total=False):
@@ -43,6 +43,8 @@ class JobOptions(TypedDict, total=False):
     output: str
     directory: str | os.PathLike[str]
     upload: str | os.PathLike[str]
+    image: str
+    mount: Sequence[str | os.PathLike[str]]
     env: Mapping[str, str]
     secret: Sequence[str]
     clean_env: bool
@@ -112,7 +114,7 @@ class Job:
     def retry(self) -> None:
         """Run a failed or cancelled job again, or a sweep's failed members.
 
-        The job's secrets are taken anew from this process's environment.
+        The job's secrets are taken anew from this process's environment, and so is a Docker login.
         """
         self._api.retry(self.id)
 
@@ -128,17 +130,18 @@ class Client:
         self._api = Api(url, token)
 
     def submit(
-        self, command: Sequence[str | os.PathLike[str]], **options: Unpack[JobOptions]
+        self, command: Sequence[str | os.PathLike[str]] = (), **options: Unpack[JobOptions]
     ) -> Job:
-        """Queue a job. By default it starts in this process's directory and environment."""
+        """Queue a job. By default it starts in this process's directory and environment.
+
+        With an `image` it has the image's environment, and with no command it runs the image's own.
+        """
         if isinstance(command, str) or not isinstance(command, Sequence):
             raise InvalidRequestError('the command must be a list, like ["python", "train.py"]')
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
-        fields: dict[str, object] = {**options, "command": words}
+        fields = with_absolute_paths({**options, "command": words})
         for key, value in options.items():
-            if key in names_of(Kind.PATH) and isinstance(value, str | os.PathLike):
-                fields[key] = value and os.path.abspath(value)
-            elif isinstance(value, Mapping):
+            if isinstance(value, Mapping):
                 fields[key] = {k: list(v) if isinstance(v, range) else v for k, v in value.items()}
         if after := options.get("after"):
             jobs = after if isinstance(after, list | tuple) else [after]

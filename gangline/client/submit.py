@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gangline import resource_limits
 from gangline.client.connection import Connection, ConnectionLostError, Outage
+from gangline.client.images import image_fields
 from gangline.errors import InvalidRequestError
 from gangline.spec import reserved_env, secret_env
 
@@ -45,7 +46,9 @@ def submit(
             job["upload_id"] = _upload(connection, Path(str(folder)), progress)
         else:
             job["directory"] = fields.get("directory") or working_directory()
-    if not fields.get("clean_env") and fields.get("inherited_env") is None:
+    if fields.get("image"):
+        job |= image_fields(fields)
+    elif not fields.get("clean_env") and fields.get("inherited_env") is None:
         job["inherited_env"] = secret_env.without_secrets(_environment(), secrets)
     key, outage = os.urandom(16).hex(), Outage(on_outage, _RESUBMIT_S)
     while True:

@@ -19,6 +19,8 @@ class HostShare:
     devices: tuple[str, ...]
     use: tuple[DeviceUse, ...]
     rank_statuses: tuple[RankStatus, ...] = ()
+    pulling: str | None = None
+    """How far the host has got, while it pulls the job's image."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,10 @@ from typing import Any, Literal, get_args
 
 from gangline.protocol import codec
 
-VERSION = 2
+VERSION = 3
 """The newest `Launch` version that this executor can run.
 
-Version 2 added `warning_signal` and `jax`.
+Version 2 added `warning_signal` and `jax`, and version 3 `image`.
 """
 
 
@@ -28,6 +28,25 @@ class Rendezvous:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RegistryLogin:
+    username: str
+    password: str = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image:
+    name: str
+    """As `--image` takes it."""
+    digest: str | None
+    """None only for an archive that the submitter could not read."""
+    login: RegistryLogin | None = None
+    mounts: tuple[str, ...] = ()
+    """As `--mount` takes them."""
+    site_mounts: tuple[str, ...] = ()
+    """The admin's, which a host leaves out if it lacks them."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Launch:
     """The part of a gang that runs on one host. It is sent in the Mesos task's `data` field."""
 
@@ -38,6 +57,8 @@ class Launch:
     attempt: int
     user: str | None = None
     command: tuple[str, ...]
+    """Empty for the image's own."""
+    image: Image | None = None
     directory: str | None = None
     upload_id: str | None = None
     env: dict[str, str] = field(default_factory=dict, repr=False)
@@ -89,7 +110,7 @@ class Launch:
 
 @dataclass(frozen=True, kw_only=True)
 class Probe:
-    """A task that reports the host's devices, or makes one of the two checks below instead.
+    """A task that reports the host's devices, or makes one of the checks below instead.
 
     An older executor ignores a check, and so answers with an inventory.
     """
@@ -103,6 +124,8 @@ class Probe:
     """Check that this job's user, directory and program are there, and run nothing."""
     health_script: str | None = None
     """Run this program of the admin's. The task finishes, with any verdict in `health_problem`."""
+    image_check: bool = False
+    """Check that containers work here. If they do not, the task fails with the reason."""
 
 
 def decode_task(data: bytes) -> Launch | Probe:
@@ -168,6 +191,16 @@ class Piece:
     task_id: str
     offset: int
     data: bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pulling:
+    """An executor is waiting for its job's image. It sends this every second until it has it."""
+
+    kind: Literal["pulling"] = "pulling"
+    task_id: str
+    progress: str | None
+    """A phrase such as "downloaded 1 GiB of 3 GiB", or None once the pull is over."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -286,11 +319,11 @@ class Report:
     ranks: tuple[RankStatus, ...] = ()
 
 
-ToScheduler = Report | Fetch | Stacks
+ToScheduler = Report | Fetch | Pulling | Stacks
 
 
 def decode_for_scheduler(data: bytes) -> ToScheduler:
     """Raises ValueError."""
-    kinds: dict[str, type[ToScheduler]] = {"fetch": Fetch, "stacks": Stacks}
+    kinds: dict[str, type[ToScheduler]] = {"fetch": Fetch, "pulling": Pulling, "stacks": Stacks}
     name, fields = _kind_and_fields(data)
     return codec.convert(fields, kinds.get(name, Report))

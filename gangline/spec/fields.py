@@ -97,9 +97,13 @@ FIELDS = (
         "send this folder, except what .gitignore names, and start in it",
         Kind.PATH,
     ),
+    JobField("image", "NAME", "run in this container image, like pytorch/pytorch:TAG"),
+    JobField("mount", "SRC[:DST][:ro]", "with --image: also show this host folder", Kind.LIST),
     JobField("name", "S", "shown in listings", Kind.TEXT),
 )
 FILLED_BY_CLIENTS = (
+    "image_digest",
+    "image_login",
     "inherited_env",
     "inherited_umask",
     "inherited_limits",

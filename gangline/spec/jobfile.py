@@ -10,6 +10,7 @@ from typing import Any
 from gangline.errors import InvalidRequestError
 from gangline.spec.fields import Kind, names_of
 from gangline.spec.model import parse_spec
+from gangline.spec.paths import with_absolute_paths
 from gangline.yamlfile import read_yaml
 
 _MAX_LINE = 128 << 10  # shlex takes quadratic time over a word
@@ -39,11 +40,7 @@ def read_job(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
         ]
     if isinstance(fields.get("command"), str):
         fields["command"] = _split(fields["command"], file.locate("command"))
-    for key in names_of(Kind.PATH):
-        if fields.get(key) and isinstance(fields[key], str):
-            with suppress(ValueError):  # `parse_spec` then names the character that is wrong.
-                fields[key] = os.path.expanduser(fields[key])
-            fields[key] = os.path.abspath(fields[key])
+    fields = with_absolute_paths(fields, expand_home=True)
     spec = parse_spec(fields, lambda key: key if key in overrides else file.locate(key))
     return spec.model_dump(exclude_unset=True)
 

@@ -21,6 +21,8 @@ from pydantic import (
 
 from gangline import resource_limits
 from gangline.errors import InvalidRequestError, unknown_key
+from gangline.images.mounts import parse_mount
+from gangline.images.references import DIGEST, parse_image
 from gangline.spec import reserved_env, secret_env, sweeps
 from gangline.spec.fields import DEFAULT_GRACE
 from gangline.spec.requirements import parse_requirement
@@ -135,6 +137,20 @@ def _condition(text: str) -> str:
     return _printable(text.strip())
 
 
+def _image(text: str) -> str:
+    parse_image(text)
+    return _printable(text)
+
+
+def _mount(text: str) -> str:
+    parse_mount(text)
+    return _printable(text)
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def _split_at_commas(value: object) -> object:
     if isinstance(value, str):
         # More parts than this are refused anyway.
@@ -168,12 +184,17 @@ Duration = Annotated[str, AfterValidator(_duration)]
 _Conditions = Annotated[
     list[Annotated[str, Field(max_length=500), AfterValidator(_condition)]],
     Field(max_length=32),
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    BeforeValidator(_one_or_more),
 ]
 _SecretNames = Annotated[
     list[str],
     Field(max_length=100),
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    BeforeValidator(_one_or_more),
+]
+_Mounts = Annotated[
+    list[Annotated[str, Field(max_length=1000), AfterValidator(_mount)]],
+    Field(max_length=64),
+    BeforeValidator(_one_or_more),
 ]
 _Text = Annotated[str, AfterValidator(_os_text)]
 Command = Annotated[list[_Text], Field(min_length=1, fail_fast=True)]
@@ -184,6 +205,13 @@ SecretValues = _Mapping[str, _Text]
 _SweepValues = Annotated[list[_Text], Field(fail_fast=True), BeforeValidator(_split_at_commas)]
 _Positive = Annotated[int, Field(ge=1, le=MAX_GPUS), BeforeValidator(_reject_bool)]
 _JobId = Annotated[int, Field(ge=1, lt=2**53), BeforeValidator(_reject_bool)]
+
+
+class ImageLogin(pydantic.BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True):
+    """A login for an image's registry."""
+
+    username: Annotated[str, Field(max_length=500), AfterValidator(_printable)]
+    password: _Text = Field(repr=False)
 
 
 class JobSpec(pydantic.BaseModel):
@@ -197,8 +225,11 @@ class JobSpec(pydantic.BaseModel):
         hide_input_in_errors=True,
     )
 
-    command: Command
-    """The program and its arguments, which reach each rank exactly as given."""
+    command: Annotated[list[_Text], Field(fail_fast=True)] = []
+    """The program and its arguments, which reach each rank exactly as given.
+
+    Only a job with an image may leave it out.
+    """
     name: Annotated[str, Field(max_length=200), AfterValidator(_printable)] | None = None
     gpus: Annotated[int | str, BeforeValidator(_gpus)] | None = None
     """The gang's total, or a range like 2-8. By default, one rank's worth on each host."""
@@ -253,6 +284,14 @@ class JobSpec(pydantic.BaseModel):
     """A folder to send to every host, except what .gitignore names. Ranks start in the copy."""
     upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """The id that POST /v1/uploads returned for the `upload` folder. Clients fill it in."""
+    image: Annotated[str, Field(max_length=4096), AfterValidator(_image)] | None = None
+    """A container image to run in: a name in a registry, docker-archive:PATH or oci-archive:PATH."""
+    image_digest: Annotated[str, Field(pattern=f"^{DIGEST}$")] | None = None
+    """Exactly which image. Clients fill it in for an archive, and the server for a tag."""
+    image_login: ImageLogin | None = Field(default=None, exclude=True, repr=False)
+    """The submitter's login for the registry, which clients fill in. It is never sent back."""
+    mount: _Mounts = []
+    """Folders of the host to show in the image, each as SRC[:DST][:ro]."""
     env: _Mapping[Annotated[str, AfterValidator(_unreserved)], _Text] = {}
     secret: _SecretNames = []
     """Variables to take from the submitter's environment, which no route shows."""
@@ -295,9 +334,18 @@ class JobSpec(pydantic.BaseModel):
         return env and secret_env.without_secrets(env, info.data.get("secret", ()))
 
     @model_validator(mode="after")
-    def _check_shape(self) -> Self:
-        if not self.command[0]:
+    def _check_program(self) -> Self:
+        if not (self.command or self.image):
+            raise ValueError("the job has no command; put one after -- or in the job file")
+        if self.command and not self.command[0]:
             raise ValueError("the command's first word is empty")
+        for name in ("mount", "image_digest", "image_login"):
+            if getattr(self, name) and not self.image:
+                raise ValueError(f"{name} goes with an image")
+        return self
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
         least, most = self.gpu_range
         each = self.gpus_per_rank or 1
         if most > MAX_GPUS:
@@ -368,7 +416,5 @@ def _explain(problem: Mapping[str, Any], locate: Callable[[str], str]) -> str:
     field, *inner = problem["loc"]
     if problem["type"] == "extra_forbidden":
         message = unknown_key(field, JobSpec.model_fields)
-    elif field == "command" and problem["type"] in ("missing", "too_short"):
-        return "the job has no command; put one after -- or in the job file"
     entry = f" {inner[0]}" if inner and field.endswith(("env", "sweep")) else ""
     return f"{locate(field)}{entry}: {message}"

@@ -15,7 +15,7 @@ from gangline.framework.backends.mesos import translate
 from gangline.framework.backends.mesos.calls import END_OF_TASKS
 from gangline.framework.core import events
 from gangline.framework.worker import Worker
-from gangline.protocol.executor_messages import Fetch, Report, Stacks, decode_for_scheduler
+from gangline.protocol.executor_messages import Fetch, Pulling, Report, Stacks, decode_for_scheduler
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,8 @@ class Updates:
                 self._fetch(message)
             elif isinstance(message, Stacks):
                 self._post(events.StacksTaken(message))
+            elif isinstance(message, Pulling):
+                self._post(events.PullReported(message.task_id, message.progress))
             else:
                 self._post(events.UseSampled(message.task_id, message.use, message.ranks))
 

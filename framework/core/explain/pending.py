@@ -152,6 +152,8 @@ class Explainer:
             verdict = self._placer.free_slots(host, job, hold.demand, slots)
             if verdict == Refusal.BEING_PROBED:
                 awaited.append(f"a probe of {host.name}")
+            elif verdict == Refusal.IMAGES_UNCHECKED and not host.tasks:
+                awaited.append(f"a check that {host.name} can run images")
             elif isinstance(verdict, Refusal):
                 jobs = [other.id for other, _ in host.tasks.values()]
                 awaited.append(f"{_jobs(jobs) if jobs else 'an offer'} on {host.name}")
@@ -173,6 +175,8 @@ class Explainer:
                 return _MAINTENANCE
             case Refusal.BEING_PROBED:
                 return "its devices are being probed"
+            case Refusal.IMAGES_UNCHECKED:
+                return f"not yet known to be able to run images{running}"
             case Refusal.AVOIDED:
                 pause = format_seconds(host.avoid_until - self._context.now)
                 return f"avoided for {pause}, after a gang failed to start there"

@@ -66,6 +66,10 @@ def _lack(demand: Demand, hosts: Sequence[Host]) -> str | None:
     admitted = [h for h in hosts if not h.unmet_requirements(demand)]
     if hosts and not admitted:
         return f"no agent meets {listed(hosts[0].unmet_requirements(demand))}"
+    if demand.image and (unable := next((h for h in admitted if h.image_problem), None)):
+        lack = f"{unable.name} cannot run images: {unable.image_problem}"
+        others = _lack(demand, [host for host in admitted if not host.image_problem])
+        return f"{others}; {lack}" if others else lack
     owners = {device: host for host in admitted for device in host.usable_devices}
     if demand.gpus and (device := device_matching.nearest(demand, owners)):
         unmet, host = device_matching.unmet_by_device(demand, device), owners[device]

@@ -52,6 +52,7 @@ class Attempts:
         """Queue a pending job, or take over a gang that was launched before a restart."""
         if restored:
             self._accounts.recall(job, self._context.now)
+            self._cluster.pulled_images.note(job)
         if job.state == "pending":
             self._admission.enqueue(job)
         else:
@@ -174,6 +175,7 @@ class Attempts:
         if attempt.started_at is None and not job.stopping and _all_running(attempt):
             attempt.started_at = context.now
             context.transition(job, "running", "running")
+            self._cluster.pulled_images.note(job)
             self._replan_after_min_run(job)
         deadlines = self._enforce_deadlines(job)
         if job.stopping and attempt.live_tasks and context.connected_at is not None:

@@ -28,8 +28,12 @@ class Deadline(NamedTuple):
 class Deadlines:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._upload_progress: dict[int, tuple[float, int]] = {}
-        """By job id: when an executor last got further with the upload, and to which offset."""
+        self._fetching_at: dict[int, float] = {}
+        """By job id: when an executor last got further with the upload, or was pulling the image.
+
+        The start timeout counts from then.
+        """
+        self._fetched_bytes: dict[int, int] = {}
 
     def of(self, job: Job) -> Iterator[Deadline]:
         """There are none without a master. Each is worked out only when it is asked for."""
@@ -44,17 +48,22 @@ class Deadlines:
                 yield deadline
 
     def note_fetch(self, task_id: str, size: int) -> None:
-        """The start timeout counts from the last progress of a gang's upload."""
         job, _ = self._context.jobs.live_tasks.get(task_id, (None, None))
-        if job and size > self._upload_progress.get(job.id, (0, 0))[1]:
-            self._upload_progress[job.id] = (self._context.now, size)
+        if job and size > self._fetched_bytes.get(job.id, 0):
+            self._fetching_at[job.id], self._fetched_bytes[job.id] = self._context.now, size
+
+    def note_pull(self, task_id: str, progress: str | None) -> None:
+        """The executor itself gives up on a pull that stalls. The progress is not saved."""
+        job, task = self._context.jobs.live_tasks.get(task_id, (None, None))
+        if job and task and task.phase == "launched":
+            self._fetching_at[job.id], task.pulling = self._context.now, progress
 
     def forget(self, job: Job) -> None:
-        self._upload_progress.pop(job.id, None)
+        self._fetching_at.pop(job.id, None)
+        self._fetched_bytes.pop(job.id, None)
 
     def shift(self, step_s: float) -> None:
-        for job_id, (at, size) in self._upload_progress.items():
-            self._upload_progress[job_id] = (at + step_s, size)
+        self._fetching_at = {job_id: at + step_s for job_id, at in self._fetching_at.items()}
 
     def _time_limit(self, job: Job) -> Deadline | None:
         context, attempt, limit_s = self._context, job.attempt, job.demand.time_limit_s
@@ -69,7 +78,7 @@ class Deadlines:
             since, limit_s = task.unreachable_at, settings.unreachable_grace_s
             problem = "unreachable for"
         elif task.phase == slowest_phase and not job.stopping:
-            since, _ = self._upload_progress.get(job.id, (job.attempt.launched_at, 0))
+            since = self._fetching_at.get(job.id, job.attempt.launched_at)
             limit_s = settings.start_timeout_s
             problem = "its executor did not start the ranks within"
         elif job.stall_timeout_s and task.heard_at and not job.stopping:

@@ -4,6 +4,7 @@ from functools import partial
 
 from gangline.framework.core.context import Context
 from gangline.framework.core.health.health_script import HealthScript
+from gangline.framework.core.health.image_checks import ImageChecks
 from gangline.framework.core.health.quarantine import Quarantine
 from gangline.framework.core.lifecycle import start_checks
 from gangline.framework.core.lifecycle.admission import Admission
@@ -19,7 +20,9 @@ class Results:
         checks: start_checks.StartChecks,
         quarantine: Quarantine,
         health_script: HealthScript,
+        image_checks: ImageChecks,
     ) -> None:
+        self._image_checks = image_checks
         self._context, self._admission, self._checks = context, admission, checks
         self._quarantine, self._health_script = quarantine, health_script
 
@@ -27,6 +30,7 @@ class Results:
         attempt, failure = job.attempt, job.attempt.failure
         self._quarantine.attempt_ended(job)
         self._health_script.attempt_ended(attempt)
+        self._image_checks.attempt_ended(job)
         if failure and may_try_other_hosts(job, self._context.settings):
             attempt.excused = True  # until the checks show that it fails everywhere
             self._checks.begin(job, partial(self._take_verdict, job, attempt))

@@ -1,6 +1,8 @@
 """Find hosts for a gang among the current offers, and work out what it takes from each."""
 
 import heapq
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum, auto
 
@@ -24,6 +26,7 @@ class Refusal(Enum):
 
     UNFIT = auto()
     BEING_PROBED = auto()
+    IMAGES_UNCHECKED = auto()
     AVOIDED = auto()
     MAINTENANCE = auto()
     NOT_OFFERED = auto()
@@ -50,6 +53,8 @@ class Placer:
         executor = NOTHING if warm else self._context.settings.executor
         if demand.gpus_per_slot and host.awaits_probe:
             return Refusal.BEING_PROBED
+        if demand.image and not host.image_problem and self._cluster.awaits_image_check(host, demand):
+            return Refusal.IMAGES_UNCHECKED
         if demand.gpus_per_slot and offered.gpu_ids and host.offers_unaccounted_ids:
             return Refusal.UNNAMED_GPU_IN_USE
         reserved = self._reserved_against(host, job)
@@ -69,7 +74,7 @@ class Placer:
     def fit(self, job: Job, demand: Demand, size: Size) -> Allocation | None:
         """Hosts on which the whole gang could start now, within one rack if that is possible."""
         if size.hosts > 1:
-            for rack in self._cluster.racks.values():
+            for rack in self._racks_for(job):
                 if rack.gpus >= demand.gpus and (allocation := self._fit(rack, job, demand, size)):
                     return allocation
         return self._fit(self._cluster.by_offered, job, demand, size)
@@ -83,6 +88,14 @@ class Placer:
             if reserved := self._holds.reservations.get(host.id):
                 lender = reserved.job.id
         return Launch(job, grants, lender)
+
+    def _racks_for(self, job: Job) -> Iterable[GpuIndex]:
+        """Those with the most hosts that have the job's image come first."""
+        racks, hosts = self._cluster.racks, self._cluster.hosts
+        if not (racks and (ids := self._cluster.pulled_images.host_ids(job))):
+            return racks.values()
+        pulled = Counter(hosts[key].info.attributes.get("rack") for key in ids if key in hosts)
+        return [racks[name] for name in sorted(racks, key=lambda name: -pulled[name])]
 
     def _grant(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Grant:
         """Unless the job states its cpus and memory, it gets them in proportion to its GPUs."""
@@ -141,7 +154,8 @@ class Placer:
         allocation = emptiest[:-1]
         rest = demand.slots - sum(slots for _, slots in allocation)
         taken = {host for host, _ in allocation}
-        for host in offered.ascending(rest * demand.gpus_per_slot):
+        have_image = self._cluster.pulled_images.host_ids(job)
+        for host in offered.ascending(rest * demand.gpus_per_slot, have_image):
             if host not in taken and isinstance(self.free_slots(host, job, demand, rest), int):
                 return [*allocation, (host, rest)]
         return None
@@ -152,7 +166,8 @@ class Placer:
         """`size.hosts` hosts that together have enough free slots, those with the most first."""
         best: list[tuple[int, int, Host]] = []
         total = 0
-        hosts = offered.descending(size.least_slots * demand.gpus_per_slot)
+        have_image = self._cluster.pulled_images.host_ids(job)
+        hosts = offered.descending(size.least_slots * demand.gpus_per_slot, have_image)
         for order, host in enumerate(hosts):
             full = len(best) == size.hosts
             if full and host.offered.gpus <= best[0][0] * demand.gpus_per_slot:

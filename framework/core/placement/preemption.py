@@ -59,7 +59,8 @@ class Preemption:
         by_host: dict[Host, list[Job]] = {}
         freed: dict[Host, int] = {}  # the slots that each host would have without its victims
         for host in self._likely_hosts(job, size):
-            if host not in by_host and self._holds.is_open(host, demand):
+            known = not self._cluster.awaits_image_check(host, demand)
+            if host not in by_host and known and self._holds.is_open(host, demand):
                 by_host[host] = list(self._victims(job, (each for each, _ in host.tasks.values())))
                 slots = self._slots_without(host, demand, by_host[host])
                 if slots >= size.least_slots:

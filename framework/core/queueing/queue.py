@@ -35,6 +35,7 @@ class Queue:
         self._context, self._policy = context, policy
         self._buckets: dict[Hashable, _Bucket] = {}
         self._groups: dict[Demand, list[_Bucket]] = {}
+        self._image_buckets = 0
         self._sorted_at = 0.0
         self._skipped: set[Demand] = set()
         self._skipped_buckets: set[_Bucket] = set()
@@ -42,10 +43,15 @@ class Queue:
     def __bool__(self) -> bool:
         return bool(self._buckets)
 
+    @property
+    def has_image_jobs(self) -> bool:
+        return self._image_buckets > 0
+
     def check_invariants(self, expected: Collection[Job]) -> None:
         """`expected` are the jobs that should be queued."""
         queued = [job.id for bucket in self._buckets.values() for job in bucket.jobs]
         assert sorted(queued) == sorted(map(_by_id, expected))
+        assert self.has_image_jobs == any(job.demand.image for job in expected)
         for key, bucket in self._buckets.items():
             assert {_key(job) for job in bucket.jobs} == {key}
             assert bucket.jobs == sorted(bucket.jobs, key=_by_id)
@@ -65,6 +71,7 @@ class Queue:
         if bucket is None:
             bucket = self._buckets[_key(job)] = _Bucket(self._context.now)
             self._groups.setdefault(job.demand.unsteered, []).append(bucket)
+            self._image_buckets += job.demand.image
         bisect.insort(bucket.jobs, job, key=_by_id)
         if bucket.jobs[0] is job:
             self._place(bucket, job.demand.unsteered)
@@ -79,6 +86,7 @@ class Queue:
         del bucket.jobs[place]
         if not bucket.jobs:
             del self._buckets[_key(job)]
+            self._image_buckets -= job.demand.image
         if place == 0:
             bucket.first_since = self._context.now
             self._place(bucket, job.demand.unsteered)

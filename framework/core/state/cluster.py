@@ -1,7 +1,8 @@
 """All the agents, with indices so that placement need not look at every one of them."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Generic, TypeVar
@@ -11,6 +12,7 @@ from gangline.framework.core.state import device_matching
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host, HostInfo, IdleExecutor, Offer
 from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.pulled_images import PulledImages
 from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.resources import NOTHING, Resources
 from gangline.protocol.api_types import Cordon
@@ -52,15 +54,23 @@ class GpuIndex(Index[int]):
         self.gpus += (key or 0) - self._keys.get(host.info.id, 0)
         return super().put(host, key)
 
-    def ascending(self, least: int) -> Iterator[Host]:
+    def ascending(self, least: int, preferred: Collection[str] = ()) -> Iterator[Host]:
+        """Among hosts with the same number, those whose ids are `preferred` come first."""
         for gpus in sorted(self.groups):
             if gpus >= least:
-                yield from self.groups[gpus].values()
+                yield from _preferring(preferred, self.groups[gpus])
 
-    def descending(self, least: int = 0) -> Iterator[Host]:
+    def descending(self, least: int = 0, preferred: Collection[str] = ()) -> Iterator[Host]:
         for gpus in sorted(self.groups, reverse=True):
             if gpus >= least:
-                yield from self.groups[gpus].values()
+                yield from _preferring(preferred, self.groups[gpus])
+
+
+def _preferring(ids: Collection[str], hosts: Mapping[str, Host]) -> Iterable[Host]:
+    if not ids:
+        return hosts.values()
+    others = (host for key, host in hosts.items() if key not in ids)
+    return itertools.chain((hosts[key] for key in ids if key in hosts), others)
 
 
 class Cluster:
@@ -84,6 +94,7 @@ class Cluster:
         """As `by_offered`, for each value of the `rack` attribute that has offers."""
         self.by_expected = GpuIndex()
         """Active hosts, by `Host.expected_gpus`."""
+        self.pulled_images = PulledImages()
         self.limited_tasks = 0
         """How many live tasks belong to a job with a time limit."""
         self.version = 0
@@ -229,6 +240,18 @@ class Cluster:
 
     def set_script_problem(self, host: Host, problem: str | None) -> None:
         host.script_problem = problem
+
+    def set_image_problem(self, host: Host, problem: str | None) -> None:
+        host.images_checked, host.image_problem = True, problem
+        if self.hosts.get(host.id) is host:
+            self.reclassify(host)
+
+    def doubt_images(self, host: Host) -> None:
+        host.images_checked = False
+
+    def awaits_image_check(self, host: Host, demand: Demand) -> bool:
+        """Under a quota a free host may never be offered for a check, so it is tried unchecked."""
+        return demand.image and not (host.images_checked or self.quota)
 
     def mark_isolated(self, host: Host) -> None:
         host.isolated = True

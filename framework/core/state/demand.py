@@ -32,6 +32,8 @@ class Demand:
     slot_per_host: bool = False
     """Only one slot on each host, as `per_host` with `gpus_per_rank` asks."""
     port_per_rank: bool = False
+    image: bool = False
+    """It needs hosts that can run container images."""
     require: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()
     mix_vendors: bool = False

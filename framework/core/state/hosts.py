@@ -99,6 +99,9 @@ class Host:
     probe_problem: str | None = None
     script_problem: str | None = None
     """Why the admin's health script could not run."""
+    images_checked: bool = False
+    image_problem: str | None = None
+    """Why it cannot run container images."""
     cordons: Mapping[str | None, str] = field(default_factory=dict)
     """Reasons, by device id or None for the whole host."""
 
@@ -193,6 +196,7 @@ class Host:
                 self.inventory is None,
                 self.isolated,
                 self.awaits_probe,
+                self.image_problem is None,
                 self.leaving,
                 self.whole_gangs_only,
                 frozenset(self.cordons),
@@ -203,6 +207,8 @@ class Host:
 
     def match(self, demand: Demand) -> Match:
         if demand.excluded_hosts and self.name in demand.excluded_hosts:
+            return _NONE
+        if demand.image and self.image_problem:
             return _NONE
         key = (demand.require, demand.vendor, min(demand.gpus, 2))
         if key not in self._matches:
@@ -217,6 +223,8 @@ class Host:
 
     def is_meant_for(self, demand: Demand) -> bool:
         """Whether it is the kind of host that the gang asks for, in service or not."""
+        if demand.image and self.image_problem:
+            return False
         return not self.unmet_requirements(demand) and bool(self.size.gpus or not demand.gpus)
 
     def new_task(self, task_id: str, ranks: int, resources: Resources) -> Task:

@@ -52,6 +52,8 @@ class Task:
     rank_statuses: tuple[RankStatus, ...] = ()
     heard_at: float | None = None
     """When `rank_statuses` arrived. An older executor sends none."""
+    pulling: str | None = None
+    """The last progress of its image's pull. It means nothing once the phase has moved on."""
 
     @property
     def handle(self) -> TaskHandle:
@@ -124,6 +126,7 @@ class Job:
     public_name: str | None = None
     """The name that other users see, if `name` was taken from the command."""
     demand: Demand
+    image_digest: str | None = None
     submitted_at: float
     priority: int = 0
     retries: int = 0

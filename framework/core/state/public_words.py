@@ -31,6 +31,9 @@ _KNOWN_BEGINNINGS = (
     "its executor did not start the ranks",
     "its executor has sent nothing",
     "its task did not stop",
+    "the image could not be pulled",
+    "the disk of the image cache is full",
+    "Apptainer cannot build a container",
     "its Gangline is older than the scheduler's",
 )
 

@@ -32,6 +32,8 @@ class Settings:
     health_script: str | None = None
     """The path, on every agent, of an admin's program that exits with 0 on a healthy host."""
     health_interval_s: float = 300
+    image_mounts: tuple[str, ...] = ()
+    """What the admin shows in every image, each as `--mount` takes it."""
 
 
 @dataclass(frozen=True, kw_only=True)
