@@ -34,7 +34,10 @@ def measure(folder, samples):
         replace(agent, executor_env=agent.executor_env | image_env(folder / f"cache-{n}"))
         for n, agent in enumerate(cpu_agents([1, 1]))
     ]
-    with Registry(folder / "registry", "password") as registry, site_on_mesos(folder, agents) as site:
+    with (
+        Registry(folder / "registry", "password") as registry,
+        site_on_mesos(folder, agents) as site,
+    ):
         image = f"--image={registry.push(layout, layout.image('python'))}"
         site.env |= registry.docker_config(folder / "docker")
         site.env["PATH"] = f"{Path(sys.executable).parent}:{site.env['PATH']}"

@@ -21,7 +21,10 @@ def devices_by_rank(launch: Launch, devices: Sequence[Device]) -> dict[int, Sequ
 
 
 def rank_environments(
-    launch: Launch, devices: Sequence[Device], by_uuid: bool = False, image_env: dict[str, str] | None = None,
+    launch: Launch,
+    devices: Sequence[Device],
+    by_uuid: bool = False,
+    image_env: dict[str, str] | None = None,
 ) -> dict[int, dict[str, str]]:
     """Return each rank's environment, keyed by rank.
 

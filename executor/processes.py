@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -46,7 +45,12 @@ class Ranks:
     """
 
     def __init__(
-        self, inbox: Inbox, launch: Launch, locks: Sequence[int], identity: Identity | None, container: Container | None,
+        self,
+        inbox: Inbox,
+        launch: Launch,
+        locks: Sequence[int],
+        identity: Identity | None,
+        container: Container | None,
     ) -> None:
         """Every process inherits the descriptors in `locks`."""
         self._container = container

@@ -7,9 +7,9 @@ from gangline.discovery.access import missing_group
 from gangline.executor.environment import rank_environments
 from gangline.executor.errors import TaskError
 from gangline.executor.identity import acting_as, identity_to_assume
-from gangline.executor.output_file import check_output_files
 from gangline.executor.images.host_mounts import host_path, requested_mounts
 from gangline.executor.inheritance import account_variables
+from gangline.executor.output_file import check_output_files
 from gangline.executor.preflight import check_directory, program_may_be_uploaded, runnable_command
 from gangline.images.archives import archive_status
 from gangline.images.errors import ImageError

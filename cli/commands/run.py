@@ -50,7 +50,9 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int
     if spec.gpu_range[0] and not machine.inventory.devices:
         raise GanglineError(f"no server is configured, and {NO_DEVICES}")
     if spec.image and (problem := image_problem()):
-        raise GanglineError(f"no server is configured, and this machine cannot run images: {problem}")
+        raise GanglineError(
+            f"no server is configured, and this machine cannot run images: {problem}"
+        )
     say("no server is configured, so running on this machine's devices")
     with (
         tempfile.TemporaryDirectory(prefix="gangline-") as folder,
@@ -97,7 +99,9 @@ def _with_progress(api: Api, job: JobView, told: set[str]) -> Iterator[LogChunk 
             if job.state == "pending" and job.reason != said:
                 say(f"job {job.id} {job.reason}")
                 said = job.reason
-            elif _is_pulling(job) and job.reason != said and looked_at > pull_said_at + _PULL_EVERY_S:
+            elif (
+                _is_pulling(job) and job.reason != said and looked_at > pull_said_at + _PULL_EVERY_S
+            ):
                 say(f"job {job.id} is {job.reason}")
                 said, pull_said_at = job.reason, looked_at
             _tell_notes(job, told)

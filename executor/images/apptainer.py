@@ -34,5 +34,5 @@ def as_jobs_user() -> None:
 def complaint(errors: bytes) -> str:
     """Why Apptainer failed, from its standard error. The cause comes at the end of its line."""
     lines = [line for line in map(one_line, errors.decode(errors="replace").splitlines()) if line]
-    serious = [line.partition(" ")[2] for line in lines if line.startswith(("FATAL", "ERROR"))]
+    serious = [line.partition(" ")[2] for line in lines if line[:5].upper() in ("FATAL", "ERROR")]
     return ", ".join(serious or lines[-1:])[-_MESSAGE_LENGTH:] or "it gave no reason"

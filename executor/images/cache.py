@@ -40,7 +40,7 @@ class Entry:
         self.progress = folder / "progress"
         self.pull_lock = folder / "pull.lock"
         self.oldest_file = folder / "oldest"
-        """Made before the image's files and never read, so a cleaner of old files takes it first."""
+        """Older than the image's files and never read, so a cleaner of old files takes it first."""
         self._record = folder / "image.json"
 
     def read(self) -> CachedImage | None:

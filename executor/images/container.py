@@ -45,7 +45,7 @@ class Container:
         os.chdir(directory)
 
     def call(self, function: Callable[[], tuple[str, ...]]) -> tuple[str, ...]:
-        """Call it in a child inside the container, where it can import nothing. Raises TaskError."""
+        """Call it in a child in the container, where it can import nothing. Raises TaskError."""
         source, sink = os.pipe()
         if not (child := os.fork()):
             try:

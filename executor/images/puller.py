@@ -1,7 +1,7 @@
 """`python -m gangline.executor.images.puller`: put one image into the cache.
 
-It is a process of its own so that it runs wholly as the job's user, and can be stopped at any point.
-If it fails, it prints a `Failure`.
+It is a process of its own so that it runs wholly as the job's user, and can be stopped at any
+point. If it fails, it prints a `Failure`.
 """
 
 import codecs
@@ -102,7 +102,7 @@ class Puller:
         link = self._entry.scratch / "image.tar"  # Apptainer would split a path at a colon.
         link.symlink_to(archive.path)
         try:
-            self._unpack([f"{archive.format}:{link.name}"], {}, _unpacking)
+            self._unpack(f"{archive.format}:{link.name}", {}, _unpacking)
         except subprocess.SubprocessError as error:
             raise ImageError(f"the image in {archive.path} cannot be unpacked: {error}") from None
         after = archive_status(archive)
@@ -116,7 +116,7 @@ class Puller:
         registry = Registry(source, login)
         description = registry.describe(self._image.digest)
         self._make_room(description)
-        env = {}
+        env = {"APPTAINER_NOHTTPS": "true"} if registry.plain_http else {}
         if login:
             env["APPTAINER_DOCKER_USERNAME"] = login.username
             env["APPTAINER_DOCKER_PASSWORD"] = login.password
@@ -129,7 +129,7 @@ class Puller:
             return f"downloaded {format_bytes(written)} of {format_bytes(total)}"
 
         try:
-            self._unpack([*["--no-https"] * registry.plain_http, url], env, progress)
+            self._unpack(url, env, progress)
         except subprocess.SubprocessError as error:
             raise TaskError("cluster", f"the image could not be pulled: {error}") from None
         return description
@@ -146,12 +146,12 @@ class Puller:
         self._entry.scratch.mkdir()
 
     def _unpack(
-        self, source: list[str], env: Mapping[str, str], progress: Callable[[int], str]
+        self, source: str, env: Mapping[str, str], progress: Callable[[int], str]
     ) -> None:
         """Have Apptainer make `root` in the scratch folder. Raises SubprocessError if it fails."""
         scratch = self._entry.scratch
         command = [*apptainer.apptainer_command(), "build", "--disable-cache", "--fix-perms"]
-        command += ["--sandbox", "root", *source]
+        command += ["--sandbox", "root", source]
         own = ("HOME", "TMPDIR", "APPTAINER_TMPDIR", "APPTAINER_CONFIGDIR")
         # The disk may be too full to take the message that says so.
         with open(os.memfd_create("errors"), "w+b") as errors:
@@ -182,7 +182,7 @@ class Puller:
         shown = None
         while True:
             with suppress(psutil.TimeoutExpired):
-                return int(build.wait(_POLL_S))
+                return build.wait(_POLL_S) or 0
             with suppress(psutil.Error):  # It has just ended.
                 written = build.io_counters().write_chars >> _PROGRESS_BITS << _PROGRESS_BITS
                 if written != shown:

@@ -146,5 +146,7 @@ async def retry(context: Authenticated, job_id: int) -> Response:
     """
     body = await context.body(RetryRequest.model_validate, required=False)
     return await context.answer(
-        lambda: context.services.jobs.retry(context.caller, job_id, body.secret_values, body.image_login)
+        lambda: context.services.jobs.retry(
+            context.caller, job_id, body.secret_values, body.image_login
+        )
     )

@@ -86,7 +86,12 @@ class Scheduler:
             self._stops,
             self._gpu_faults,
             Results(
-                context, self._admission, self._start_checks, self._quarantine, self._health_script, self._image_checks
+                context,
+                self._admission,
+                self._start_checks,
+                self._quarantine,
+                self._health_script,
+                self._image_checks,
             ),
         )
         self._dependencies = Dependencies(context, self._admission, self._attempts)

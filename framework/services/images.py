@@ -12,8 +12,9 @@ def with_pinned_image(spec: JobSpec) -> JobSpec:
     """This may wait for a registry. It reads no archive, since those are in users' folders."""
     if not spec.image:
         return spec
+    image = parse_image(spec.image)
     spec = spec.model_copy(update={"inherited_env": None})  # An image has its own.
-    if isinstance(image := parse_image(spec.image), Archive):
+    if isinstance(image, Archive):
         return spec.model_copy(update={"image_login": None})
     login = RegistryLogin(**spec.image_login.model_dump()) if spec.image_login else None
     try:

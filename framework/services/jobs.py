@@ -153,7 +153,13 @@ class JobService:
         self._loop.command(self._lookup.for_command(job_id, request))
         return self._once_saved(caller, job_id)
 
-    def retry(self, caller: Caller, job_id: int, secret_values: Mapping[str, str], login: ImageLogin | None) -> JobView:
+    def retry(
+        self,
+        caller: Caller,
+        job_id: int,
+        secret_values: Mapping[str, str],
+        login: ImageLogin | None,
+    ) -> JobView:
         def request(stored: Mapping[int, Job]) -> RetryRequested:
             def find(key: int) -> Job:
                 return self._loop.job_in_memory(key) or stored_or_pruned(stored, key, job_id)

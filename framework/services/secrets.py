@@ -8,7 +8,13 @@ from gangline.spec.model import ImageLogin, JobSpec
 from gangline.units import listed
 
 
-def check_secrets(caller: Caller, job_user: str, spec: JobSpec, values: Mapping[str, str], login: ImageLogin | None) -> None:
+def check_secrets(
+    caller: Caller,
+    job_user: str,
+    spec: JobSpec,
+    values: Mapping[str, str],
+    login: ImageLogin | None,
+) -> None:
     """Raise unless the job's own user has given a value for each of its secrets, and no other."""
     if spec.secret and caller.user != job_user:
         raise ForbiddenError(f"the job has secrets of {job_user}'s, so only that user can retry it")

@@ -1,9 +1,7 @@
 """Read a YAML job file and combine it with command-line flags."""
 
-import os
 import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 

@@ -285,7 +285,7 @@ class JobSpec(pydantic.BaseModel):
     upload_id: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
     """The id that POST /v1/uploads returned for the `upload` folder. Clients fill it in."""
     image: Annotated[str, Field(max_length=4096), AfterValidator(_image)] | None = None
-    """A container image to run in: a name in a registry, docker-archive:PATH or oci-archive:PATH."""
+    """A container image: its name in a registry, docker-archive:PATH or oci-archive:PATH."""
     image_digest: Annotated[str, Field(pattern=f"^{DIGEST}$")] | None = None
     """Exactly which image. Clients fill it in for an archive, and the server for a tag."""
     image_login: ImageLogin | None = Field(default=None, exclude=True, repr=False)

@@ -1,6 +1,7 @@
 """Run schemathesis against a standalone server on loopback, on which no job can start.
 
-schemathesis contacts only that server and any URL in its description, which has none.
+schemathesis contacts only that server and any URL in its description, which has none. The server
+contacts no registry.
 """
 
 import os
@@ -16,7 +17,10 @@ from support.tuned_site import TunedSite
 _HARMLESS = """
 from gangline.framework.backends.standalone import StandaloneBackend
 from gangline.framework.services.tokens import Tokens
+from gangline.images.registry import Registry
 
+assert Registry.digest_of_tag  # A generated name would be looked up in a public registry.
+Registry.digest_of_tag = lambda self: "sha256:" + "0" * 64
 assert StandaloneBackend._offer
 StandaloneBackend._offer = lambda self: None
 revoke = Tokens.revoke

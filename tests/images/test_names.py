@@ -21,7 +21,10 @@ DIGEST = f"sha256:{'a' * 64}"
         ("ubuntu", ("docker.io", "library/ubuntu", "latest", None)),
         ("python:3.11-slim", ("docker.io", "library/python", "3.11-slim", None)),
         ("index.docker.io/ubuntu", ("docker.io", "library/ubuntu", "latest", None)),
-        ("pytorch/pytorch:2.5.1-cuda12.4", ("docker.io", "pytorch/pytorch", "2.5.1-cuda12.4", None)),
+        (
+            "pytorch/pytorch:2.5.1-cuda12.4",
+            ("docker.io", "pytorch/pytorch", "2.5.1-cuda12.4", None),
+        ),
         ("example.com/a/b__c/d--e:V_1", ("example.com", "a/b__c/d--e", "V_1", None)),
         ("localhost/a", ("localhost", "a", "latest", None)),
         ("localhost:5000", ("docker.io", "library/localhost", "5000", None)),

@@ -4,7 +4,6 @@ import json
 import os
 import pwd
 import shutil
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -12,7 +11,6 @@ import pytest
 
 from gangline.localcluster.cluster import Agent, cpu_agents
 from support.cgroups import isolated_agent
-from support.faults import hosts_tried
 from support.gpus import Machine, nvidia
 from support.image_clusters import (
     ORDINARY_USER,
@@ -146,7 +144,9 @@ def test_a_stop_lets_ranks_save(site, image):
 
 
 def test_exec_stacks_and_locks_reach_inside_and_a_killed_executor_leaves_nothing(site, image):
-    script = "import os, time\ndef wait():\n print('started', os.getpid())\n time.sleep(600)\nwait()"
+    script = (
+        "import os, time\ndef wait():\n print('started', os.getpid())\n time.sleep(600)\nwait()"
+    )
     job = site.submit(["python", "-c", script], image=image, gpus=2, no_requeue=True)
     ranks = [psutil.Process(pid) for pid in site.pids(job, 2)]
     visit = site.run("exec", job, "--rank", 1, "--", *shell("echo $RANK; cat /opt/in-the-image"))
@@ -168,15 +168,19 @@ def test_a_host_without_apptainer_gets_no_image_jobs_and_says_why(site, image):
     reason = site.reason(job, "cannot fit")
     assert "gpu-3 cannot run images: Apptainer is not on the executor's PATH" in reason
     assert "Apptainer is not on" in site.api.why(job).refusals["gpu-3"]
-    assert len(site.finish(["true"], gpus=4, clean_env=True)) == 4
+    assert len(site.finish(["id"], gpus=4, clean_env=True)) == 4
     assert site.api.status(job).attempts == ()
     site.clear()
     report = site.start("doctor", "--cluster", "--json").communicate()[0]
-    found = {each["host"]: each for each in json.loads(report)["findings"] if "images" in each["what"]}
+    found = {
+        each["host"]: each for each in json.loads(report)["findings"] if "images" in each["what"]
+    }
     assert [found[f"gpu-{n}"]["verdict"] for n in (1, 2, 3)] == ["ok", "ok", "warning"]
 
 
-def test_a_root_server_runs_another_users_ranks_and_keeps_their_cache_apart(folder, image, tmp_path):
+def test_a_root_server_runs_another_users_ranks_and_keeps_their_cache_apart(
+    folder, image, tmp_path
+):
     with Site(tmp_path, **image_env(folder / "standalone")).serve("--cpu-devices", 1) as site:
         assert site.finish(shell("id -un"), image=image) == ["root\n"]
         as_ordinary_user(site)

@@ -67,7 +67,7 @@ def test_a_missing_image_or_registry_is_refused_at_submission(site, registry, im
         site.submit(["true"], image=image.replace("plain:1", "plain:2"))
     with pytest.raises(UnavailableError, match="cannot be reached: Connection refused"):
         site.submit(["true"], image=f"127.0.0.1:{free_port()}/a")
-    with pytest.raises(InvalidRequestError, match="needs a login|is not in"):
+    with pytest.raises(InvalidRequestError, match="is not in"):
         site.submit(["true"], image=f"127.0.0.1:{site.port}/no-registry")
 
 
@@ -87,11 +87,11 @@ def test_a_private_image_needs_the_users_own_login(site, layout, tmp_path, login
     with Registry(tmp_path / "registry", login) as registry:
         name = registry.push(layout, version(layout, f"behind-a-{login}"))
         run = ("run", "--raw", "--image", name, "--", "cat", "/version")
-        said = site.run(*run, code=1).stderr
+        said = site.run(*run, code=2).stderr
         assert "needs a login" in said
         assert f"docker login {registry.address}" in said
         wrong = registry.docker_config(tmp_path / "wrong", password="wrong")
-        assert "refused the login of tester" in site.run(*run, env=wrong, code=1).stderr
+        assert "refused the login of tester" in site.run(*run, env=wrong, code=2).stderr
         # With a digest, only the host asks the registry.
         pinned = f"{name}@{layout.digest(f'behind-a-{login}')}"
         job = site.reach(site.submit(["cat", "/version"], image=pinned), "failed")

@@ -19,7 +19,9 @@ from support.images import SITE_PACKAGES, shared_libraries
 
 pytestmark = [pytest.mark.training, pytest.mark.root]
 
-PACKAGES = "torch* functorch numpy* sympy mpmath networkx jinja2 markupsafe fsspec filelock typing_e*"
+PACKAGES = (
+    "torch* functorch numpy* sympy mpmath networkx jinja2 markupsafe fsspec filelock typing_e*"
+)
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +67,9 @@ def test_with_a_login_under_the_isolator(
             machine = Machine(drivers, folder / f"gpus-{n}", [nvidia(n)])
             (folder / f"gpus-{n}").chmod(0o1777)
             root = {"cgroups_root": f"{cgroup_flags['cgroups_root']}/{n}"}
-            agent = with_images(isolated_agent(machine, cgroup_flags | root), folder / "c", PATH=path)
+            agent = with_images(
+                isolated_agent(machine, cgroup_flags | root), folder / "c", PATH=path
+            )
             agents.append(agent)
         with ordinary_users_site(folder, agents) as site:
             image = private_registry.push(layout, pytorch, "private/pytorch")

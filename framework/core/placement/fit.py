@@ -53,7 +53,11 @@ class Placer:
         executor = NOTHING if warm else self._context.settings.executor
         if demand.gpus_per_slot and host.awaits_probe:
             return Refusal.BEING_PROBED
-        if demand.image and not host.image_problem and self._cluster.awaits_image_check(host, demand):
+        if (
+            demand.image
+            and not host.image_problem
+            and self._cluster.awaits_image_check(host, demand)
+        ):
             return Refusal.IMAGES_UNCHECKED
         if demand.gpus_per_slot and offered.gpu_ids and host.offers_unaccounted_ids:
             return Refusal.UNNAMED_GPU_IN_USE
