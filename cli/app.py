@@ -14,6 +14,7 @@ from gangline.cli.commands import (
     cluster,
     devices,
     doctor,
+    enter,
     jobs,
     serve,
     simulate,
@@ -49,6 +50,7 @@ for name, summary in submit.COMMANDS.items():
     app.command(name, help=summary)(_stub_command(name))
 for commands in (
     jobs.app,
+    enter.app,
     clean.app,
     simulate.app,
     devices.app,

@@ -11,6 +11,8 @@ _EXAMPLES = {
     "run": """
         --gpus 8 -- python train.py
         --gpus 16 --per-host -- torchrun train.py
+        -it --gpus 1 -- bash
+        --gpus 16 --script -- ./job.sh
         --gpus 2 --cpu-devices 2 -- printenv RANK
     """,
     "list": "--state pending\n--name bert --since 2d\n12 --json",
@@ -23,7 +25,10 @@ _EXAMPLES = {
     "requeue": "12",
     "stacks": "12",
     "retry": "12",
-    "exec": "12 -- nvidia-smi\n12 --rank 3 -- sh -c 'ls -l /proc/$GANGLINE_RANK_PID/fd'",
+    "forward": "12 8888\n12 8080:jupyter",
+    "ssh-config": ">> ~/.ssh/config",
+    "step": "-- python train.py\n--per-host -- ./stage-data.sh\n--ranks 8 --gpus 0 -- ./actor",
+    "exec": "12 -- nvidia-smi\n-it 12 -- bash\n12 --rank 3 -- sh -c 'ls -l /proc/$GANGLINE_RANK_PID/fd'",
     "schema": "> job.schema.json",
     "update": "12 --time-limit 2d",
     "simulate": "trace.csv --nodes 64 --preemptible",

@@ -7,6 +7,7 @@ import sys
 from gangline.cli.commands import submit
 from gangline.cli.render.stderr import say
 from gangline.errors import GanglineError, InvalidRequestError
+from gangline.spec.reserved_env import STEPS_FOLDER
 
 
 def main() -> None:
@@ -28,6 +29,9 @@ def _dispatch(arguments: list[str]) -> None:
         # The arguments after `--` are the job's command, so our parsers must not see them.
         cut = arguments.index("--") if "--" in arguments else len(arguments)
         sys.exit(submit.submit_or_run(arguments[0], arguments[1:cut], arguments[cut + 1 :]))
+    if arguments[:1] == ["step"] and (folder := os.environ.get(STEPS_FOLDER)):
+        # The job's own `gangline` takes steps, but an activated virtualenv puts this one first.
+        os.execv("/bin/sh", ["sh", f"{folder}/bin/gangline", *arguments])
     from gangline.cli.app import app
 
     app(arguments, prog_name="gangline")

@@ -4,11 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gangline.discovery import Device
 from gangline.executor.inheritance import inherited_environment
 from gangline.executor.network import interface_variables
 from gangline.executor.pinning import pin
+from gangline.executor.steps.folder import StepsFolder
+from gangline.executor.steps.mpi import mpi_variables
 from gangline.protocol.executor_messages import Launch
 from gangline.spec import reserved_env
 
@@ -31,7 +34,7 @@ def rank_environments(
     The job's `env` overrides inherited variables, which override Gangline's defaults. In an image,
     `image_env` stands in for the inherited ones.
     """
-    inherited = image_env or inherited_environment(launch) | {"GANGLINE_PYTHON": sys.executable}
+    inherited = _base(launch, image_env)
     host_defaults, resources = _defaults(launch, inherited), _resource_variables(launch)
     environments = {}
     for rank, own in devices_by_rank(launch, devices).items():
@@ -46,18 +49,39 @@ def rank_environments(
         if launch.jax:
             place |= _jax(launch, rank, own, visible)
         defaults = host_defaults | _trainer_defaults(launch, own, place)
-        defaults = {k: v for k, v in defaults.items() if k not in inherited and k not in launch.env}
-        environments[rank] = (
-            defaults
-            | inherited
-            | {"PYTHONUNBUFFERED": "1", reserved_env.DEFAULTS: json.dumps(defaults)}
-            | _identity(launch, rank)
-            | resources
-            | place
-            | pin(own, visible, by_uuid)
-            | launch.env
-        )
+        own_variables = _identity(launch, rank) | resources | place | pin(own, visible, by_uuid)
+        environments[rank] = _layered(launch, defaults, inherited, own_variables)
     return environments
+
+
+def script_environment(
+    launch: Launch,
+    devices: Sequence[Device],
+    by_uuid: bool,
+    image_env: dict[str, str] | None,
+    steps: StepsFolder,
+) -> dict[str, str]:
+    """What a script has: all the task's devices, and nothing that would make it look like a rank."""
+    whole = replace(launch, per_host=True, ranks_by_host=(1,) * len(launch.ranks_by_host))
+    inherited = _base(launch, image_env)
+    defaults = _defaults(whole, inherited) | mpi_variables(launch, steps)
+    own = _identity(whole, launch.host_index) | _resource_variables(whole)
+    own |= pin(devices, None if launch.visible == "all" else devices, by_uuid)
+    env = _layered(launch, defaults, inherited, own)
+    path = f"{steps.programs}:{env.get('PATH', os.defpath)}"
+    return env | {"PATH": path, reserved_env.STEPS_FOLDER: str(steps.path)}
+
+
+def _base(launch: Launch, image_env: dict[str, str] | None) -> dict[str, str]:
+    return image_env or inherited_environment(launch) | {"GANGLINE_PYTHON": sys.executable}
+
+
+def _layered(
+    launch: Launch, defaults: dict[str, str], inherited: dict[str, str], own: dict[str, str]
+) -> dict[str, str]:
+    defaults = {k: v for k, v in defaults.items() if k not in inherited and k not in launch.env}
+    always = {"PYTHONUNBUFFERED": "1", reserved_env.DEFAULTS: json.dumps(defaults)}
+    return defaults | inherited | always | own | launch.env
 
 
 def _defaults(launch: Launch, inherited: dict[str, str]) -> dict[str, str]:
@@ -92,12 +116,14 @@ def _trainer_defaults(
 
 
 def _resource_variables(launch: Launch) -> dict[str, str]:
-    """The variables that list the gang's hosts and this rank's cpus and memory."""
+    """The variables that list the gang's hosts, and this rank's cpus, memory and ports."""
     ranks = len(launch.ranks)
     env = _as_text(
         GANGLINE_CPUS=max(1, int(launch.cpus / ranks)),
         GANGLINE_MEMORY_MIB=launch.memory_mib // ranks,
     )
+    for name, port in launch.named_ports.items():
+        env[reserved_env.PORT_PREFIX + name.upper()] = str(port)
     if len(hosts := ",".join(launch.hostnames)) <= _LONGEST_VALUE:
         env["GANGLINE_HOSTS"] = hosts
     return env

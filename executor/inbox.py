@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
-from gangline.protocol.executor_messages import Launch, Probe, Report, ToExecutor, ToScheduler
+from gangline.protocol.executor_messages import Failure, Launch, Probe, Report, ToExecutor, ToScheduler
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,29 @@ class Sampled:
     """The monitor has new readings."""
 
 
-Message = Launch | Probe | ToExecutor | Kill | Shutdown | RankExited | AllGone | Sampled
+@dataclass(frozen=True)
+class SshCalled:
+    """Someone has connected to the task's SSH port, and no server is running there yet."""
+
+
+@dataclass(frozen=True)
+class SshExited:
+    code: int
+
+
+@dataclass(frozen=True)
+class InteractiveRankChanged:
+    """The SSH server's news of an interactive job's rank 0. One field is set."""
+
+    pid: int | None = None
+    code: int | None = None
+    failure: Failure | None = None
+
+
+SshMessage = SshCalled | SshExited | InteractiveRankChanged
+Message = (
+    Launch | Probe | ToExecutor | Kill | Shutdown | RankExited | AllGone | Sampled | SshMessage
+)
 Inbox = SimpleQueue[Message]
 
 

@@ -14,14 +14,14 @@ def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
-def die_with_parent() -> None:
+def die_with_parent(number: signal.Signals = signal.SIGKILL) -> None:
     """Call it after any change of user or user namespace, which would undo it."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _prctl(_PR_SET_PDEATHSIG, number)
 
 
-def let_parent_trace() -> None:
+def allow_tracing_by(pid: int) -> None:
     """For Yama's ptrace_scope=1. It lasts through exec, but children do not inherit it."""
-    _prctl(_PR_SET_PTRACER, os.getppid())
+    _prctl(_PR_SET_PTRACER, pid)
 
 
 def _prctl(option: int, value: int) -> None:

@@ -43,6 +43,9 @@ class ProcessTree:
         """The executor's own children, adopted ones included."""
         return self._children[os.getpid()]
 
+    def children(self, process: Process) -> list[Process]:
+        return self._children[process.pid]
+
     def launchers(self) -> set[str]:
         return {name for program in self._programs.values() if (name := launcher_named(program))}
 
@@ -120,6 +123,15 @@ class ProcessTree:
     def is_shell(self, process: Process) -> bool:
         return os.path.basename(self._programs[process]) in SHELLS
 
+    def stop_signal(self, process: Process) -> signal.Signals:
+        """A shell that reads commands from a terminal ignores SIGTERM, but not a hang-up."""
+        with suppress(psutil.Error):  # It has just exited.
+            if self.is_shell(process):
+                words = process.cmdline()[1:]
+                if "-i" in words or all(word.startswith("-") for word in words):
+                    return signal.SIGHUP
+        return signal.SIGTERM
+
     def _is_launcher(self, process: Process) -> bool:
         program = self._programs[process]
         return os.path.basename(program) in _RUNNERS or launcher_named(program) is not None
@@ -152,6 +164,13 @@ def send_signal(processes: Iterable[Process], number: signal.Signals) -> None:
     for process in processes:
         with suppress(psutil.Error):  # It has just exited.
             process.send_signal(number)
+
+
+def variables_of(process: Process) -> dict[str, str]:
+    """Those that it started with. Empty if it has exited, or hides them."""
+    with suppress(psutil.Error):
+        return process.environ()
+    return {}
 
 
 def _is_python(process: Process) -> bool:

@@ -20,10 +20,10 @@ _MAX_VALUE_BYTES = 16 << 20
 
 
 def check_worker_ports(launch: Launch) -> None:
-    for rank in launch.ranks if launch.workers else ():
-        port = _port(launch.workers[rank])
+    workers = [_port(launch.workers[rank]) for rank in launch.ranks if launch.workers]
+    for port in (*workers, *launch.named_ports.values()):
         try:
-            socket.create_server(("", port)).close()  # TensorFlow listens on every address.
+            socket.create_server(("", port)).close()  # Ranks may listen on every address.
         except OSError as error:
             raise TaskError("cluster", f"cannot use the offered port {port}: {error}") from error
 

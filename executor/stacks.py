@@ -11,6 +11,7 @@ import psutil
 from gangline.executor.identity import Identity
 from gangline.executor.inbox import Link, RankExited
 from gangline.executor.process_tree import ProcessTree
+from gangline.executor.processes import Ranks
 from gangline.executor.py_spy import StackError, main_thread_frames
 from gangline.protocol.executor_messages import Frame, Launch, RankStack, Stacks, TakeStacks
 
@@ -32,12 +33,12 @@ class StackReader:
         launch: Launch,
         identity: Identity | None,
         link: Link,
-        pids: Mapping[int, int],
+        ranks: Ranks,
         exits: Mapping[int, RankExited],
     ) -> None:
-        """`pids` and `exits` are by rank, and the caller keeps them up to date."""
+        """`exits` is by rank, and the caller keeps it up to date."""
         self._launch, self._identity, self._link = launch, identity, link
-        self._pids, self._exits = pids, exits
+        self._ranks, self._exits = ranks, exits
         self._worker = ThreadPoolExecutor(1)
         self._answers: dict[str, Future[Stacks]] = {}
 
@@ -58,16 +59,17 @@ class StackReader:
 
     def _take(self, request: TakeStacks, deadline: float) -> Stacks:
         tree = ProcessTree()
-        roots = {root.pid: root for root in tree.roots}
+        living = self._ranks.living(tree)
         stacks, reads = [], []
+        for rank in self._ranks.pids.keys() - {rank for rank, _ in living}:
+            code = f" with code {exited.exit_code}" if (exited := self._exits.get(rank)) else ""
+            stacks.append(RankStack(rank=rank, problem=f"exited{code}"))
         with ThreadPoolExecutor(_READERS) as readers:
-            for rank, pid in self._pids.items():
-                if (exited := self._exits.get(rank)) or pid not in roots:
-                    code = f" with code {exited.exit_code}" if exited else ""
-                    stacks.append(RankStack(rank=rank, problem=f"exited{code}"))
-                elif scripts := tree.python_scripts(roots[pid])[:_MAX_SCRIPTS_PER_RANK]:
+            for rank, process in living:
+                if scripts := tree.python_scripts(process)[:_MAX_SCRIPTS_PER_RANK]:
                     reads += [readers.submit(self._read, rank, each, deadline) for each in scripts]
-                else:
+                # A script that only waits for its step is not that step's rank 0.
+                elif not (self._launch.script and living[1:] and process.pid == self._ranks.pids.get(0)):
                     stacks.append(RankStack(rank=rank, problem="had no Python process"))
         stacks += [read.result() for read in reads]
         stacks.sort(key=lambda stack: stack.rank)

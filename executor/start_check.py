@@ -44,7 +44,6 @@ def _check_around_image(launch: Launch, image: Image) -> None:
             raise TaskError("job", str(error)) from error
     directory = launch.directory or "/"
     directory = host_path(directory, requested_mounts(image)) or directory
-    if launch.command:
-        check_directory(directory)
+    check_directory(directory)
     home = account_variables(launch.user).get("HOME", "/")
     check_output_files(replace(launch, directory=directory), home)

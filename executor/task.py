@@ -15,7 +15,6 @@ from gangline.discovery import DiscoveryError
 from gangline.executor.device_locks import Claim, claim
 from gangline.executor.environment import devices_by_rank, rank_environments
 from gangline.executor.errors import TaskError
-from gangline.executor.exec import ExecSessions
 from gangline.executor.fetch_upload import Download
 from gangline.executor.hostfile import write_hostfile
 from gangline.executor.identity import Identity, acting_as, identity_to_assume, with_umask
@@ -31,13 +30,17 @@ from gangline.executor.inbox import (
     RankExited,
     Sampled,
     Shutdown,
+    SshMessage,
 )
 from gangline.executor.monitoring import Monitor
 from gangline.executor.output import Output
 from gangline.executor.output_file import OutputFile, open_output_files
 from gangline.executor.pinning import near_cpus
 from gangline.executor.preflight import runnable_command
-from gangline.executor.processes import Ranks, bound_to
+from gangline.executor.processes import Ranks
+from gangline.executor.spawner import Spawner, bound_to
+from gangline.executor.ssh.supervisor import SshServer, refuse_exec_by_message
+from gangline.executor.workplace import Workplace, prepare_workplace
 from gangline.executor.rank_status import rank_failure, rank_status
 from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
 from gangline.executor.stacks import StackReader
@@ -84,7 +87,7 @@ class TaskRunner:
         self._output_files: dict[int, OutputFile] = {}
         self._download: Download | None = None
         self._image: HeldImage | None = None
-        self._container: Container | None = None
+        self._ssh_port: int | None = None
         self._rendezvous_used: Callable[[], bool] = lambda: True
         self._notes: list[str] = []
         self._world_notes: list[str] = []
@@ -102,9 +105,9 @@ class TaskRunner:
         with ExitStack() as cleanup:
             try:
                 if self._resolve_user_and_fetch(cleanup):
-                    environments = self._prepare(cleanup)
+                    workplace, ssh = self._prepare(cleanup)
                     if self._wait_for_go():
-                        self._run_ranks(environments)
+                        self._run_ranks(workplace, ssh)
             except TaskError as error:
                 self._failure = error.failure
         phase: Phase = "failed" if self._failure else "killed" if self._killed else "finished"
@@ -133,7 +136,7 @@ class TaskRunner:
             return self._image is not None
         return True
 
-    def _prepare(self, cleanup: ExitStack) -> dict[int, dict[str, str]]:
+    def _prepare(self, cleanup: ExitStack) -> tuple[Workplace, SshServer]:
         launch = self._launch
         if launch.gpus:
             try:
@@ -144,34 +147,20 @@ class TaskRunner:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise TaskError("cluster", f"cannot write in the sandbox: {error}") from error
+        # Only the executor's user can enter the task's folder.
+        folder = None if self._identity else self._folder
         with acting_as(self._identity), with_umask(launch.umask):
-            # Only the executor's user can enter the task's folder, so a job that runs as another
-            # user gets its hostfile in the temporary folder.
-            hostfile = write_hostfile(launch, None if self._identity else self._folder, cleanup)
-            environments = self._prepare_command(hostfile, cleanup)
-        for env in environments.values():
-            env.setdefault("GANGLINE_HOSTFILE", hostfile)
+            workplace, self._output_files = prepare_workplace(
+                launch, self._claim, self._image, folder, cleanup
+            )
+        self._launch = workplace.launch
+        self._notes += workplace.notes
         check_worker_ports(launch)
         if launch.host_index == 0:
             self._rendezvous_used = host_rendezvous(launch, cleanup)
-        return environments
-
-    def _prepare_command(self, hostfile: str, cleanup: ExitStack) -> dict[int, dict[str, str]]:
-        """Check that the command can run, on the host or in the image, and open its --output."""
-        launch, devices = self._launch, self._claim.devices
-        inside = self._image and TaskContainer(launch, self._image, devices, hostfile, cleanup)
-        image_env = inside.env if inside else None
-        environments = rank_environments(launch, devices, self._claim.by_uuid, image_env)
-        first = environments[launch.ranks[0]]
-        path = first.get("PATH", os.defpath)
-        if inside:
-            command = inside.runnable_command(path)
-            self._launch = replace(launch, command=command, directory=inside.directory)
-            self._container, launch = inside.container, inside.for_output_files()
-        else:
-            self._launch = replace(launch, command=runnable_command(launch, path))
-        self._output_files = open_output_files(launch, first.get("HOME", "/"), cleanup)
-        return environments
+        ssh = SshServer(launch, self._inbox, cleanup)
+        self._ssh_port = ssh.port
+        return workplace, ssh
 
     def _wait_for_go(self) -> bool:
         alone = len(self._launch.ranks_by_host) == 1 and not self._launch.wait_for_go
@@ -185,29 +174,29 @@ class TaskRunner:
             if self._is_stop(message):
                 return False
 
-    def _run_ranks(self, environments: dict[int, dict[str, str]]) -> None:
-        locks = [*self._claim.locks, *([self._image.lock] if self._image else [])]
-        ranks = Ranks(self._inbox, self._launch, locks, self._identity, self._container)
-        time_limit = TimeLimit(self._launch)
-        environments = {rank: time_limit.variables | env for rank, env in environments.items()}
-        sessions = ExecSessions(self._folder, ranks, environments)
-        self._stacks = StackReader(
-            self._launch, self._identity, self._link, ranks.pids, self._exits
-        )
+    def _run_ranks(self, workplace: Workplace, ssh: SshServer) -> None:
+        launch, identity = self._launch, self._identity
+        spawner = Spawner(launch, workplace.locks, identity, workplace.container, os.getpid())
+        ranks = Ranks(self._inbox, launch, spawner)
+        time_limit = TimeLimit(launch)
+        for env in workplace.environments.values():
+            env |= time_limit.variables | env
+        self._stacks = StackReader(launch, identity, self._link, ranks, self._exits)
         try:
-            self._start_ranks(ranks, environments)
+            self._start_ranks(ranks, workplace, ssh)
             self._report("running")
             self._heartbeat_at = time.monotonic() + _HEARTBEAT_S
-            self._watch(ranks, sessions, time_limit)
+            self._watch(ranks, ssh, time_limit)
             if self._failure and self._failure.fault == "job":
                 self._monitor.take_last_reading()
                 self._blame_broken_devices()
         finally:
             self._monitor.stop()
-            self._stop(ranks)
-        if not (ranks.interrupted or any(each.code for each in self._exits.values())):
+            # Without a rank of our own to stop, `ranks` cannot tell that a stop cut the task short.
+            cut_short = not launch.commands or (launch.awaits_client and 0 not in self._exits)
+            self._stop(ranks, ssh)
+        if not (cut_short or ranks.interrupted or any(each.code for each in self._exits.values())):
             self._failure, self._killed = None, False  # They finished before any stop reached them.
-        sessions.drain()
         for output in self._outputs.values():
             output.drain(5)
             self._notes += output.losses()
@@ -217,19 +206,21 @@ class TaskRunner:
             last_lines = self._outputs[self._failure.rank].last_lines()
             self._failure = replace(self._failure, last_lines=last_lines)
 
-    def _start_ranks(self, ranks: Ranks, environments: dict[int, dict[str, str]]) -> None:
+    def _start_ranks(self, ranks: Ranks, workplace: Workplace, ssh: SshServer) -> None:
         launch = self._launch
         devices = devices_by_rank(launch, self._claim.devices)
         try:
-            for rank, env in environments.items():
-                output = self._outputs[rank] = Output(
-                    self._folder, rank, self._output_files.get(rank)
-                )
-                try:
-                    with bound_to(near_cpus(devices[rank], launch.cpus_per_rank or 1)):
-                        ranks.start(rank, env, output.sink)
-                finally:
-                    os.close(output.sink)
+            with ExitStack() as sinks:
+                for rank in launch.commands:
+                    output = Output(self._folder, rank, self._output_files.get(rank))
+                    self._outputs[rank] = output
+                    sinks.callback(os.close, output.sink)
+                    if rank > 0 or not launch.awaits_client:
+                        own = self._claim.devices if launch.script else devices[rank]
+                        with bound_to(near_cpus(own, launch.cpus_per_rank or 1)):
+                            ranks.start(rank, workplace.environments[rank], output.sink)
+                log_sink = self._outputs[0].sink if launch.awaits_client else None
+                ssh.serve(ranks, workplace, self._claim, self._identity, log_sink)
             self._monitor = Monitor(self._inbox, {d: r for r, own in devices.items() for d in own})
             self._monitor.start()
         except OSError as error:
@@ -246,11 +237,12 @@ class TaskRunner:
         finally:
             ranks.watch()
 
-    def _watch(self, ranks: Ranks, sessions: ExecSessions, time_limit: TimeLimit) -> None:
+    def _watch(self, ranks: Ranks, ssh: SshServer, time_limit: TimeLimit) -> None:
         world = WorldCheck(self._launch, self._rendezvous_used)
         sampled = False
         monitor_notes: tuple[str, ...] = ()
-        while len(self._exits) < len(self._launch.ranks):
+        # A host that has no command of its own waits for steps until it is stopped.
+        while len(self._exits) < (len(self._launch.commands) or math.inf):
             if time.monotonic() >= time_limit.warn_at:
                 time_limit.mark_warned()
                 self._warn_of_time_limit(ranks)
@@ -276,8 +268,13 @@ class TaskRunner:
                 if not sampled:
                     sampled = True
                     self._send_heartbeat()
-            elif isinstance(message, Exec) and message.task_id == self._launch.task_id:
-                sessions.take(message)
+            elif isinstance(message, SshMessage):
+                if failure := ssh.handle(message):
+                    self._failure = failure
+                    self._report("running")
+                    return
+            elif isinstance(message, Exec):
+                refuse_exec_by_message(self._folder, message)
             elif isinstance(message, SetTimeLimit) and message.task_id == self._launch.task_id:
                 time_limit.change(message.time_limit_s)
             elif self._is_stop(message):
@@ -309,7 +306,7 @@ class TaskRunner:
 
     def _warn_of_time_limit(self, ranks: Ranks) -> None:
         name = str(self._launch.warning_signal)
-        if not ranks.warn(signal.Signals[name]):
+        if not ranks.warn(signal.Signals[name]) and not self._launch.script:
             self._notes.append(f"{name} was not sent, as no process had a handler for it")
             self._report("running")
 
@@ -320,9 +317,10 @@ class TaskRunner:
             self._report("running")
         return bool(faults)
 
-    def _stop(self, ranks: Ranks) -> None:
+    def _stop(self, ranks: Ranks, ssh: SshServer) -> None:
         kill_at = time.monotonic() + self._launch.grace_s
         ranks.terminate_next()
+        ssh.stop_its_ranks()
         while (message := self._next_message(time.monotonic() + _STOP_POLL_S)) != AllGone():
             self.told_to_shut_down |= isinstance(message, Shutdown)
             self._note_kill_deadline(message)
@@ -363,6 +361,7 @@ class TaskRunner:
             failure=self._failure,
             use=tuple(self._monitor.use.values()),
             notes=(*self._claim.notes, *self._world_notes, *self._monitor.notes, *self._notes),
+            ssh_port=self._ssh_port,
             ranks=tuple(
                 rank_status(rank, output, self._exits.get(rank))
                 for rank, output in self._outputs.items()

@@ -31,6 +31,7 @@ from gangline.framework.runtime.upload_sender import UploadSender
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
+from gangline.framework.services.entry import EntryService
 from gangline.framework.services.job_lookup import JobLookup
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.monitoring import MonitoringService
@@ -132,7 +133,8 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     token = tokens.owners_token(home.read_line(settings.home / "token"))
     services = Services(
         jobs=JobService(loop, store, logs, uploads, limits),
-        output=OutputService(loop, JobLookup(loop, store), backend, logs),
+        output=OutputService(JobLookup(loop, store), logs),
+        entry=EntryService(loop, JobLookup(loop, store), backend),
         cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),
         uploads=UploadService(uploads, limits),
         cluster=ClusterService(loop, limits),

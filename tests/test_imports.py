@@ -11,16 +11,17 @@ FOLDERS = ("cli", "discovery", "executor", "framework", "gangline", "localcluste
 
 # Every module may import its own package and the modules directly in gangline/. Beyond that, each
 # package may import what its line names, with `gangline.` and `framework.` left off.
-FRAMEWORK_WIDE = "protocol images spec discovery worker"
+FRAMEWORK_WIDE = "protocol images spec ssh discovery worker"
 CORE_BASE = "core.state core.events core.actions core.context"
 MAY_IMPORT = {
     "protocol": "",
     "images": "protocol",
     "spec": "images",
-    "client": "images protocol spec",
+    "ssh": "protocol",
+    "client": "images protocol spec ssh",
     "discovery": "protocol",
     "localcluster": "discovery",
-    "executor": "discovery images protocol spec.reserved_env",
+    "executor": "discovery images protocol spec.reserved_env ssh",
     "worker": "",
     "core.state": "",
     "core.events": "core.state",
@@ -132,4 +133,5 @@ def test_a_submit_loads_nothing_heavy(site):
 
 def test_the_executor_loads_neither_the_client_nor_pydantic():
     loaded = loaded_by("import gangline.executor.task, gangline.executor.mesos_link")
-    assert not {"gangline.client", "gangline.protocol.api_types", "pydantic"} & set(loaded)
+    heavy = {"gangline.client", "gangline.protocol.api_types", "pydantic", "asyncio", "asyncssh"}
+    assert not heavy & set(loaded)

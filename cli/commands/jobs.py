@@ -141,7 +141,7 @@ def logs(
             raise InvalidRequestError(f"job {job.id} has {counted(ranks, 'rank')}, from 0")
         if attempt and attempt > len(job.attempts) and (job.ended_at or not follow):
             say(f"job {job.id} has had {counted(len(job.attempts), 'attempt')}")
-        print_output(api.logs(job.id, follow, rank, attempt, tail), raw)
+        print_output(api.logs(job.id, follow, rank, attempt, tail), raw or job.script)
 
 
 @app.command()
@@ -191,23 +191,6 @@ def stacks(job_id: JobId, as_json: AsJson = False) -> None:
         print_json(taken)
     else:
         print(*map(plain, stack_lines(taken)), sep="\n")
-
-
-@app.command("exec")
-def execute(
-    job_id: JobId,
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The command, after --.")],
-    rank: Annotated[int, typer.Option(min=0, help="The rank whose environment to use.")] = 0,
-) -> None:
-    """Run a command in the environment of a running rank of your own job."""
-    for chunk in connect().execute(job_id, rank, command):
-        stream = sys.stdout if chunk.stream == "stdout" else sys.stderr
-        stream.buffer.write(chunk.data)
-        stream.buffer.flush()
-        if chunk.problem:
-            say(chunk.problem)
-        if chunk.exit_code is not None:
-            raise typer.Exit(chunk.exit_code)
 
 
 @app.command()

@@ -35,6 +35,7 @@ def fields_like(job_id: int, changes: Mapping[str, Any]) -> dict[str, Any]:
             earlier["hosts"] = None
     if changes.keys() & {"directory", "upload"}:
         earlier |= dict.fromkeys(("directory", "upload", "upload_id"))
+    earlier.pop("interactive", None)  # It depends on this command, and not on the job.
     if "image" in changes:  # Otherwise the job keeps its very image, even if the tag has moved.
         earlier["image_digest"] = None
     # A new flag also moves a name from `env` to `secret`, or back.

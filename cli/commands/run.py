@@ -37,7 +37,7 @@ def run(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
     except ConnectionLostError as error:
         advice = f"start it, or to run on this machine unset GANGLINE_URL and remove {home()}/url"
         raise ConnectionLostError(f"{error}; {advice}") from error
-    return _follow(api, job, raw)
+    return _follow(api, job, raw, fields.get("interactive"))
 
 
 def _run_here(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
@@ -64,17 +64,20 @@ def _run_here(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int
         does_without = spec.gpu_range[0] == 0 < spec.gpu_range[1]
         if "cannot fit" in reason and not does_without:  # No host will ever join.
             raise InvalidRequestError(f"the job {reason}")
-        return _follow(api, job, raw)
+        return _follow(api, job, raw, fields.get("interactive"))
 
 
-def _follow(api: Api, job: JobView, raw: bool) -> int:
+def _follow(api: Api, job: JobView, raw: bool, interactive: str | None) -> int:
     try:
         say(f"submitted job {job.id}")
         for warning in job.warnings:
             say(f"warning: {warning}")
         told: set[str] = set()
         for gang in each_gang(api, job, raw):
-            print_output(_with_progress(api, gang, told), raw)
+            if interactive:
+                _attach(api, gang, interactive == "terminal", raw)
+            else:
+                print_output(_with_progress(api, gang, told), raw or gang.script)
             _tell_notes(api.wait(gang.id), told)
         return exit_code_for(api.wait(job.id))
     except (KeyboardInterrupt, BrokenPipeError):
@@ -86,25 +89,52 @@ def _follow(api: Api, job: JobView, raw: bool) -> int:
         return 130
 
 
+def _attach(api: Api, job: JobView, terminal: bool, raw: bool) -> None:
+    from gangline.cli.interactive.sessions import attach
+
+    progress = _Progress()
+    for status in api.watch(job.id):
+        if status.state == "running":
+            return attach(api, status, terminal, raw)
+        if progress.due():
+            progress.tell(status)
+    return print_output(api.logs(job.id), raw or job.script)  # It ended before we could attach.
+
+
 def _with_progress(api: Api, job: JobView, told: set[str]) -> Iterator[LogChunk | None]:
     """Yield the job's output. Between chunks, print its notes and why it is waiting."""
-    looked_at, said, pull_said_at = time.monotonic(), None, -math.inf
+    progress = _Progress()
     for chunk in api.logs(job.id, follow=True):
         yield chunk
-        if chunk is None and time.monotonic() - looked_at > _QUIET_S:
-            looked_at = time.monotonic()
+        if chunk is None and progress.due():
             # Keep the last status during an outage. The next poll tries again.
             with contextlib.suppress(ConnectionLostError):
                 job = api.status(job.id)
-            if job.state == "pending" and job.reason != said:
-                say(f"job {job.id} {job.reason}")
-                said = job.reason
-            elif (
-                _is_pulling(job) and job.reason != said and looked_at > pull_said_at + _PULL_EVERY_S
-            ):
-                say(f"job {job.id} is {job.reason}")
-                said, pull_said_at = job.reason, looked_at
+            progress.tell(job)
             _tell_notes(job, told)
+
+
+class _Progress:
+    """Says why a job is not running yet, whenever that changes."""
+
+    def __init__(self) -> None:
+        self._looked_at, self._pull_said_at = time.monotonic(), -math.inf
+        self._said: str | None = None
+
+    def due(self) -> bool:
+        if is_due := time.monotonic() - self._looked_at > _QUIET_S:
+            self._looked_at = time.monotonic()
+        return is_due
+
+    def tell(self, job: JobView) -> None:
+        if job.reason == self._said:
+            return
+        if job.state == "pending":
+            say(f"job {job.id} {job.reason}")
+            self._said = job.reason
+        elif _is_pulling(job) and self._looked_at > self._pull_said_at + _PULL_EVERY_S:
+            say(f"job {job.id} is {job.reason}")
+            self._said, self._pull_said_at = job.reason, self._looked_at
 
 
 def _is_pulling(job: JobView) -> bool:

@@ -68,6 +68,9 @@ def serve(
     start_timeout: Annotated[
         str, Option(metavar="TIME", help="How long executors may take to get ready.")
     ] = "2m",
+    detach_timeout: Annotated[
+        str, Option(metavar="TIME", help="How long an interactive job lasts without its client.")
+    ] = "5m",
     failover_timeout: Annotated[
         str, Option(metavar="TIME", help="How long gangs keep running while the scheduler is down.")
     ] = "7d",
@@ -125,6 +128,7 @@ def serve(
         hold_timeout_s=duration("--hold-timeout", hold_timeout),
         unreachable_grace_s=duration("--unreachable-grace", unreachable_grace),
         start_timeout_s=duration("--start-timeout", start_timeout),
+        detach_timeout_s=duration("--detach-timeout", detach_timeout),
         max_requeues=max_requeues,
         health_script=health_script,
         health_interval_s=duration("--health-interval", health_interval),

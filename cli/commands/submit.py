@@ -32,9 +32,12 @@ _FLAGS = {field.flag: (field.placeholder, field.help) for field in FIELDS}
 # These flags are not job fields.
 _LIKE_FLAG = {"like": ("ID", "start from that job's command, directory, environment and fields")}
 _RUN_FLAGS = {
+    "interactive": (None, "pass standard input to rank 0"),
+    "tty": (None, "also give rank 0 a terminal"),
     "raw": (None, "print the output without the [RANK] prefix"),
     "cpu-devices": ("N", "with no server: use N CPU OpenCL devices in place of GPUs"),
 }
+_SHORT_FLAGS = {"interactive": ["-i"], "tty": ["-t"]}
 
 
 def flags(name: str) -> Mapping[str, tuple[str | None, str]]:
@@ -44,12 +47,17 @@ def flags(name: str) -> Mapping[str, tuple[str | None, str]]:
 def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
     options, extra = _parser(name).parse_known_args(arguments)
     if extra:
+        if extra[0] in ("-i", "-t", "-it", "-ti"):
+            raise InvalidRequestError(f"{extra[0]} goes with `gangline run` and `gangline exec`")
         if options.job_file and not extra[0].startswith("--"):
             raise InvalidRequestError("put the command after --, as in `-- python train.py`")
         raise InvalidRequestError(f"there is no option {extra[0]}; see `gangline {name} --help`")
     given = {key: value for key, value in vars(options).items() if value is not None}
     job_file, cpu_devices = given.pop("job_file", None), given.pop("cpu_devices", None)
     like, raw = given.pop("like", None), given.pop("raw", False)
+    wants_input, wants_terminal = given.pop("interactive", False), given.pop("tty", False)
+    if wants_input or wants_terminal:
+        given["interactive"] = "terminal" if wants_terminal else "input"
     if command:
         given["command"] = command
     if "env" in given:
@@ -98,7 +106,8 @@ def _parser(name: str) -> argparse.ArgumentParser:
                 f"--{flag}", action=action, type=kind, metavar=placeholder, help=words
             )
         else:
-            parser.add_argument(f"--{flag}", action="store_const", const=True, help=words)
+            names = (*_SHORT_FLAGS.get(flag, ()), f"--{flag}")
+            parser.add_argument(*names, action="store_const", const=True, help=words)
     return parser
 
 
@@ -151,7 +160,7 @@ def _warn_of_command(fields: Mapping[str, Any]) -> None:
         say(f"warning: {advice}")
     if advice := _sbatch_advice(script_of(command, folder), command, fields):
         say(f"warning: {advice}")
-    else:
+    elif not fields.get("script"):
         for warning in dict.fromkeys(launcher_warnings(fields, commands_run_by(command, folder))):
             say(f"warning: {warning}")
     for name in fields.get("sweep", {}).keys() & {"job", "rank", "attempt"}:

@@ -80,6 +80,8 @@ def _print_attempt(attempt: AttemptView) -> None:
         ranks = f"rank {first}" if first == last else f"ranks {first}-{last}"
         amounts = f"{counted(share.cpus, 'cpu')}, {format_mib(share.memory_mib)}"
         print(plain(f"  {share.host}: {ranks}; {', '.join([amounts, *share.devices])}"))
+        for name, port in share.ports.items():
+            print(plain(f"    port {name}: {port}"))
         for use in share.use:
             print(plain(f"    rank {use.rank}, {use.device_id}: {_figures(use)}"))
     for line in rank_lines([each for share in attempt.hosts for each in share.rank_statuses]):

@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from gangline.cli.render.stderr import say
@@ -21,9 +21,14 @@ _LINE_START = re.compile(rb"\n(?=[^\r]|\r\n)|\r(?=[^\r\n])")
 _NESTED_BAR = re.compile(rb"(?:\n{1,9}(\r[^\r\n\x1b]*))?(?:\x1b\[\d*A)+")
 
 
-def print_output(chunks: Iterable[LogChunk | None], raw: bool = False) -> None:
+def _write_to_stdout(text: bytes) -> None:
+    sys.stdout.buffer.write(text)
+    sys.stdout.buffer.flush()
+
+
+def print_output(chunks: Iterable[LogChunk | None], raw: bool = False, write: Callable[[bytes], None] = _write_to_stdout) -> None:
     """Print the chunks, with each line prefixed by its rank unless `raw` is set."""
-    printer = _Printer(raw)
+    printer = _Printer(raw, write)
     try:
         for chunk in chunks:
             if chunk:
@@ -55,8 +60,8 @@ class _Printer:
     continues, we repeat the line from its start.
     """
 
-    def __init__(self, raw: bool) -> None:
-        self._raw = raw
+    def __init__(self, raw: bool, write: Callable[[bytes], None]) -> None:
+        self._raw, self._write = raw, write
         self._attempt = 0
         self._single_rank = False
         self._ranks: defaultdict[int, _Rank] = defaultdict(_Rank)
@@ -136,8 +141,7 @@ class _Printer:
         line = (rank.shown + text).rpartition(b"\n")[2]
         rank.shown = line[max(0, line.rfind(b"\r")) :][-_LONGEST_REPEATED_BYTES:]
         self._at_cursor = number if line else None
-        sys.stdout.buffer.write(written)
-        sys.stdout.buffer.flush()
+        self._write(written)
 
     def _leave_line(self, for_progress: bool) -> bytes:
         """The bytes that move on from another rank's unfinished line.

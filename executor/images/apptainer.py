@@ -10,7 +10,7 @@ from gangline.executor.prctl import die_with_parent
 
 # The rest of the executor's environment may have its token for the agent, or change a container.
 _PASSED_ON = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-_MESSAGE_LENGTH = 400
+_MESSAGE_LENGTH = 1000
 
 
 def apptainer_command() -> list[str]:
@@ -32,7 +32,9 @@ def as_jobs_user() -> None:
 
 
 def complaint(errors: bytes) -> str:
-    """Why Apptainer failed, from its standard error. The cause comes at the end of its line."""
+    """Why Apptainer failed, from its standard error."""
     lines = [line for line in map(one_line, errors.decode(errors="replace").splitlines()) if line]
-    serious = [line.partition(" ")[2] for line in lines if line[:5].upper() in ("FATAL", "ERROR")]
-    return ", ".join(serious or lines[-1:])[-_MESSAGE_LENGTH:] or "it gave no reason"
+    for level in ("FATAL", "ERROR", "Error"):
+        if found := [line for line in lines if line.startswith(level)]:
+            return found[-1].partition(" ")[2][:_MESSAGE_LENGTH]
+    return lines[-1][:_MESSAGE_LENGTH] if lines else "it gave no reason"

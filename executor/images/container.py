@@ -17,7 +17,7 @@ from gangline.protocol import codec
 from gangline.protocol.executor_messages import Failure
 
 DRIVER_FOLDER = "/.singularity.d/libs"  # where --nv puts the host's libraries
-_NAMESPACES = ("user", "mnt")
+_HELD = ("ns/user", "ns/mnt", "root")
 _FLAGS = ("--userns", "--cleanenv", "--no-eval", "--writable-tmpfs", "--no-mount=home,cwd")
 # Some programs, such as Triton, look for the driver in the loader's cache. Not every image has one.
 _REGISTER_DRIVERS = (
@@ -33,13 +33,16 @@ class _Outcome:
     failure: Failure | None = None
 
 
+@dataclass(frozen=True)
 class Container:
-    def __init__(self, namespaces: Iterable[int]) -> None:
-        self._namespaces = tuple(namespaces)
+    """Its descriptors, which the SSH server inherits."""
+
+    namespaces: tuple[int, ...]
+    root: int
 
     def enter(self, directory: str) -> None:
         """For a child that has just been forked, and is the container's user."""
-        for namespace in self._namespaces:
+        for namespace in self.namespaces:
             if _libc.setns(namespace, 0):
                 raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         os.chdir(directory)
@@ -98,18 +101,18 @@ def build_container(
         ) as holder:
             assert holder.stdout
             pid = next((int(line) for line in holder.stdout if line.strip().isdigit()), None)
-            namespaces = [_open_namespace(pid, name, cleanup) for name in _NAMESPACES if pid]
+            opened = [_open(f"/proc/{pid}/{name}", cleanup) for name in _HELD if pid]
             _, errors = holder.communicate()
     except OSError as error:
         raise TaskError("cluster", f"Apptainer cannot build a container: {error}") from error
-    if not namespaces:
+    if not opened:
         reason = apptainer.complaint(errors)
         raise TaskError("cluster", f"Apptainer cannot build a container: {reason}")
-    return Container(namespaces)
+    return Container(tuple(opened[:-1]), opened[-1])
 
 
-def _open_namespace(pid: int, name: str, cleanup: ExitStack) -> int:
-    descriptor = os.open(f"/proc/{pid}/ns/{name}", os.O_RDONLY)
+def _open(path: str, cleanup: ExitStack) -> int:
+    descriptor = os.open(path, os.O_RDONLY)
     cleanup.callback(os.close, descriptor)
     return descriptor
 

@@ -1,6 +1,7 @@
 """Find out whether this host can run images, by building a container from its own programs."""
 
 import os
+import stat
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -22,6 +23,11 @@ def image_problem() -> str | None:
     try:
         apptainer_command()
         cache = ImageCache()
+        if os.geteuid() == 0 and not cache.folder.parent.stat().st_mode & stat.S_IWOTH:
+            return (
+                f"only root can make an image cache in {cache.folder.parent}; "
+                "let every user write there, with `chmod 1777`"
+            )
         with ExitStack() as cleanup:
             entry = cache.entry(f"check-{os.urandom(8).hex()}")
             lock = entry.hold()

@@ -5,6 +5,7 @@ point. If it fails, it prints a `Failure`.
 """
 
 import codecs
+import ctypes
 import errno
 import fcntl
 import os
@@ -42,7 +43,7 @@ from gangline.units import format_bytes
 _POLL_S = 0.25
 _PROGRESS_BITS = 16  # Even a stalled download writes a few bytes, to keep its connection alive.
 _USUAL_EXPANSION = 2  # of layers, when they are unpacked
-_NO_SPACE = ("no space left on device", "disk quota exceeded")
+_NO_SPACE = (b"no space left on device", b"disk quota exceeded")
 
 
 def main() -> None:
@@ -92,7 +93,7 @@ class Puller:
         remove_tree(entry.scratch)
         if (size := _size_of(entry.root)) > cache.limit_bytes:
             raise self._too_large(size)
-        os.sync()  # After a power cut, the record must not vouch for files that were never written.
+        _flush_file_system(entry.folder)
         return CachedImage(description, size)
 
     def _from_archive(self, archive: Archive) -> Description:
@@ -131,6 +132,8 @@ class Puller:
         try:
             self._unpack(url, env, progress)
         except subprocess.SubprocessError as error:
+            if "packer failed" in str(error):  # By then every layer has arrived whole.
+                raise ImageError(f"the image cannot be unpacked: {error}") from None
             raise TaskError("cluster", f"the image could not be pulled: {error}") from None
         return description
 
@@ -171,8 +174,9 @@ class Puller:
                     build.kill()
                     build.wait()
             errors.seek(0)
-            reason = apptainer.complaint(errors.read())
-        if code and any(words in reason for words in _NO_SPACE):
+            said = errors.read()
+        reason = apptainer.complaint(said.replace(bytes(scratch), b""))
+        if code and any(words in said for words in _NO_SPACE):
             raise OSError(errno.ENOSPC, reason)
         if code:
             raise subprocess.SubprocessError(reason)
@@ -200,6 +204,13 @@ class Puller:
 
 def _unpacking(written: int) -> str:
     return f"unpacking, {format_bytes(written)} written"
+
+
+def _flush_file_system(folder: Path) -> None:
+    """After a power cut, no record may vouch for unwritten files. `os.sync` would wait for NFS."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    ctypes.CDLL(None).syncfs(descriptor)
+    os.close(descriptor)
 
 
 def _size_of(root: Path) -> int:

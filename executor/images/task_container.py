@@ -18,8 +18,8 @@ from gangline.executor.images.host_mounts import (
 from gangline.executor.images.pull import HeldImage
 from gangline.executor.inheritance import account_variables
 from gangline.executor.preflight import check_directory, runnable_command
-from gangline.images.mounts import Mount
-from gangline.protocol.executor_messages import Launch
+from gangline.images.mounts import Mount, parse_mount
+from gangline.protocol.executor_messages import Image, Launch
 from gangline.spec import reserved_env
 
 _DOCKERS_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -33,7 +33,7 @@ class TaskContainer:
         launch: Launch,
         image: HeldImage,
         devices: Sequence[Device],
-        hostfile: str,
+        own_files: Sequence[str],
         cleanup: ExitStack,
     ) -> None:
         assert launch.image
@@ -41,14 +41,15 @@ class TaskContainer:
         nvidia = any(device.vendor == "NVIDIA" for device in devices)
         self.env = self._base_environment(nvidia)
         """What the ranks have in place of the submitter's environment."""
-        if not os.path.lexists(image.root / "bin/sh") and not (image.root / "bin").is_symlink():
-            raise _images_fault("the image has no /bin/sh, which Apptainer needs", exit_code=126)
         requested = requested_mounts(launch.image)
         folders = list(filter(None, (self.env.get("HOME"), launch.directory)))
         mounts = [*usual_mounts(image.root, self.env, folders, requested), *requested]
         self._folders = list(mounts)
-        mounts += [*driver_mounts(image.root), Mount(hostfile, hostfile, read_only=True)]
-        self.container = build_container(image.root, mounts, nvidia, cleanup)
+        mounts += [*driver_mounts(image.root), *(Mount(path, path) for path in own_files)]
+        try:
+            self.container = build_container(image.root, mounts, nvidia, cleanup)
+        except TaskError as error:
+            raise _reviewed(error, launch.image) from None
         self.directory = self._starting_directory()
         self.env["PWD"] = self.directory
 
@@ -59,6 +60,12 @@ class TaskContainer:
         inside = replace(self._launch, command=command, directory=self.directory)
 
         def check() -> tuple[str, ...]:
+            if self.directory != self._launch.directory:
+                try:
+                    os.makedirs(self.directory, exist_ok=True)  # as Docker does
+                except OSError as error:
+                    problem = f"the image's WORKDIR {self.directory} cannot be made: {error.strerror}"
+                    raise _images_fault(problem) from None
             check_directory(self.directory)
             try:
                 return runnable_command(inside, path)
@@ -66,6 +73,17 @@ class TaskContainer:
                 raise _images_fault(f"in the image, {error}", error.failure.exit_code) from None
 
         return self.container.call(check)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        directory = self._launch.directory or "/"
+        if directory == "/" or host_path(directory, self._folders) or not os.path.isdir(directory):
+            return ()
+        return (
+            f"the ranks start in the image's {directory}, since the host's would hide its "
+            "programs, and what they write there is lost; to use the host's, add "
+            f"--mount {directory}:/work --directory /work",
+        )
 
     def for_output_files(self) -> Launch:
         """The launch with its directory as the host sees it, since the executor writes --output."""
@@ -78,14 +96,8 @@ class TaskContainer:
         return replace(launch, directory=directory)
 
     def _starting_directory(self) -> str:
-        """The image's own command may well rely on its WORKDIR."""
-        launch, workdir = self._launch, self._description.directory
-        if launch.directory and (launch.command or launch.upload_id):
-            return launch.directory
-        if workdir:
-            return os.path.join("/", workdir)
-        on_host = launch.directory and host_path(launch.directory, self._folders)
-        return launch.directory if launch.directory and on_host else "/"
+        """Clients send none for the image's own command, which may well rely on its WORKDIR."""
+        return self._launch.directory or os.path.join("/", self._description.directory or "")
 
     def _base_environment(self, nvidia: bool) -> dict[str, str]:
         own = self._description.env
@@ -97,6 +109,16 @@ class TaskContainer:
             folders = (env.get("LD_LIBRARY_PATH"), DRIVER_FOLDER)
             env["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
         return env
+
+
+def _reviewed(error: TaskError, image: Image) -> TaskError:
+    """A container that cannot be built is the host's fault, unless the job has asked too much."""
+    if "stat /bin/sh" in (said := str(error)):
+        return _images_fault("the image has no /bin/sh, which Apptainer needs", exit_code=126)
+    for text in image.mounts:
+        if f"mount {os.path.realpath(parse_mount(text).source)}->" in said:
+            return _images_fault(f"cannot --mount {text}:{said.rpartition(':')[2]}")
+    return error
 
 
 def _images_fault(message: str, exit_code: int | None = None) -> TaskError:

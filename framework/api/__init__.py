@@ -8,7 +8,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from gangline import __version__
-from gangline.framework.api import cluster, dashboard, jobs, output, tokens, uploads
+from gangline.framework.api import cluster, dashboard, execute, jobs, output, tokens, tunnel, uploads
 from gangline.framework.api.errors import answer_errors, describe_errors
 from gangline.framework.api.exchanges import is_stream
 from gangline.framework.api.request import Authenticated, Services, authenticate, json_response
@@ -23,15 +23,15 @@ class _App(FastAPI):
         describe_errors(description)
         for path in filter(is_stream, description["paths"]):
             for operation in description["paths"][path].values():
-                content = operation["responses"]["200"]["content"]
-                content["application/x-ndjson"] = content.pop("application/json")
+                if content := operation["responses"].get("200", {}).get("content"):
+                    content["application/x-ndjson"] = content.pop("application/json")
         return description
 
 
 def create_app(services: Services) -> FastAPI:
     app = _App(title="Gangline", version=__version__, openapi_url=None)
     app.state.services = services
-    for routes in (jobs, output, uploads, cluster, tokens):
+    for routes in (jobs, output, execute, tunnel, uploads, cluster, tokens):
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authenticate)])
     app.include_router(_router)
     app.include_router(dashboard.router, include_in_schema=False)

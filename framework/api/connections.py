@@ -11,11 +11,13 @@ import resource
 import socket
 import ssl
 import time
+from collections.abc import AsyncIterator
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from gangline.protocol import codec
+from gangline.ssh.relay import BUFFER_BYTES, Streams
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ class Connection:
         self.closed = asyncio.Event()
         self.idle_since: float | None = time.monotonic()
         """None while it carries a request that has shown a token."""
+        self.http: H11Protocol
         self._client = client
         self._timer: asyncio.TimerHandle | None = None
         self.close_in(HEADERS_S)
@@ -62,6 +65,28 @@ class Connection:
         latest = asyncio.get_running_loop().time() + HEADERS_S
         if self.idle_since is not None and self._timer and self._timer.when() > latest:
             self.close_in(HEADERS_S)
+
+    @contextlib.asynccontextmanager
+    async def switch_protocols(self, name: str) -> AsyncIterator[Streams]:
+        """uvicorn can switch only to WebSocket, whose framing a stream of bytes has no use for."""
+        transport, reader = self.http.transport, asyncio.StreamReader(BUFFER_BYTES)
+        protocol = asyncio.StreamReaderProtocol(reader)
+        protocol.connection_made(transport)
+        writer = asyncio.StreamWriter(transport, protocol, reader, asyncio.get_running_loop())
+        if self.closed.is_set():
+            reader.feed_eof()
+        else:
+            transport.set_protocol(protocol)
+            head = f"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {name}"
+            writer.write(f"{head}\r\n\r\n".encode())
+        try:
+            yield reader, writer
+            writer.close()
+            with contextlib.suppress(OSError):  # The client has gone, or is not reading.
+                await asyncio.wait_for(writer.wait_closed(), BODY_S)
+        finally:
+            transport.abort()
+            self.http.connection_lost(ConnectionAbortedError())
 
     def close(self) -> None:
         """Unlike closing the transport, this works mid-handshake and waits for no unsent data."""
@@ -127,6 +152,7 @@ class Acceptor:
     async def _serve(self, connection: Connection, client: socket.socket) -> None:
         server = self._server
         protocol = _Protocol(server.config, server.server_state, {"connection": connection})
+        connection.http = protocol
         try:
             loop = asyncio.get_running_loop()
             await loop.connect_accepted_socket(lambda: protocol, client, ssl=self._tls)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gangline.errors import InvalidRequestError
 from gangline.framework.api import connections, open_requests
 from gangline.framework.api.open_requests import OpenRequests, UsersRequests
+from gangline.ssh.relay import Streams
 from gangline.units import format_bytes, format_seconds
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ _MAX_DISCARDED_BYTES = 256 << 20
 
 
 def is_stream(path: str) -> bool:
-    return path.endswith(("/logs", "/exec"))
+    return path.endswith(("/logs", "/exec", "/tunnel"))
 
 
 def with_exchanges(app: ASGIApp, requests: OpenRequests) -> ASGIApp:
@@ -86,6 +87,10 @@ class Exchange:
             return await self._send_in_slices(body)
         finally:
             own.unread_bytes -= len(body)
+
+    def switch_protocols(self, name: str) -> AbstractAsyncContextManager[Streams]:
+        """Answer 101, and take the connection over. Any later response is dropped."""
+        return self._connection.switch_protocols(name)
 
     async def discard_body(self) -> None:
         """Most clients read a refusal only after sending everything, and a close would lose it."""

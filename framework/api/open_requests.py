@@ -36,7 +36,7 @@ class OpenRequests:
         if is_stream and own.streams >= int(self._most * _USERS_STREAMS):
             raise ForbiddenError(
                 f"{user} has {own.streams} streams open, the most for one user; "
-                "stop some of your `logs --follow`, `run` or `exec` commands"
+                "stop some of your `logs --follow`, `run`, `exec` or `forward` commands"
             )
         if own.count >= int(self._most * _USERS_REQUESTS):
             raise ForbiddenError(

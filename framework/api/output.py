@@ -1,4 +1,4 @@
-"""Routes about output: reading a job's, deleting it, and `exec`."""
+"""Routes about output: reading a job's, and deleting it."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,6 @@ from gangline.spec.model import Command, Duration
 from gangline.units import parse_seconds
 
 router = APIRouter()
-_EXEC_EVERY_S, _RENEW_EVERY_S = 0.05, 1
 
 
 @router.get("/jobs/{job_id}/logs", response_model=api_types.LogChunk)
@@ -76,50 +75,3 @@ async def clean(context: Authenticated) -> Response:
     else:
         raise InvalidRequestError("give either ids, or --older-than and optionally --user")
     return await context.answer(call, pool="uploads")
-
-
-class ExecRequest(BaseModel, extra="forbid"):
-    command: Command
-    rank: Annotated[int, Field(ge=0)] = 0
-
-
-@router.post("/jobs/{job_id}/exec", response_model=ExecChunk, openapi_extra=body_of(ExecRequest))
-async def execute(context: Authenticated, job_id: int) -> Response:
-    """Run a command in a rank's environment, and stream its output in the same way as logs.
-
-    The last chunk has `exit_code`. Closing the connection stops the command.
-    """
-    body = await context.body(ExecRequest.model_validate)
-    session = await context.run(
-        lambda: context.services.output.start_exec(context.caller, job_id, body.rank, body.command),
-        pool="agents",
-    )
-
-    async def renew() -> None:
-        """Keep the command alive. This is separate from `lines`, which a slow client can block."""
-        # After an error the renewals stop, which stops the command. `lines` ends the response.
-        with contextlib.suppress(GanglineError):
-            while not await context.request.is_disconnected():
-                context.identify()
-                await context.run(session.renew, pool="agents")
-                await asyncio.sleep(_RENEW_EVERY_S)
-
-    async def lines() -> AsyncIterator[bytes]:
-        while not context.stopping:
-            try:
-                context.identify()
-                chunks = await context.run(session.read, pool="agents")
-            except GanglineError as error:
-                chunks = [ExecChunk(exit_code=1, problem=str(error))]
-            yield b"".join(codec.encode(chunk) + b"\n" for chunk in chunks) or b"\n"
-            if not chunks:
-                await asyncio.sleep(_EXEC_EVERY_S)
-            elif chunks[-1].exit_code is not None:
-                return
-
-    afterwards = BackgroundTask(_cancel, asyncio.create_task(renew()))
-    return StreamingResponse(lines(), media_type="application/x-ndjson", background=afterwards)
-
-
-async def _cancel(task: asyncio.Task[None]) -> None:
-    task.cancel()

@@ -16,6 +16,7 @@ from gangline.framework.api.exchanges import Exchange
 from gangline.framework.api.thread_pools import Pool, ThreadPools
 from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
+from gangline.framework.services.entry import EntryService
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
@@ -31,6 +32,7 @@ _SMALL_BODY_BYTES = 64 << 10
 class Services:
     jobs: JobService
     output: OutputService
+    entry: EntryService
     cleaning: CleaningService
     uploads: UploadService
     cluster: ClusterService

@@ -57,6 +57,7 @@ def update_from(report: Report, host_id: str) -> TaskUpdated:
         rank_statuses=report.ranks,
         filled_devices=report.filled_devices,
         health_problem=report.health_problem,
+        ssh_port=report.ssh_port,
     )
 
 

@@ -152,6 +152,7 @@ class TaskUpdated:
     rank_statuses: tuple[RankStatus, ...] = ()
     filled_devices: Mapping[str, str] = field(default_factory=dict)
     health_problem: str | None = None
+    ssh_port: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,13 @@
 """What an executor is told about its task."""
 
+from collections.abc import Iterator
+
 from gangline.framework.core.actions import Assignment
+from gangline.framework.core.state import port_layout
+from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Attempt
 from gangline.framework.core.state.settings import Settings
-from gangline.protocol.executor_messages import Image, Launch, RegistryLogin
+from gangline.protocol.executor_messages import Image, Launch, RegistryLogin, ScriptHost
 from gangline.spec import secret_env
 from gangline.spec.model import JobSpec, parse_signal
 
@@ -13,8 +17,9 @@ def launch(assignment: Assignment, spec: JobSpec, settings: Settings) -> Launch:
     warning_signal, warning_lead_s = parse_signal(spec.signal) if spec.signal else (None, 0)
     # TensorFlow makes a replica on every GPU that it sees.
     own_gpus_only = spec.launcher == "tensorflow" and spec.visible == "gang"
+    ports = port_layout.of_task(job.demand, task, first_host=assignment.host_index == 0)
     return Launch(
-        version=3 if spec.image else 2 if warning_signal or spec.launcher == "jax" else 1,
+        version=_version_needed(spec),
         task_id=task.id,
         job_id=job.id,
         attempt=attempt.number,
@@ -52,7 +57,26 @@ def launch(assignment: Assignment, spec: JobSpec, settings: Settings) -> Launch:
         output_shared_with_other_jobs=bool(job.member_of) and "{job}" not in (spec.output or ""),
         # Waiting for Go lets the scheduler know whether the user's code may have run.
         wait_for_go=job.no_requeue,
+        ssh_seed=attempt.ssh_seed,
+        ssh_port=ports.ssh,
+        named_ports=ports.named,
+        script=tuple(_script_hosts(job.demand, attempt)) if spec.script else (),
+        interactive=spec.interactive,
+        detach_timeout_s=settings.detach_timeout_s,
     )
+
+
+def _version_needed(spec: JobSpec) -> int:
+    if spec.image or spec.script or spec.interactive or spec.port:
+        return 3
+    return 2 if spec.signal or spec.launcher == "jax" else 1
+
+
+def _script_hosts(demand: Demand, attempt: Attempt) -> Iterator[ScriptHost]:
+    for index, task in enumerate(attempt.tasks):
+        ports = port_layout.of_task(demand, task, first_host=index == 0)
+        assert ports.ssh
+        yield ScriptHost(address=task.address, ssh_port=ports.ssh, step_ports=ports.for_steps)
 
 
 def _image(spec: JobSpec, settings: Settings) -> Image | None:

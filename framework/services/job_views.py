@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gangline.framework.core.scheduler import Scheduler
+from gangline.framework.core.state import port_layout
 from gangline.framework.core.state.jobs import Attempt, Job, Task
 from gangline.framework.core.state.public_words import public_failure, public_moments
 from gangline.protocol.api_types import AttemptView, HostShare, JobView
@@ -44,11 +45,12 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
         reason=reason(job, core, owned=with_output),
         warnings=(*unknown_names, *hangs, *(_warnings(last) if last else ())),
         notes=_notes(job) if with_output else (),
-        attempts=tuple(_attempt(attempt, with_output, now) for attempt in job.attempts),
+        attempts=tuple(_attempt(job, attempt, with_output, now) for attempt in job.attempts),
         timeline=tuple(job.timeline) if with_output else public_moments(job, job.timeline),
         after=job.after,
         members=tuple(job.members),
         member_of=job.member_of,
+        script=job.demand.script,
     )
 
 
@@ -65,7 +67,7 @@ def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
     if failure := attempt.failure:
         return f"stopping: {(failure if owned else public_failure(failure)).message}"
     if job.stopping:
-        return "stopping: cancelled"
+        return "stopping: cancelled" if job.cancelling else "stopping: its script has ended"
     if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
         return f"waiting for {lost.hostname}, which is unreachable"
     if pulling := [task for task in attempt.tasks if _pull_progress(task)]:
@@ -74,6 +76,8 @@ def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
             return f"pulling its image on {first.hostname} ({first.pulling})"
         return f"pulling its image on {len(pulling)} hosts ({first.pulling} on {first.hostname})"
     where = attempt.tasks[0].hostname if len(attempt.tasks) == 1 else f"{len(attempt.tasks)} hosts"
+    if attempt.script:
+        return f"{job.state} its script, with {counted(attempt.gpus, 'GPU')} on {where}"
     ranks = sum(task.ranks for task in attempt.tasks)
     if not (exited := sum(map(_exited_ranks, attempt.tasks))):
         return f"{job.state} {counted(ranks, 'rank')} on {where}"
@@ -87,6 +91,12 @@ def _pull_progress(task: Task) -> str | None:
     return task.pulling if task.phase == "launched" else None
 
 
+def _named_ports(job: Job, task: Task, ranks: range) -> dict[str, int]:
+    if not job.demand.port_names:
+        return {}
+    return port_layout.of_task(job.demand, task, first_host=ranks.start == 0).named
+
+
 def _exited_ranks(task: Task) -> int:
     if task.phase == "ended":
         return task.ranks
@@ -96,13 +106,13 @@ def _exited_ranks(task: Task) -> int:
 def _hang_warnings(job: Job, now: float) -> Iterator[str]:
     if job.state != "running" or job.sweep or job.stopping:
         return
-    tasks = job.attempt.tasks
+    tasks = job.attempt.command_tasks
     unheard = [t for t in tasks if t.phase == "running" and _age_s(t, now) > _UNHEARD_S]
     if unheard:
         hosts = listed([task.hostname for task in unheard])
         least = format_seconds(min(_age_s(task, now) for task in unheard))
         yield f"the executor on {hosts} has not answered for {least}; its ranks' state is unknown"
-    elif not job.stall_timeout_s and all(task.rank_statuses for task in tasks):
+    elif not (job.stall_timeout_s or job.interactive) and all(task.rank_statuses for task in tasks):
         silent_s = min(r.silent_s + _age_s(task, now) for task in tasks for r in task.rank_statuses)
         if silent_s >= _SILENT_S:
             yield (
@@ -148,7 +158,7 @@ def _exit_code(job: Job) -> int | None:
     return 0 if job.state == "succeeded" else None
 
 
-def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
+def _attempt(job: Job, attempt: Attempt, with_output: bool, now: float) -> AttemptView:
     failure = attempt.failure
     if failure and not with_output:
         failure = public_failure(failure)
@@ -165,6 +175,7 @@ def _attempt(attempt: Attempt, with_output: bool, now: float) -> AttemptView:
             use=task.use,
             rank_statuses=_rank_statuses(task, now),
             pulling=_pull_progress(task),
+            ports=_named_ports(job, task, ranks) if with_output else {},
         )
         for task, ranks in attempt.ranks_by_task()
     )

@@ -16,7 +16,8 @@ def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
         check_time_limit(parse_seconds(spec.time_limit), limits)
     elif default_s := limits.default_time_limit_s or limits.max_time_limit_s:
         spec = spec.model_copy(update={"time_limit": f"{default_s:.0f}s"})
-    if spec.stall_timeout is None and (default_s := limits.default_stall_timeout_s):
+    may_stall = spec.stall_timeout is None and not spec.interactive  # A shell may well sit idle.
+    if may_stall and (default_s := limits.default_stall_timeout_s):
         spec = spec.model_copy(update={"stall_timeout": f"{default_s:.0f}s"})
     if (most_s := limits.max_grace_s) is not None and parse_seconds(spec.grace) > most_s:
         if "grace" in spec.model_fields_set:

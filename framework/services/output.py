@@ -1,4 +1,4 @@
-"""Read what a job's ranks print, and run commands beside them."""
+"""Read what a job's ranks print."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,6 @@ from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.output.job_output import JobOutput
-from gangline.framework.services.exec import ExecSession
 from gangline.framework.services.job_lookup import JobLookup, enterable, owned
 from gangline.framework.services.output_feeds import Feeds, JobTasks, Run
 from gangline.framework.services.output_stream import OutputStream
@@ -17,10 +16,8 @@ from gangline.units import format_seconds
 
 
 class OutputService:
-    def __init__(
-        self, loop: SchedulerLoop, lookup: JobLookup, backend: Backend, logs: JobOutput
-    ) -> None:
-        self._loop, self._lookup, self._backend, self._logs = loop, lookup, backend, logs
+    def __init__(self, lookup: JobLookup, logs: JobOutput) -> None:
+        self._lookup, self._logs = lookup, logs
         self._feeds = Feeds(lookup, logs)
 
     def locate(self, caller: Caller, job_id: int) -> JobTasks:
@@ -40,12 +37,3 @@ class OutputService:
 
     def stream(self, run: Run, rank: int | None, attempt: int | None) -> OutputStream:
         return OutputStream(self._feeds, run, rank, attempt)
-
-    def start_exec(
-        self, caller: Caller, job_id: int, rank: int, command: Sequence[str]
-    ) -> ExecSession:
-        def begin(job: Job, _: Scheduler | None) -> ExecSession:
-            enterable(caller, job, "exec in it")
-            return ExecSession(self._loop, self._backend, job, rank, command)
-
-        return self._lookup.read(job_id, begin)

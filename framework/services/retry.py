@@ -10,6 +10,9 @@ from gangline.framework.store.database import Store
 
 def retry_request(job: Job, find: Callable[[int], Job]) -> RetryRequested:
     """`find` gives any job by its id. Raises InvalidRequestError."""
+    if job.interactive:
+        advice = f"`gangline run -it --like {job.id}`"
+        raise InvalidRequestError(f"job {job.id} needs a client; to run it again, use {advice}")
     members = []
     # Cancelled members are retried only if the whole sweep was cancelled. Otherwise the user
     # cancelled them individually, and does not want them.

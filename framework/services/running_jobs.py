@@ -2,7 +2,7 @@
 
 from gangline.errors import InvalidRequestError
 from gangline.framework.core.scheduler import Scheduler
-from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.jobs import Job, Task
 
 
 def check_requeue(job: Job, core: Scheduler) -> None:
@@ -11,6 +11,8 @@ def check_requeue(job: Job, core: Scheduler) -> None:
         raise InvalidRequestError(
             f"job {job.id} has already ended; to run it again, use `gangline {advice} {job.id}`"
         )
+    if job.interactive:
+        raise InvalidRequestError(f"job {job.id} is interactive, so cannot start again")
     if job.no_requeue:
         raise InvalidRequestError(
             f"job {job.id} was submitted with --no-requeue; to start it again anyway, "
@@ -32,6 +34,14 @@ def check_running(job: Job, advice: str = "") -> None:
     if job.state != "running" or job.stopping:
         state = "stopping" if job.state == "running" else job.state
         raise InvalidRequestError(f"job {job.id} is not running; its state is {state}{advice}")
+
+
+def running_task(job: Job, rank: int) -> Task:
+    check_running(job)
+    for task, ranks in job.attempt.ranks_by_task():
+        if rank < ranks.stop:
+            return task
+    raise InvalidRequestError(f"job {job.id} has no rank {rank}; its last is {ranks.stop - 1}")
 
 
 def check_stacks(job: Job) -> None:

@@ -32,7 +32,8 @@ def new_job(job_id: int, spec: JobSpec, user: str, now: float) -> Job:
         submitted_at=now,
         priority=spec.priority,
         retries=spec.retries,
-        no_requeue=spec.no_requeue,
+        no_requeue=spec.no_requeue or bool(spec.interactive),  # Its input cannot be read again.
+        interactive=bool(spec.interactive),
         stall_timeout_s=parse_seconds(spec.stall_timeout or "0") or None,
         timeline=[Moment(now, "submitted")],
         after=tuple(dict.fromkeys(spec.after)),
@@ -94,6 +95,8 @@ def _demand(spec: JobSpec) -> Demand:
         per_host=spec.per_host,
         slot_per_host=spec.per_host and spec.gpus_per_rank is not None,
         port_per_rank=spec.launcher == "tensorflow",
+        port_names=tuple(spec.port),
+        script=spec.script,
         image=bool(spec.image),
         require=tuple(spec.require),
         prefer=tuple(spec.prefer),

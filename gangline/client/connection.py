@@ -132,7 +132,7 @@ class Connection:
                 server.request(method, target, content, headers)
                 response = server.getresponse()
                 if response.status >= 300:
-                    raise self._error_from(response)
+                    raise self.error_from(response.status, response.reason, response.read())
                 yield response
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
@@ -144,22 +144,26 @@ class Connection:
                 f"{self.url} sent a response that is not Gangline's; check the URL"
             ) from error
 
-    def _server(self, url: SplitResult) -> http.client.HTTPConnection:
-        if url.scheme == "http":
-            return http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT_S)
+    def tls_context(self) -> ssl.SSLContext | None:
+        if urlsplit(self.url).scheme == "http":
+            return None
         context = ssl.create_default_context(cafile=self.ca_file)
         # The CA file may hold the server's own certificate rather than a root certificate.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        return http.client.HTTPSConnection(url.netloc, timeout=_TIMEOUT_S, context=context)
+        return context
 
-    def _error_from(self, response: http.client.HTTPResponse) -> errors.GanglineError:
+    def _server(self, url: SplitResult) -> http.client.HTTPConnection:
+        if context := self.tls_context():
+            return http.client.HTTPSConnection(url.netloc, timeout=_TIMEOUT_S, context=context)
+        return http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT_S)
+
+    def error_from(self, status: int, reason: str, body: bytes) -> errors.GanglineError:
         try:
-            return _ERRORS[response.status](json.load(response)["error"])
+            return _ERRORS[status](json.loads(body)["error"])
         except (ValueError, KeyError, TypeError):
-            gateway = response.status in (502, 503, 504)
-            kind = ConnectionLostError if gateway else errors.UnavailableError
-            answer = f"{self.url} answered {response.status} {response.reason}"
-            if response.status == 404:
+            kind = ConnectionLostError if status in (502, 503, 504) else errors.UnavailableError
+            answer = f"{self.url} answered {status} {reason}"
+            if status == 404:
                 answer += "; check the URL, and that the server is not older than this command"
             return kind(answer)
 

@@ -21,6 +21,8 @@ class JobOptions(TypedDict, total=False):
     hosts: int
     gpus_per_host: int
     per_host: bool
+    script: bool
+    port: Sequence[str]
     launcher: Literal["tensorflow", "jax"]
     sweep: Mapping[str, Sequence[str | float]]
     max_parallel: int

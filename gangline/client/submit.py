@@ -44,8 +44,12 @@ def submit(
     if not fields.get("upload_id"):
         if folder := fields.get("upload"):
             job["upload_id"] = _upload(connection, Path(str(folder)), progress)
-        else:
+        elif fields.get("command") or fields.get("directory"):
             job["directory"] = fields.get("directory") or working_directory()
+        elif not (output := str(fields.get("output") or "/")).startswith(("/", "~/")):
+            # An image's own command starts in its WORKDIR, but its output is for this folder.
+            here = working_directory().replace("{", "{{").replace("}", "}}")
+            job["output"] = os.path.join(here, output)
     if fields.get("image"):
         job |= image_fields(fields)
     elif not fields.get("clean_env") and fields.get("inherited_env") is None:

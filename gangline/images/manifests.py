@@ -97,11 +97,12 @@ def from_configuration(document: bytes, digest: str, download_bytes: int) -> Des
     _check_platforms([_Platform(configuration.os, configuration.architecture)])
     defaults = configuration.config or _Defaults()
     variables = (each.partition("=") for each in defaults.env or () if "\0" not in each)
+    entrypoint = () if defaults.entrypoint == [""] else defaults.entrypoint  # a way to unset it
     return Description(
         digest=digest,
         download_bytes=download_bytes,
         env={name: value for name, equals, value in variables if name and equals},
-        command=(*(defaults.entrypoint or ()), *(defaults.cmd or ())),
+        command=(*(entrypoint or ()), *(defaults.cmd or ())),
         directory=defaults.working_dir or None,
     )
 

@@ -21,6 +21,8 @@ class HostShare:
     rank_statuses: tuple[RankStatus, ...] = ()
     pulling: str | None = None
     """How far the host has got, while it pulls the job's image."""
+    ports: dict[str, int] = field(default_factory=dict)
+    """Those of `--port`, by name. Only the job's user and admins see them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +83,8 @@ class JobView:
     members: tuple[int, ...] = ()
     """For a sweep, the ids of its member jobs. A sweep has no attempts of its own."""
     member_of: int | None = None
+    script: bool = False
+    """Its command runs once, and all its output is rank 0's."""
     notes: tuple[str, ...] = ()
     """Notes from the executors of all attempts. Only the job's user and admins see them."""
     fields: dict[str, Any] | None = None

@@ -13,7 +13,8 @@ from gangline.protocol import codec
 VERSION = 3
 """The newest `Launch` version that this executor can run.
 
-Version 2 added `warning_signal` and `jax`, and version 3 `image`.
+Version 2 added `warning_signal` and `jax`, and version 3 `image`, `script`, `interactive` and
+`named_ports`.
 """
 
 
@@ -44,6 +45,19 @@ class Image:
     """As `--mount` takes them."""
     site_mounts: tuple[str, ...] = ()
     """The admin's, which a host leaves out if it lacks them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptHost:
+    """What a script needs to know of a host in order to start steps there."""
+
+    address: str
+    ssh_port: int
+    step_ports: tuple[int, ...]
+    """Offered ports, for steps' rendezvous."""
+
+
+Interactive = Literal["input", "terminal"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,11 +115,30 @@ class Launch:
     output_shared_with_other_jobs: bool = False
     wait_for_go: bool = False
     """Wait for `Go` even if the gang has only one host, which would otherwise start at once."""
+    ssh_seed: str | None = field(default=None, repr=False)
+    """The attempt's SSH keys follow from it. An older scheduler sends none."""
+    ssh_port: int | None = None
+    """An offered port for the task's SSH server. None if the host had none to spare."""
+    named_ports: dict[str, int] = field(default_factory=dict)
+    script: tuple[ScriptHost, ...] = ()
+    """For a job with `--script`, each host of the gang."""
+    interactive: Interactive | None = None
+    """What rank 0 gets from the client that attaches to it."""
+    detach_timeout_s: float = 0
 
     @property
     def ranks(self) -> range:
         first = sum(self.ranks_by_host[: self.host_index])
         return range(first, first + self.ranks_by_host[self.host_index])
+
+    @property
+    def commands(self) -> range:
+        """The ranks that run the job's command here. A script runs once, as rank 0."""
+        return range(0 if self.host_index else 1) if self.script else self.ranks
+
+    @property
+    def awaits_client(self) -> bool:
+        return self.interactive is not None and self.host_index == 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +186,7 @@ class SetTimeLimit:
 
 @dataclass(frozen=True, kw_only=True)
 class Exec:
-    """Run a command alongside a rank.
+    """Run a command alongside a rank. It is only for executors that have no SSH server.
 
     The scheduler repeats this message to say that a client is still reading the command's output.
     """
@@ -317,6 +350,8 @@ class Report:
     health_problem: str | None = None
     """Why the admin's health script failed the host."""
     ranks: tuple[RankStatus, ...] = ()
+    ssh_port: int | None = None
+    """Where the task's SSH server listens. An older executor has none."""
 
 
 ToScheduler = Report | Fetch | Pulling | Stacks

@@ -48,6 +48,8 @@ FIELDS = (
     ),
     JobField("gpus_per_host", "N", "exactly this many GPUs on each host"),
     JobField("per_host", None, "one process on each host, for launchers such as torchrun"),
+    JobField("script", None, "run the command once; it starts ranks with `gangline step`"),
+    JobField("port", "NAME", "reserve a port on each host, as $GANGLINE_PORT_NAME", Kind.LIST),
     JobField("launcher", "tensorflow|jax", "also set what that framework needs to find its peers"),
     JobField(
         "sweep", "NAME=A,B", "a gang for each combination, with {NAME} filled in", Kind.MAPPING
@@ -107,6 +109,7 @@ FILLED_BY_CLIENTS = (
     "inherited_env",
     "inherited_umask",
     "inherited_limits",
+    "interactive",
     "secret_values",
     "upload_id",
 )

@@ -147,6 +147,12 @@ def _mount(text: str) -> str:
     return _printable(text)
 
 
+def _port_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]\w{0,31}", text, re.ASCII):
+        raise ValueError(f"{text[:40]!r} is not a name like jupyter; Gangline picks the number")
+    return text.lower()
+
+
 def _one_or_more(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
@@ -195,6 +201,12 @@ _Mounts = Annotated[
     list[Annotated[str, Field(max_length=1000), AfterValidator(_mount)]],
     Field(max_length=64),
     BeforeValidator(_one_or_more),
+]
+_PortNames = Annotated[
+    list[Annotated[str, AfterValidator(_port_name)]],
+    Field(max_length=16),
+    BeforeValidator(_one_or_more),
+    AfterValidator(lambda names: list(dict.fromkeys(names))),
 ]
 _Text = Annotated[str, AfterValidator(_os_text)]
 Command = Annotated[list[_Text], Field(min_length=1, fail_fast=True)]
@@ -250,6 +262,12 @@ class JobSpec(pydantic.BaseModel):
     """Exactly this many GPUs on each host."""
     per_host: bool = False
     """Start one process on each host, for launchers such as torchrun."""
+    script: bool = False
+    """Run the command once, on the gang's first host. It starts ranks with `gangline step`."""
+    port: _PortNames = []
+    """Names of ports to reserve on each host. Ranks find each in GANGLINE_PORT_<NAME>."""
+    interactive: Literal["input", "terminal"] | None = None
+    """Rank 0 waits for a client to attach, as `run -i` and `run -it` do."""
     launcher: Literal["tensorflow", "jax"] | None = None
     """Also set what this framework needs to find its peers."""
     sweep: Annotated[_Mapping[str, _SweepValues], BeforeValidator(_few_values)] = {}
@@ -342,6 +360,19 @@ class JobSpec(pydantic.BaseModel):
         for name in ("mount", "image_digest", "image_login"):
             if getattr(self, name) and not self.image:
                 raise ValueError(f"{name} goes with an image")
+        return self
+
+    @model_validator(mode="after")
+    def _check_script_and_interactive(self) -> Self:
+        if self.script and not self.command:
+            raise ValueError("script needs a command")
+        if self.script and self.per_host:
+            raise ValueError("a script runs once; in it, use `gangline step --per-host`")
+        if self.script and self.launcher == "tensorflow":
+            raise ValueError("steps do not get TF_CONFIG, so script excludes launcher tensorflow")
+        for name in ("sweep", "retries", "preemptible") if self.interactive else ():
+            if getattr(self, name):
+                raise ValueError(f"an interactive job runs only once, so it excludes {name}")
         return self
 
     @model_validator(mode="after")

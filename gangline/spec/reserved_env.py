@@ -1,6 +1,11 @@
 """The environment variables that a rank never takes from whoever submitted it."""
 
 TOKEN = "GANGLINE_TOKEN"
+PORT_PREFIX = "GANGLINE_PORT_"
+STEP = "GANGLINE_STEP"
+"""The number of the step that a rank belongs to."""
+STEPS_FOLDER = "GANGLINE_STEPS_FOLDER"
+"""Where a script's `gangline step` hands its request to the task's SSH server."""
 
 _RANK_VARIABLES = """
     RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK GROUP_WORLD_SIZE ROLE_RANK ROLE_NAME
@@ -25,6 +30,7 @@ If the rank submits a job, that job gets its own defaults instead of inheriting 
 # These describe the job, terminal or service that the submitter was in. --env may still set them.
 _OF_ANOTHER_JOB = """
     GANGLINE_DEADLINE GANGLINE_HOSTS GANGLINE_HOSTFILE GANGLINE_CPUS GANGLINE_MEMORY_MIB
+    GANGLINE_STEP GANGLINE_STEPS_FOLDER
     TF_CONFIG JAX_COORDINATOR_ADDRESS JAX_COORDINATOR_PORT JAX_LOCAL_DEVICE_IDS
     LOCAL_SIZE CROSS_RANK CROSS_SIZE OMPI_MCA_orte_hnp_uri MPI_LOCALRANKID MPI_LOCALNRANKS
     JOB_COMPLETION_INDEX NVIDIA_VISIBLE_DEVICES SGE_TASK_ID PE_HOSTFILE NSLOTS NHOSTS
@@ -43,6 +49,7 @@ _NOT_INHERITED_PREFIXES = (
     *("SLURM_", "SLURMD_", "PBS_", "LSB_", "JSM_", "FLUX_JOB_", "FLUX_TASK_", "KUBERNETES_"),
     *("OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PMI_", "PMIX_", "TORCHELASTIC_", "HOROVOD_ELASTIC"),
     *("MESOS_SANDBOX", "MESOS_TASK_", "MESOS_EXECUTOR_", "MESOS_AGENT_", "XDG_SESSION_"),
+    PORT_PREFIX,
 )
 
 

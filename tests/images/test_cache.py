@@ -133,6 +133,7 @@ def test_a_full_disk_is_the_hosts_fault(site, cache, layout, registry, free_mib)
     """With 16 MiB the layers fit, and it is the unpacking that fails."""
     name = registry.push(layout, sized(layout, "large", 10)[0])
     with small_disk(cache, 64):
+        cache.chmod(0o1777)
         filler = fill_disk(cache, leaving=free_mib << 20)
         job = site.serve().submit(["true"], image=name)
         failure = until(lambda: (tried := site.api.status(job).attempts) and tried[0].failure)
@@ -164,7 +165,7 @@ def test_an_archive_runs_and_is_pinned(site, layout, tmp_path, kind):
 
     # A client that cannot read the file leaves it to the hosts.
     path.rename(tmp_path / "away")
-    assert "No such file" in site.reach(site.submit([], image=f"{kind}:{path}"), "failed").reason
+    assert "No such file" in site.reach(site.submit(["true"], image=f"{kind}:{path}"), "failed").reason
     gate = site.submit(until_exists(f"'{path}'"))
     job = site.submit(["true"], image=f"{kind}:{path}", after=[gate])
     (tmp_path / "away").rename(path)
@@ -178,8 +179,14 @@ def test_an_archive_runs_and_is_pinned(site, layout, tmp_path, kind):
 def test_what_an_image_lacks_is_named_and_is_the_jobs_fault(site, layout, registry):
     small = registry.push(layout, sized(layout, "small", 1)[0])
     empty = registry.push(layout, layout.image("empty", [layout.layer({"file": b""})]))
+    merged = layout.layer({"usr/bin/app": b"", "bin": "usr/bin"})
+    distroless = registry.push(layout, layout.image("distroless", [merged]))
+    broken = layout.layer({"etc/resolv.conf": "/run/absent/resolv.conf"})
+    dangling = registry.push(layout, layout.image("dangling", [layout.shell, broken]))
     site.serve()
     for command, name, words, code in (
+        (["true"], distroless, "the image has no /bin/sh", 126),
+        (["true"], dangling, "the image cannot be unpacked", 1),
         (["python"], small, "in the image, python: command not found", 127),
         ([], small, "the image has no command of its own", 1),
         (["true"], empty, "the image has no /bin/sh", 126),
@@ -187,6 +194,18 @@ def test_what_an_image_lacks_is_named_and_is_the_jobs_fault(site, layout, regist
         job = site.reach(site.submit(command, image=name), "failed")
         assert words in job.reason
         assert (job.exit_code, [each.failure.fault for each in job.attempts]) == (code, ["job"])
+
+
+def test_a_missing_workdir_is_made_and_a_given_directory_wins(site, layout, registry):
+    config = {"Entrypoint": [""], "Cmd": ["sh", "-c", "pwd"], "WorkingDir": "/absent"}
+    name = registry.push(layout, layout.image("workdir", [layout.shell], **config))
+    run = ("run", "--raw", "--image", name)
+    assert site.serve().run(*run).stdout == "/absent\n"
+    assert site.run(*run, "--directory", ".").stdout == f"{site.folder}\n"
+    assert "the ranks start in the image's /etc" in site.run(*run, "--directory", "/etc").stderr
+    site.run(*run, "--mount", f"{site.server_log}:/opt", code=1)
+    (attempt,) = site.api.jobs().jobs[-1].attempts
+    assert f"cannot --mount {site.server_log}:/opt" in attempt.failure.message
 
 
 def test_run_needs_no_server_and_doctor_says_what_is_lacking(site, cache, image, tmp_path):

@@ -18,7 +18,7 @@ TOOLS = Path(__file__).parents[2] / ".image-tools" / "bin"
 PATH_WITH_APPTAINER = f"{TOOLS}:/usr/sbin:/sbin:{os.defpath}"
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 SITE_PACKAGES = f"usr/local/lib/python3.{sys.version_info.minor}/site-packages"
-_PROGRAMS = ("sh", "cat", "env", "id", "ls", "readlink", "sleep", "touch", "true")
+_PROGRAMS = ("sh", "cat", "env", "id", "ls", "mkfifo", "readlink", "sleep", "touch", "true")
 _UNUSED = {"test", "site-packages", "idlelib", "ensurepip", "tkinter", "lib2to3", "__pycache__"}
 _OCI = "application/vnd.oci.image"
 
@@ -34,12 +34,16 @@ class Layout:
         self.python = self.layer(_python_files())
 
     def layer(self, files, compress=True):
-        """`files` has, by its path in the image, either a file's bytes or a Path to copy."""
+        """`files` has, by its path in the image, a file's bytes, a Path to copy or a link's text."""
         path = self.folder / "layer"
         with tarfile.open(path, "w", dereference=True) as tar:
             for name, content in files.items():
                 if isinstance(content, Path):
                     tar.add(content, name)
+                elif isinstance(content, str):
+                    entry = tarfile.TarInfo(name)
+                    entry.type, entry.linkname = tarfile.SYMTYPE, content
+                    tar.addfile(entry)
                 else:
                     entry = tarfile.TarInfo(name)
                     entry.size, entry.mode = len(content), 0o755

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gangline.framework.core.placement import capacity
 from gangline.framework.core.placement.gang_size import Sizer
 from gangline.framework.core.state import device_matching
-from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
+from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.quota import Quota
 from gangline.framework.core.state.resources import Resources
@@ -88,8 +88,8 @@ def _obstacle(demand: Demand, host: Host) -> str | None:
         return f"{f'{device} on ' if device else ''}{host.name} is cordoned ({reason})"
     if host.whole_gangs_only and demand.slots > 1:
         return f"{host.name} {loopback_problem(host)}"
-    if host.size.port_count < RENDEZVOUS_PORTS:
-        return f"{host.name} offers fewer than {RENDEZVOUS_PORTS} ports"
+    if host.size.port_count < demand.ports_per_host:
+        return f"{host.name} offers fewer than {demand.ports_per_host} ports"
     if not demand.gpus:
         return None
     if problems := device_problems(host):

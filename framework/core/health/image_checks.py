@@ -14,7 +14,7 @@ from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 5, 300
-_NO_ANSWER = "its executor did not make the check; its Gangline may be older than the scheduler's"
+_NO_ANSWER = "its check was lost, timed out, or met an older Gangline; it is tried again soon"
 
 
 class ImageChecks:

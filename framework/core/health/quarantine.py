@@ -63,7 +63,7 @@ class Quarantine:
                 sweep.unconfirmed[job.id] = attempt
             else:
                 sweep.unconfirmed.clear()
-        elif all(task.succeeded for task in attempt.tasks):
+        elif attempt.succeeded:
             self._succeeded(job)
 
     def confirm(self, job_id: int, failed: Attempt, good: frozenset[str] = frozenset()) -> None:

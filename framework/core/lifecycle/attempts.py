@@ -143,6 +143,7 @@ class Attempts:
             self._context.timers.set("reconcile", self._context.now + _RECONCILE_S, self.reconcile)
         before = (task.phase, task.unreachable_at, job.attempt.failure)
         task.device_ids, task.use = event.device_ids or task.device_ids, event.use or task.use
+        task.ssh_port = event.ssh_port or task.ssh_port
         if event.notes not in (None, task.notes):
             task.notes = event.notes or ()
             self._context.save(job)
@@ -172,7 +173,9 @@ class Attempts:
         """Do whatever the attempt's state calls for. Doing it again is harmless."""
         context, attempt = self._context, job.attempt
         context.timers.clear(job.id)
-        if attempt.started_at is None and not job.stopping and _all_running(attempt):
+        # A short script may be over before every other host has reported that it is running.
+        started = attempt.script_succeeded or (not job.stopping and _all_running(attempt))
+        if attempt.started_at is None and started:
             attempt.started_at = context.now
             context.transition(job, "running", "running")
             self._cluster.pulled_images.note(job)
@@ -269,7 +272,7 @@ class Attempts:
 
     def _conclude(self, job: Job) -> None:
         job.attempt.ended_at = self._context.now
-        if all(task.succeeded for task in job.attempt.tasks):
+        if job.attempt.succeeded:
             # It finished before our kill reached it.
             job.attempt.failure, job.attempt.failed_on = None, ()
             self._gpu_faults.acquit(job)

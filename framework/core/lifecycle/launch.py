@@ -8,8 +8,9 @@ from gangline.framework.core.context import Context
 from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
 from gangline.framework.core.placement.decisions import Launch
+from gangline.framework.core.state import port_layout
 from gangline.framework.core.state.cluster import Cluster
-from gangline.framework.core.state.demand import RENDEZVOUS_PORTS
+from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Attempt, Task
 from gangline.framework.core.state.resources import Resources
@@ -57,7 +58,9 @@ class Launcher:
         attempt = Attempt(
             number=number,
             tasks=tasks,
-            rendezvous=self._rendezvous(tasks[0]),
+            rendezvous=self._rendezvous(job.demand, tasks[0]),
+            ssh_seed=f"{context.random.getrandbits(256):064x}",
+            script=job.demand.script,
             launched_at=context.now,
             borrowed_from=decision.borrowed_from,
         )
@@ -79,8 +82,8 @@ class Launcher:
         offer_ids = tuple(offer_id for host in hosts for offer_id in self._cluster.release(host))
         self._context.emit(DeclineOffers(offer_ids, _REFUSE_S))
 
-    def _rendezvous(self, first: Task) -> Rendezvous:
-        (torch_port, _), (horovod_port, _) = first.resources.ports[-RENDEZVOUS_PORTS:]
+    def _rendezvous(self, demand: Demand, first: Task) -> Rendezvous:
+        torch_port, horovod_port = port_layout.of_task(demand, first, first_host=True).rendezvous
         return Rendezvous(
             address=first.address,
             torch_port=torch_port,

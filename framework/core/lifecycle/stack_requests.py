@@ -61,6 +61,9 @@ class StackRequests:
 
 def _every_rank(request: _Request) -> Iterator[RankStack]:
     for task, ranks in request.attempt.ranks_by_task():
+        if request.attempt.script and task.id in request.answers:
+            yield from request.answers[task.id]  # It has none unless a step is running there.
+            continue
         problem = "did not answer"
         if task.phase == "ended":
             problem = "exited with code 0" if task.succeeded else "was stopped"

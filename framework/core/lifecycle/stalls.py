@@ -35,7 +35,7 @@ class Stalls:
         if not timeout_s or job.state != "running" or job.stopping or self._context.catching_up:
             return False
         printed_at, heard_at = 0.0, self._context.now
-        for task in attempt.tasks:
+        for task in attempt.command_tasks:
             if task.heard_at is None:
                 return False
             silent_s = min(status.silent_s for status in task.rank_statuses)
@@ -49,7 +49,8 @@ class Stalls:
     def _stop(self, job: Job, attempt: Attempt, stacks: JobStacks) -> None:
         if job.attempt is not attempt or not self._is_stalled(job):
             return
-        attempt.stacks, odd = stacks, set(odd_ranks(stacks))
+        # A step numbers its ranks anew, so those say nothing of the hosts.
+        attempt.stacks, odd = stacks, set(() if attempt.script else odd_ranks(stacks))
         attempt.failed_on = tuple(
             task.hostname for task, ranks in attempt.ranks_by_task() if odd.intersection(ranks)
         )

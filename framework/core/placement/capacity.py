@@ -13,7 +13,6 @@ from gangline.framework.core.placement.reservation import Reservation
 from gangline.framework.core.state.demand import (
     LEAST_MEMORY_MIB,
     LEAST_MILLICPUS,
-    RENDEZVOUS_PORTS,
     Demand,
 )
 from gangline.framework.core.state.hosts import Host
@@ -42,7 +41,7 @@ def slots(view: View, demand: Demand, executor: Resources) -> int:
         (free.memory_mib - executor.memory_mib) // (demand.memory_per_rank_mib or LEAST_MEMORY_MIB),
     )
     if demand.port_per_rank:
-        ranks = min(ranks, free.port_count - RENDEZVOUS_PORTS)
+        ranks = min(ranks, free.port_count - demand.ports_per_host)
     if ranks < 1:
         return 0
     count = free.gpus // demand.gpus_per_slot if demand.gpus_per_slot else 1
@@ -77,7 +76,7 @@ def as_offered(host: Host, demand: Demand, reserved: Reservation | None = None) 
 
 def as_empty(host: Host, demand: Demand) -> View:
     match = host.match(demand)
-    if not match.admitted or host.size.port_count < RENDEZVOUS_PORTS:
+    if not match.admitted or host.size.port_count < demand.ports_per_host:
         return _NO_ROOM
     size = host.size if match.devices is None else _with_at_most(len(match.devices), host.size)
     return View(size, None, host.whole_gangs_only)

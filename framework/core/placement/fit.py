@@ -14,8 +14,9 @@ from gangline.framework.core.placement.decisions import Grant, Launch
 from gangline.framework.core.placement.gang_size import Size, Sizer
 from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.placement.reservation import Reservation
+from gangline.framework.core.state import port_layout
 from gangline.framework.core.state.cluster import Cluster, GpuIndex
-from gangline.framework.core.state.demand import RENDEZVOUS_PORTS, Demand
+from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING, PortRanges, Resources, without_ports
@@ -63,7 +64,7 @@ class Placer:
             return Refusal.UNNAMED_GPU_IN_USE
         reserved = self._reserved_against(host, job)
         slots = capacity.slots(capacity.as_offered(host, demand, reserved), demand, executor)
-        if slots >= least and offered.port_count >= RENDEZVOUS_PORTS:
+        if slots >= least and offered.port_count >= demand.ports_per_host:
             return slots
         if self._sizer.slots_when_empty(host, demand) < least:
             return Refusal.UNFIT
@@ -87,7 +88,7 @@ class Placer:
         grants: list[Grant] = []
         lender = None
         for host, slots in allocation:
-            ports = demand.port_per_rank * demand.ranks(slots) + (0 if grants else RENDEZVOUS_PORTS)
+            ports = port_layout.count(demand, demand.ranks(slots), first_host=not grants)
             grants.append(self._grant(host, job, demand, slots, ports))
             if reserved := self._holds.reservations.get(host.id):
                 lender = reserved.job.id
@@ -121,7 +122,7 @@ class Placer:
         suitable = host.match(demand).devices
         eligible = ids if names else tuple(device.id for device in suitable or ())
         granted = replace(
-            granted, gpu_ids=frozenset(names), ports=self._pick_ports(free.ports, ports)
+            granted, gpu_ids=frozenset(names), ports=self._pick_ports(free.ports, min(ports, free.port_count))
         )
         return Grant(host, demand.ranks(slots), granted, ids, eligible or None)
 

@@ -18,6 +18,7 @@ from gangline.framework.core.state.jobs import Job
 _MOST_CANDIDATES = 128  # for each host of the gang
 _SPARE_CHOICES = 6  # The search stops at this many hosts more than twice the gang's.
 _MOST_UNDER_WAY = 16  # Every pass looks at each of them.
+_IMAGE_CHECK_S = 30
 _OFFERS_DUE_S = 10  # How long after its victims have stopped a gang waits for their hosts' offers.
 
 
@@ -59,8 +60,7 @@ class Preemption:
         by_host: dict[Host, list[Job]] = {}
         freed: dict[Host, int] = {}  # the slots that each host would have without its victims
         for host in self._likely_hosts(job, size):
-            known = not self._cluster.awaits_image_check(host, demand)
-            if host not in by_host and known and self._holds.is_open(host, demand):
+            if host not in by_host and not self._is_worth_checking_first(host, job) and self._holds.is_open(host, demand):
                 by_host[host] = list(self._victims(job, (each for each, _ in host.tasks.values())))
                 slots = self._slots_without(host, demand, by_host[host])
                 if slots >= size.least_slots:
@@ -92,6 +92,16 @@ class Preemption:
 
     def begin(self, eviction: Eviction) -> None:
         self.under_way[eviction.job.id] = eviction
+
+    def _is_worth_checking_first(self, host: Host, job: Job) -> bool:
+        """It may be unable to run images. But a full host has no room for the check to find out."""
+        context = self._context
+        if not self._cluster.awaits_image_check(host, job.demand):
+            return False
+        until = max(job.waiting_since, context.connected_at or 0) + _IMAGE_CHECK_S
+        if context.now < until:
+            context.replan_at(("image check", job.id), until)
+        return context.now < until
 
     def _likely_hosts(self, job: Job, size: Size) -> Iterator[Host]:
         """The emptiest hosts and those of the longest running victims, if there is any victim."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gangline.framework.core.state.resources import Resources
 
 RENDEZVOUS_PORTS = 2  # PyTorch's store and Horovod's
+STEP_PORTS = 16 * RENDEZVOUS_PORTS  # on each host of a script
 LEAST_MILLICPUS, LEAST_MEMORY_MIB = 1000, 1024  # for a rank whose job states none
 
 
@@ -32,6 +33,8 @@ class Demand:
     slot_per_host: bool = False
     """Only one slot on each host, as `per_host` with `gpus_per_rank` asks."""
     port_per_rank: bool = False
+    port_names: tuple[str, ...] = ()
+    script: bool = False
     image: bool = False
     """It needs hosts that can run container images."""
     require: tuple[str, ...] = ()
@@ -51,6 +54,14 @@ class Demand:
     @property
     def gpus(self) -> int:
         return self.slots * self.gpus_per_slot
+
+    @property
+    def ports_per_host(self) -> int:
+        """The least that a host must offer, apart from any for each rank.
+
+        Only a script insists on one for SSH. Other tasks can do with a port that the kernel picks.
+        """
+        return RENDEZVOUS_PORTS + len(self.port_names) + self.script * (1 + STEP_PORTS)
 
     @property
     def longest_s(self) -> float:

@@ -52,6 +52,8 @@ class Task:
     rank_statuses: tuple[RankStatus, ...] = ()
     heard_at: float | None = None
     """When `rank_statuses` arrived. An older executor sends none."""
+    ssh_port: int | None = None
+    """Where its SSH server listens, as its executor reports. An older executor has none."""
     pulling: str | None = None
     """The last progress of its image's pull. It means nothing once the phase has moved on."""
 
@@ -69,6 +71,9 @@ class Attempt:
     tasks: list[Task]
     rendezvous: Rendezvous
     launched_at: float
+    ssh_seed: str | None = field(default=None, repr=False)
+    script: bool = False
+    """Only its first task runs the command. The others wait for steps, until they are stopped."""
     borrowed_from: int | None = None
     """The waiting job that was holding one of these hosts, if this attempt was backfilled."""
     released: bool = False
@@ -94,6 +99,19 @@ class Attempt:
     @property
     def live_tasks(self) -> list[Task]:
         return [task for task in self.tasks if task.phase != "ended"]
+
+    @property
+    def command_tasks(self) -> list[Task]:
+        """Those that run the job's command, and so decide its result."""
+        return self.tasks[:1] if self.script else self.tasks
+
+    @property
+    def succeeded(self) -> bool:
+        return all(task.succeeded for task in self.command_tasks)
+
+    @property
+    def script_succeeded(self) -> bool:
+        return self.script and self.tasks[0].succeeded
 
     def ranks_by_task(self) -> Iterator[tuple[Task, range]]:
         first = 0
@@ -131,6 +149,7 @@ class Job:
     priority: int = 0
     retries: int = 0
     no_requeue: bool = False
+    interactive: bool = False
     stall_timeout_s: float | None = None
     retry_at: float = 0
     state: State = "pending"
@@ -197,7 +216,7 @@ class Job:
 
     @property
     def stopping(self) -> bool:
-        return self.cancelling or self.attempt.failure is not None
+        return self.cancelling or self.attempt.failure is not None or self.attempt.script_succeeded
 
     @property
     def ends_by(self) -> float:

@@ -34,6 +34,8 @@ _KNOWN_BEGINNINGS = (
     "the image could not be pulled",
     "the disk of the image cache is full",
     "Apptainer cannot build a container",
+    "its client",
+    "its SSH server died",
     "its Gangline is older than the scheduler's",
 )
 

@@ -25,6 +25,8 @@ class Settings:
     """How long every executor has to get ready."""
     unreachable_grace_s: float = 120
     """How long a gang waits for an agent that the master has lost."""
+    detach_timeout_s: float = 300
+    """How long an interactive job lasts without its client."""
     max_failed_starts: int = 5
     """A job fails after this many attempts in a row that the cluster could not start."""
     max_requeues: int = 20

@@ -44,7 +44,7 @@ def _outputs(job: Job, only_ended: bool, known: Container[str]) -> list[TaskOutp
         # A task that is alone in its gang starts its ranks unasked, and may end before we hear so.
         if not started and (len(attempt.tasks) > 1 or attempt.tasks[0].phase == "launched"):
             continue
-        ranks_in_gang = sum(task.ranks for task in attempt.tasks)
+        ranks_in_gang = 1 if attempt.script else sum(task.ranks for task in attempt.tasks)
         outputs += [
             TaskOutput(
                 job_id=job.id,

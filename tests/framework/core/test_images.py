@@ -63,6 +63,16 @@ def test_no_job_is_preempted_for_a_host_that_may_not_run_images():
     assert victim.stopping
 
 
+def test_a_host_too_full_for_a_check_is_preempted_on_all_the_same():
+    cluster = CoreHarness({"a": 1})
+    victim = cluster.run(preemptible=True, priority=-1, cpus_per_rank=63.8)
+    cluster.wait(600)
+    cluster.submit(**IMAGE)
+    assert answer_checks(cluster) == []
+    cluster.wait(31)
+    assert victim.stopping
+
+
 def test_between_equal_hosts_one_with_the_users_image_is_preferred():
     hosts = dict.fromkeys("abcdef", 2)
     for racks in ({}, {name: {"rack": str(n // 2)} for n, name in enumerate(hosts)}):

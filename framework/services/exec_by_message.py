@@ -1,14 +1,17 @@
-"""The scheduler's side of `gangline exec`."""
+"""`gangline exec` on an executor of release fd31358, which has no SSH server.
+
+Its command goes as a framework message, and its output comes back through the sandbox. This module,
+the `Exec` message and their uses can go once no such executor needs to be supported.
+"""
 
 import secrets
 from collections.abc import Sequence
 
-from gangline.errors import InvalidRequestError, UnavailableError
+from gangline.errors import UnavailableError
 from gangline.framework.backends.base import Backend
 from gangline.framework.core.scheduler import Scheduler
-from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.runtime.loop import SchedulerLoop
-from gangline.framework.services.running_jobs import check_running
 from gangline.protocol import codec, sandbox_paths
 from gangline.protocol.executor_messages import Exec, ExecChunk
 
@@ -22,9 +25,9 @@ class ExecSession:
     """
 
     def __init__(
-        self, loop: SchedulerLoop, backend: Backend, job: Job, rank: int, command: Sequence[str]
+        self, loop: SchedulerLoop, backend: Backend, task: TaskHandle, rank: int, command: Sequence[str]
     ) -> None:
-        self._loop, self._backend, self._task = loop, backend, _task_of(job, rank).handle
+        self._loop, self._backend, self._task = loop, backend, task
         self._message = Exec(
             task_id=self._task.id, exec_id=secrets.token_hex(8), rank=rank, command=tuple(command)
         )
@@ -61,11 +64,3 @@ class ExecSession:
         self._live = core.live_task(self._task.id) is not None
         if self._live:
             self._backend.tell(self._task, self._message)
-
-
-def _task_of(job: Job, rank: int) -> Task:
-    check_running(job)
-    for task, ranks in job.attempt.ranks_by_task():
-        if rank < ranks.stop:
-            return task
-    raise InvalidRequestError(f"job {job.id} has no rank {rank}; its last is {ranks.stop - 1}")

@@ -1,0 +1,1 @@
+"""Terminals, forwarded ports and stock SSH clients: the commands that enter a running job."""

@@ -1,0 +1,1 @@
+"""SSH to a task: what its callers, which are clients, the server and steps, have in common."""
