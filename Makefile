@@ -6,10 +6,10 @@ PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 # The Debian packages of each target. Only x86-64 runs Mesos unemulated. PoCL's wheel is for
 # x86-64 alone, and cannot compile for its newest processors.
 MESOS := $(if $(filter x86_64,$(shell uname -m)),libsasl2-2,qemu-user) pocl-opencl-icd
-FOR_test := gcc libc6-dev git openssl $(MESOS) \
+FOR_test := gcc libc6-dev git openssh-client openssl $(MESOS) \
 	--optional chromium fonts-dejavu-core iproute2 systemd vagrant
-FOR_test-images := gcc libc6-dev openssl skopeo $(MESOS)
-FOR_test-training := cmake g++ default-jre-headless $(FOR_test-images)
+FOR_test-images := gcc libc6-dev openssh-client openssl skopeo $(MESOS)
+FOR_test-training := cmake g++ default-jre-headless openmpi-bin python3-mpi4py $(FOR_test-images)
 FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
 FOR_test-production := faketime gcc libc6-dev iproute2 mesa-opencl-icd oclgrind $(MESOS) \
 	--optional zookeeper
@@ -56,6 +56,7 @@ bench: packages-for-bench .venv/dev .image-tools/ready
 	scripts/with-mesos.sh $(BIN)/python benchmarks/load.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/launch.py
 	PYTHONPATH=tests scripts/with-mesos.sh $(BIN)/python benchmarks/images.py
+	PYTHONPATH=tests scripts/with-mesos.sh $(BIN)/python benchmarks/terminals.py
 
 # SECONDS is for each parser, and for the API. TARGETS picks some of them.
 SECONDS := 30

@@ -28,7 +28,11 @@ _EXAMPLES = {
     "forward": "12 8888\n12 8080:jupyter",
     "ssh-config": ">> ~/.ssh/config",
     "step": "-- python train.py\n--per-host -- ./stage-data.sh\n--ranks 8 --gpus 0 -- ./actor",
-    "exec": "12 -- nvidia-smi\n-it 12 -- bash\n12 --rank 3 -- sh -c 'ls -l /proc/$GANGLINE_RANK_PID/fd'",
+    "exec": """
+        12 -- nvidia-smi
+        -it 12 -- bash
+        12 --rank 3 -- sh -c 'ls -l /proc/$GANGLINE_RANK_PID/fd'
+    """,
     "schema": "> job.schema.json",
     "update": "12 --time-limit 2d",
     "simulate": "trace.csv --nodes 64 --preemptible",

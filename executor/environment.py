@@ -61,7 +61,7 @@ def script_environment(
     image_env: dict[str, str] | None,
     steps: StepsFolder,
 ) -> dict[str, str]:
-    """What a script has: all the task's devices, and nothing that would make it look like a rank."""
+    """A script has all the task's devices, and nothing that would make it look like a rank."""
     whole = replace(launch, per_host=True, ranks_by_host=(1,) * len(launch.ranks_by_host))
     inherited = _base(launch, image_env)
     defaults = _defaults(whole, inherited) | mpi_variables(launch, steps)

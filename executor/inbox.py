@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Protocol
 
-from gangline.protocol.executor_messages import Failure, Launch, Probe, Report, ToExecutor, ToScheduler
+from gangline.protocol.executor_messages import (
+    Failure,
+    Launch,
+    Probe,
+    Report,
+    ToExecutor,
+    ToScheduler,
+)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Settings of the calling process that Linux has and Python does not expose."""
 
 import ctypes
-import os
 import signal
 import sys
 

@@ -56,14 +56,16 @@ class Ranks:
 
     def living(self, tree: ProcessTree) -> list[tuple[int, psutil.Process]]:
         """Each rank with its process. Those of steps are included, by their rank in the step."""
-        ranks = {pid: rank for rank, pid in self.pids.items()}
+        ranks, session = {pid: rank for rank, pid in self.pids.items()}, os.getsid(0)
         of_ssh_server = [
             child for root in tree.roots if root.pid not in ranks for child in tree.children(root)
         ]
         found = [(ranks[p.pid], p) for p in (*tree.roots, *of_ssh_server) if p.pid in ranks]
         for process in of_ssh_server if self._launch.script else ():
-            with suppress(KeyError, ValueError):  # It is no rank of a step.
-                if reserved_env.STEP in (env := variables_of(process)):
+            with suppress(KeyError, ValueError, OSError):  # It is no rank of a step, or has exited.
+                # What a rank has left behind has its variables too, but leads no group of ours.
+                leads = (os.getpgid(process.pid), os.getsid(process.pid)) == (process.pid, session)
+                if leads and reserved_env.STEP in (env := variables_of(process)):
                     found.append((int(env["GANGLINE_RANK"]), process))
         return found
 

@@ -69,7 +69,9 @@ class StackReader:
                 if scripts := tree.python_scripts(process)[:_MAX_SCRIPTS_PER_RANK]:
                     reads += [readers.submit(self._read, rank, each, deadline) for each in scripts]
                 # A script that only waits for its step is not that step's rank 0.
-                elif not (self._launch.script and living[1:] and process.pid == self._ranks.pids.get(0)):
+                elif not (
+                    self._launch.script and living[1:] and process.pid == self._ranks.pids.get(0)
+                ):
                     stacks.append(RankStack(rank=rank, problem="had no Python process"))
         stacks += [read.result() for read in reads]
         stacks.sort(key=lambda stack: stack.rank)

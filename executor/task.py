@@ -13,14 +13,11 @@ from pathlib import Path
 
 from gangline.discovery import DiscoveryError
 from gangline.executor.device_locks import Claim, claim
-from gangline.executor.environment import devices_by_rank, rank_environments
+from gangline.executor.environment import devices_by_rank
 from gangline.executor.errors import TaskError
 from gangline.executor.fetch_upload import Download
-from gangline.executor.hostfile import write_hostfile
 from gangline.executor.identity import Identity, acting_as, identity_to_assume, with_umask
-from gangline.executor.images.container import Container
 from gangline.executor.images.pull import HeldImage, ImagePull
-from gangline.executor.images.task_container import TaskContainer
 from gangline.executor.inbox import (
     AllGone,
     Inbox,
@@ -34,17 +31,16 @@ from gangline.executor.inbox import (
 )
 from gangline.executor.monitoring import Monitor
 from gangline.executor.output import Output
-from gangline.executor.output_file import OutputFile, open_output_files
+from gangline.executor.output_file import OutputFile
 from gangline.executor.pinning import near_cpus
-from gangline.executor.preflight import runnable_command
 from gangline.executor.processes import Ranks
-from gangline.executor.spawner import Spawner, bound_to
-from gangline.executor.ssh.supervisor import SshServer, refuse_exec_by_message
-from gangline.executor.workplace import Workplace, prepare_workplace
 from gangline.executor.rank_status import rank_failure, rank_status
 from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
+from gangline.executor.spawner import Spawner, bound_to
+from gangline.executor.ssh.supervisor import SshServer, refuse_exec_by_message
 from gangline.executor.stacks import StackReader
 from gangline.executor.time_limit import TimeLimit
+from gangline.executor.workplace import Workplace, prepare_workplace
 from gangline.executor.world_check import WorldCheck
 from gangline.protocol import codec, executor_messages, sandbox_paths
 from gangline.protocol.executor_messages import (

@@ -188,3 +188,53 @@ def test_spark_gets_its_jobs_gpus_and_no_others(drivers, tmp_path, pytestconfig)
         ("0", spark[0]),
         ("1", spark[1]),
     ]
+
+
+def test_spark_across_two_agents(drivers, tmp_path, pytestconfig):
+    machines = [
+        Machine(drivers, tmp_path / f"gpus-{n}", [nvidia(bus) for bus in range(1, n + 1)])
+        for n in (2, 1)
+    ]
+    agents = [Agent(gpus=len(each.ids), executor_env=each.env) for each in machines]
+    # Without it, Spark would look this machine's name up, and might listen on another address.
+    env = {"SPARK_LOCAL_IP": "127.0.0.1"}
+    with (
+        LocalCluster(tmp_path / "mesos", agents) as cluster,
+        trainers_site(tmp_path, pytestconfig.rootpath, **env).serve_on(cluster) as site,
+    ):
+        command = "run --gpus 3 --script -- examples/spark_cluster.sh examples/spark_barrier.py"
+        printed = site.run(*command.split()).stdout
+    expected = [(f"gpu-{n}", gpu) for n, each in enumerate(machines, 1) for gpu in each.ids]
+    assert re.findall(r"a task on (\S+) had (\S+)", printed) == sorted(expected)
+
+
+def test_steps_train_one_after_the_other(site):
+    script = "; ".join(
+        f"gangline step {arguments} >step-{n}"
+        for n, arguments in enumerate(
+            [
+                "-- python examples/pytorch_ddp.py",
+                "-- python examples/horovod_torch.py",
+                "--per-host -- torchrun examples/pytorch_ddp.py",
+            ]
+        )
+    )
+    site.run("run", "--gpus", 3, "--script", "--", *shell(f"set -e; {script}"))
+    for n in range(3):
+        check_endings((site.folder / f"step-{n}").read_text(), 3)
+
+
+def test_mpirun_uses_the_gangs_hosts_with_no_set_up(site):
+    program = (
+        "import os; from mpi4py import MPI; world = MPI.COMM_WORLD\n"
+        "total = world.allreduce(world.rank + 1)\n"
+        "seen = world.gather((total, os.environ['GANGLINE_DEVICE_IDS']))\n"
+        "if seen: print(seen)"
+    )
+    # The two agents are one machine, on which their ranks' shared memory would collide.
+    env = {"OMPI_MCA_btl": "self,tcp"}
+    env |= dict.fromkeys(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"], "1")
+    command = ("mpirun", "/usr/bin/python3", "-c", program)
+    printed = site.run("run", "--gpus", 3, "--script", "--", *command, env=env).stdout
+    hosts = site.api.jobs().jobs[-1].attempts[0].hosts
+    assert str([(6, ",".join(each.devices)) for each in hosts for _ in each.devices]) in printed

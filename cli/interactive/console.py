@@ -10,7 +10,6 @@ import threading
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 
 from gangline.protocol.ssh_orders import Order
 from gangline.ssh import calling
@@ -45,8 +44,8 @@ class Console:
             try:
                 return await calling.finish(
                     session,
-                    partial(asyncio.to_thread, _write_all, _STDOUT),
-                    partial(asyncio.to_thread, _write_all, _STDERR),
+                    lambda data: asyncio.to_thread(_write_all, _STDOUT, data),
+                    lambda data: asyncio.to_thread(_write_all, _STDERR, data),
                 )
             finally:
                 feeding.cancel()

@@ -18,7 +18,9 @@ from gangline.units import listed
 def forward(api: Api, job_id: int, ports: str, rank: int) -> None:
     """Runs until the job ends. It follows the job through restarts of the server and requeues."""
     local, _, remote = ports.rpartition(":")
-    if not (_is_port(remote) or remote.isidentifier()) or not (local in ("", "0") or _is_port(local)):
+    if not (_is_port(remote) or remote.isidentifier()) or not (
+        local in ("", "0") or _is_port(local)
+    ):
         raise InvalidRequestError(f"{ports!r} is not like 8888, 8080:8888 or the name of a --port")
     listener, said = None, None
     for job in api.watch(job_id):

@@ -26,7 +26,11 @@ def _write_to_stdout(text: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def print_output(chunks: Iterable[LogChunk | None], raw: bool = False, write: Callable[[bytes], None] = _write_to_stdout) -> None:
+def print_output(
+    chunks: Iterable[LogChunk | None],
+    raw: bool = False,
+    write: Callable[[bytes], None] = _write_to_stdout,
+) -> None:
     """Print the chunks, with each line prefixed by its rank unless `raw` is set."""
     printer = _Printer(raw, write)
     try:

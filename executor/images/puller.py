@@ -148,9 +148,7 @@ class Puller:
         self._entry.oldest_file.touch()
         self._entry.scratch.mkdir()
 
-    def _unpack(
-        self, source: str, env: Mapping[str, str], progress: Callable[[int], str]
-    ) -> None:
+    def _unpack(self, source: str, env: Mapping[str, str], progress: Callable[[int], str]) -> None:
         """Have Apptainer make `root` in the scratch folder. Raises SubprocessError if it fails."""
         scratch = self._entry.scratch
         command = [*apptainer.apptainer_command(), "build", "--disable-cache", "--fix-perms"]

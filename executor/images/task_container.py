@@ -64,7 +64,9 @@ class TaskContainer:
                 try:
                     os.makedirs(self.directory, exist_ok=True)  # as Docker does
                 except OSError as error:
-                    problem = f"the image's WORKDIR {self.directory} cannot be made: {error.strerror}"
+                    problem = (
+                        f"the image's WORKDIR {self.directory} cannot be made: {error.strerror}"
+                    )
                     raise _images_fault(problem) from None
             check_directory(self.directory)
             try:

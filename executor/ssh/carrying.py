@@ -29,7 +29,7 @@ def confirm_start(session: Session) -> None:
 
 
 @contextmanager
-def feeding(session: Session, command: Command, on_close: Callable[[], None]) -> Iterator[None]:
+def feeding(session: Session, command: Command, on_close: Callable[[], object]) -> Iterator[None]:
     """Pass the session's input on meanwhile, and call `on_close` if its caller leaves."""
 
     async def watch() -> None:
@@ -71,7 +71,7 @@ async def _feed(session: Session, command: Command) -> None:
         except asyncssh.BreakReceived:
             pass
         except LOST:
-            return  # The input was cut short, so the command must not see it end.
+            return None  # The input was cut short, so the command must not see it end.
         else:
             if not data:
                 return await command.end_input()

@@ -1,4 +1,4 @@
-"""The SSH server's processes. It adopts their orphans, so all that they start stays in its sight."""
+"""The SSH server's processes. It adopts their orphans, so it loses sight of none."""
 
 import asyncio
 import os
@@ -82,7 +82,9 @@ class Children:
     def __init__(self, setup: Setup) -> None:
         place = setup.workplace
         self._grace_s = place.launch.grace_s
-        self._spawner = Spawner(place.launch, place.locks, None, place.container, setup.executor_pid)
+        self._spawner = Spawner(
+            place.launch, place.locks, None, place.container, setup.executor_pid
+        )
         self._running: dict[int, Command] = {}
         self._stopping = False
 

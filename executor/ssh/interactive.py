@@ -109,4 +109,6 @@ def _tell_executor(
     pid: int | None = None, code: int | None = None, failure: Failure | None = None
 ) -> None:
     with suppress(OSError):  # It has died, and we are about to be told.
-        os.write(sys.stdout.fileno(), codec.encode(InteractiveRankChanged(pid, code, failure)) + b"\n")
+        os.write(
+            sys.stdout.fileno(), codec.encode(InteractiveRankChanged(pid, code, failure)) + b"\n"
+        )

@@ -26,7 +26,7 @@ class Pipe:
     async def copy_to(
         self, write: Callable[[bytes], Awaitable[object]], until: asyncio.Future[Any] | None = None
     ) -> None:
-        """To its end. After `until` only what is there is copied, since a daemon may keep it open."""
+        """To its end. After `until` only what is there is copied, as a daemon may keep it open."""
         left = _MOST_BUFFERED_BYTES
         while left > 0 and not self.closed:
             if not (over := bool(until and until.done())):

@@ -31,7 +31,9 @@ _parser = _Parser(
     allow_abbrev=False,
 )
 _parser.add_argument("--ranks", type=int, metavar="N", help="how many processes")
-_parser.add_argument("--gpus", type=int, metavar="N", help="their GPUs in all (default: the gang's)")
+_parser.add_argument(
+    "--gpus", type=int, metavar="N", help="their GPUs in all (default: the gang's)"
+)
 _parser.add_argument("--per-host", action="store_true", help="one process on each host")
 _parser.add_argument("--raw", action="store_true", help="omit the [RANK] prefix")
 HELP = _parser.format_help()

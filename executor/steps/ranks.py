@@ -59,7 +59,7 @@ class StepRanks:
                 await asyncio.gather(over, carrying.send_output(session, command, until=over))
         finally:
             ended.set_result(None)
-        # After a stop, 0 only means that it has saved. The script must not go on as if it were done.
+        # After a stop, 0 only means that it has saved. The script must not take it for done.
         return command.exit_code or (128 + signal.SIGTERM if command.was_stopped else 0)
 
     def start_remote_shell(self, order: Order) -> Command:
@@ -92,7 +92,7 @@ class StepRanks:
         return command
 
     async def _wait_and_clear_up(self, command: Command, step: StepRank) -> None:
-        """What a rank leaves behind may hold its GPU. torchrun's workers leave its process group."""
+        """What a rank leaves may hold its GPU, even outside its group, as torchrun's workers do."""
         marks = {(reserved_env.STEP, str(step.step)), ("GANGLINE_RANK", str(step.rank))}
 
         def is_left_by_rank(process: psutil.Process) -> bool:
@@ -110,7 +110,9 @@ class StepRanks:
         launch = self._workplace.launch
         env = {name: value for name, value in order.origin.env.items() if name != "PYOPENCL_CTX"}
         directory = os.path.normpath(os.path.join(launch.directory or "", order.origin.directory))
-        return replace(launch, command=order.command, env={}, inherited_env=env, directory=directory)
+        return replace(
+            launch, command=order.command, env={}, inherited_env=env, directory=directory
+        )
 
     def _launch_of_step(self, order: Order, step: StepRank) -> Launch:
         launch, gpus = self._launch_from(order), len(step.device_indices)

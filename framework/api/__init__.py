@@ -8,7 +8,16 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from gangline import __version__
-from gangline.framework.api import cluster, dashboard, execute, jobs, output, tokens, tunnel, uploads
+from gangline.framework.api import (
+    cluster,
+    dashboard,
+    execute,
+    jobs,
+    output,
+    tokens,
+    tunnel,
+    uploads,
+)
 from gangline.framework.api.errors import answer_errors, describe_errors
 from gangline.framework.api.exchanges import is_stream
 from gangline.framework.api.request import Authenticated, Services, authenticate, json_response

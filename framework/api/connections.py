@@ -77,6 +77,7 @@ class Connection:
             reader.feed_eof()
         else:
             transport.set_protocol(protocol)
+            transport.resume_reading()  # h11 paused it when it saw the Upgrade header.
             head = f"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: {name}"
             writer.write(f"{head}\r\n\r\n".encode())
         try:

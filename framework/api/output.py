@@ -1,6 +1,5 @@
 """Routes about output: reading a job's, and deleting it."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
@@ -9,13 +8,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
-from starlette.background import BackgroundTask
 
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types, codec
-from gangline.protocol.executor_messages import ExecChunk
-from gangline.spec.model import Command, Duration
+from gangline.spec.model import Duration
 from gangline.units import parse_seconds
 
 router = APIRouter()

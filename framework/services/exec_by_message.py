@@ -25,7 +25,12 @@ class ExecSession:
     """
 
     def __init__(
-        self, loop: SchedulerLoop, backend: Backend, task: TaskHandle, rank: int, command: Sequence[str]
+        self,
+        loop: SchedulerLoop,
+        backend: Backend,
+        task: TaskHandle,
+        rank: int,
+        command: Sequence[str],
     ) -> None:
         self._loop, self._backend, self._task = loop, backend, task
         self._message = Exec(

@@ -1,14 +1,10 @@
 """Read what a job's ranks print."""
 
-from collections.abc import Sequence
-
 from gangline.errors import InvalidRequestError, NotFoundError
-from gangline.framework.backends.base import Backend
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
-from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.output.job_output import JobOutput
-from gangline.framework.services.job_lookup import JobLookup, enterable, owned
+from gangline.framework.services.job_lookup import JobLookup, owned
 from gangline.framework.services.output_feeds import Feeds, JobTasks, Run
 from gangline.framework.services.output_stream import OutputStream
 from gangline.framework.services.tokens import Caller

@@ -44,4 +44,6 @@ async def open_tunnel(connection: Connection, job_id: int, rank: int) -> Streams
             raise connection.error_from(int(status), " ".join(reason), body)
     except (OSError, EOFError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it gave no answer"
-        raise ConnectionLostError(f"cannot reach the server at {connection.url}: {cause}") from error
+        raise ConnectionLostError(
+            f"cannot reach the server at {connection.url}: {cause}"
+        ) from error

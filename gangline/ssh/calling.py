@@ -48,8 +48,10 @@ async def start(
     connection: SshConnection, order: Order, terminal: Terminal | None = None
 ) -> Session:
     """Raises CannotStartError, or one of `LOST`."""
-    options = {"term_type": terminal.kind, "term_size": tuple(terminal.size)} if terminal else {}
-    session: Session = await connection.create_process(subsystem=SUBSYSTEM, **options)
+    kind, size = terminal or (None, ())
+    session: Session = await connection.create_process(
+        subsystem=SUBSYSTEM, term_type=kind, term_size=tuple(size)
+    )
     session.stdin.write(framed(order))
     if problem := (await read_framed(session.stdout, Reply)).problem:
         raise CannotStartError(problem, await exit_code(session))

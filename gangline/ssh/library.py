@@ -17,7 +17,6 @@ SETTINGS: dict[str, Any] = {
     "compression_algs": None,
     # The fastest where the processor has AES instructions, and then one that every client has.
     "encryption_algs": ["aes128-gcm@openssh.com", "aes128-ctr"],
-    "kex_algs": ["*x25519-sha*", "curve25519-sha256*"],
     # A peer that has vanished is noticed within a minute.
     "keepalive_interval": 15,
     "keepalive_count_max": 3,

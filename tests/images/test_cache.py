@@ -165,7 +165,9 @@ def test_an_archive_runs_and_is_pinned(site, layout, tmp_path, kind):
 
     # A client that cannot read the file leaves it to the hosts.
     path.rename(tmp_path / "away")
-    assert "No such file" in site.reach(site.submit(["true"], image=f"{kind}:{path}"), "failed").reason
+    assert (
+        "No such file" in site.reach(site.submit(["true"], image=f"{kind}:{path}"), "failed").reason
+    )
     gate = site.submit(until_exists(f"'{path}'"))
     job = site.submit(["true"], image=f"{kind}:{path}", after=[gate])
     (tmp_path / "away").rename(path)

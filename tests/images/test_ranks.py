@@ -23,6 +23,7 @@ from support.image_clusters import (
     with_loader_cache_for,
 )
 from support.installation import SAVER, Site, shell, until_exists
+from support.terminals import Keyboard, OpenSsh
 from support.waiting import alive, until
 
 pytestmark = [pytest.mark.images, pytest.mark.root]
@@ -127,7 +128,7 @@ def test_mounts_directories_and_uploads(site, folder, image):
     assert run("--directory", "link", command="touch linked; pwd") == f"{site.folder}/link"
     assert (data / "sub/linked").exists()
     assert run("--upload", data).startswith("can write in ")
-    assert run("--directory", "/", command="ls opt") == "in-the-image"
+    assert run("--directory", "/", command="ls opt") == "linked"
     assert run("--directory", "/usr", command="ls local/bin") == "python"
     assert "cannot --mount /nowhere: No such file" in run("--mount", "/nowhere", code=1)
     assert "the directory /nowhere does not exist" in run("--directory", "/nowhere", code=1)
@@ -188,6 +189,13 @@ def test_a_root_server_runs_another_users_ranks_and_keeps_their_cache_apart(
         assert site.finish(script, image=image, directory=str(folder)) == ["daemon\n1\n"]
         job = site.submit(until_exists("/never"), image=image, directory="/")
         assert psutil.Process(*site.pids(job, 1)).uids() == (1, 1, 1)
+        site.reach(job, "running")
+        assert site.run("exec", job, "--", "id", "-un").stdout == "daemon\n"
+        said = OpenSsh(site).run("sftp", "-b-", f"gangline-{job}", input=b"ls -l opt").stdout
+        assert b"in-the-image" in said
+        site.clear()
+        step = shell("gangline step -- id -un")
+        assert site.finish(step, image=image, script=True, directory="/") == ["daemon\n"]
     owners = {path.owner() for path in (folder / "standalone").iterdir()}
     assert owners == {"root", ORDINARY_USER}
 
@@ -213,3 +221,21 @@ def test_ranks_get_their_gpu_and_the_hosts_drivers(request, drivers, image, isol
             assert printed == f"[1, true, {json.dumps(not isolated)}]\n"
             (use,) = until(lambda: site.api.status(job).attempts[0].hosts[0].use)
             assert (use.device_id, use.busy_percent) == (machine.ids[0], 37)
+
+
+def test_terminals_files_and_steps_work_inside_an_image(site, image):
+    script = "gangline step -- sh -c 'echo $(id -un) $(cat /opt/linked)'; PS1='ready> ' exec sh"
+    flags = ("--image", image, "--gpus", 3, "--script")
+    with Keyboard(site, "run", "-it", *flags, "--", *shell(script)) as keyboard:
+        for _ in range(3):
+            keyboard.expect_exact(f"] {ORDINARY_USER} in the image")
+        job, openssh = site.api.jobs().jobs[-1].id, OpenSsh(site)
+        done = openssh.run("ssh", f"gangline-{job}-2", "cat /opt/in-the-image; id -un")
+        assert done.stdout.decode() == f"in the image\n{ORDINARY_USER}\n"
+        openssh.run("scp", f"gangline-{job}:/opt/linked", "copied")
+        assert (site.folder / "copied").read_text() == "in the image\n"
+        openssh.run("scp", "copied", f"gangline-{job}:/opt/")
+        keyboard.enter("cat /opt/copied; gangline list; exit 0")
+        keyboard.expect_exact("in the image")
+        keyboard.expect_exact("only `gangline step` works here")
+        assert keyboard.exit_code() == 0

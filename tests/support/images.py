@@ -34,7 +34,7 @@ class Layout:
         self.python = self.layer(_python_files())
 
     def layer(self, files, compress=True):
-        """`files` has, by its path in the image, a file's bytes, a Path to copy or a link's text."""
+        """`files` has, by path in the image, a file's bytes, a Path to copy or a link's text."""
         path = self.folder / "layer"
         with tarfile.open(path, "w", dereference=True) as tar:
             for name, content in files.items():
@@ -116,6 +116,7 @@ def _shell_files():
         "etc/passwd": b"root:x:0:0::/root:/bin/sh\n",
         "etc/group": b"root:x:0:\n",
         "opt/in-the-image": b"in the image\n",
+        "opt/linked": "/opt/in-the-image",
     }
 
 

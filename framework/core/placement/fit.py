@@ -122,7 +122,9 @@ class Placer:
         suitable = host.match(demand).devices
         eligible = ids if names else tuple(device.id for device in suitable or ())
         granted = replace(
-            granted, gpu_ids=frozenset(names), ports=self._pick_ports(free.ports, min(ports, free.port_count))
+            granted,
+            gpu_ids=frozenset(names),
+            ports=self._pick_ports(free.ports, min(ports, free.port_count)),
         )
         return Grant(host, demand.ranks(slots), granted, ids, eligible or None)
 

@@ -60,7 +60,11 @@ class Preemption:
         by_host: dict[Host, list[Job]] = {}
         freed: dict[Host, int] = {}  # the slots that each host would have without its victims
         for host in self._likely_hosts(job, size):
-            if host not in by_host and not self._is_worth_checking_first(host, job) and self._holds.is_open(host, demand):
+            if (
+                host not in by_host
+                and not self._is_worth_checking_first(host, job)
+                and self._holds.is_open(host, demand)
+            ):
                 by_host[host] = list(self._victims(job, (each for each, _ in host.tasks.values())))
                 slots = self._slots_without(host, demand, by_host[host])
                 if slots >= size.least_slots:
