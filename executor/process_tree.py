@@ -128,7 +128,8 @@ class ProcessTree:
         with suppress(psutil.Error):  # It has just exited.
             if self.is_shell(process):
                 words = process.cmdline()[1:]
-                if "-i" in words or all(word.startswith("-") for word in words):
+                on_terminal = _open_file(process, 0).startswith("/dev/pts/")
+                if "-i" in words or (on_terminal and all(w.startswith("-") for w in words)):
                     return signal.SIGHUP
         return signal.SIGTERM
 

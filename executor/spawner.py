@@ -44,9 +44,10 @@ class Spawner:
         directory: str | None,
         streams: tuple[int, int, int],
         terminal: bool = False,
+        umask: int | None = None,
     ) -> subprocess.Popen[bytes]:
-        """`streams` are its input, output and errors. Raises OSError."""
-        identity, umask = self._identity, self._launch.umask
+        """`streams` are its input, output and errors. `umask` wins if given. Raises OSError."""
+        identity, umask = self._identity, self._launch.umask if umask is None else umask
         if identity:  # Only a pipe's owner can reopen it, as opening /dev/stderr does.
             for pipe in streams[1:]:
                 os.fchown(pipe, identity.uid, identity.gid)

@@ -13,6 +13,7 @@ from gangline.executor.prctl import adopt_orphans
 from support import gpus
 from support.cgroups import CONTROLLERS, own_cgroup_tree
 from support.installation import Site
+from support.terminals import Keyboard
 from support.waiting import alive, until
 
 settings.register_profile("gangline", derandomize=True, deadline=None, database=None)
@@ -49,7 +50,8 @@ def _reap_orphans():
     while True:
         for child in psutil.Process().children():
             with contextlib.suppress(OSError):
-                if not alive(child.pid) and os.getsid(child.pid) != os.getsid(0):
+                is_orphan = os.getsid(child.pid) != os.getsid(0) and child.pid not in Keyboard.pids
+                if is_orphan and not alive(child.pid):
                     os.waitpid(child.pid, os.WNOHANG)
         time.sleep(0.5)
 

@@ -26,6 +26,10 @@ _PULL_EVERY_S = 5
 def run(fields: dict[str, Any], cpu_devices: int | None, raw: bool) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)  # even if it was being ignored
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if fields.get("interactive"):
+        from gangline.cli.interactive.sessions import leave_on_signals
+
+        leave_on_signals()
     try:
         api = connect()
     except NotConfiguredError:

@@ -18,6 +18,10 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _USUAL_SIZE = os.terminal_size((80, 24))
 
 
+class OutputClosedError(BrokenPipeError):
+    """Nobody reads our own output any more. A broken connection is not this."""
+
+
 class Console:
     """Make it inside the event loop. It can serve one session after another."""
 
@@ -109,4 +113,7 @@ def _read_some() -> bytes:
 def _write_all(descriptor: int, data: bytes) -> None:
     while data:
         select.select([], [descriptor], [])
-        data = data[os.write(descriptor, data) :]
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BrokenPipeError as error:
+            raise OutputClosedError(*error.args) from None

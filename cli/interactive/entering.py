@@ -5,6 +5,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from gangline.cli.interactive.console import OutputClosedError
 from gangline.client.connection import Connection, ConnectionLostError
 from gangline.client.tunnel import fetch_keys, open_tunnel
 from gangline.ssh import calling
@@ -25,8 +26,8 @@ async def entered(
     try:
         async with await calling.connect(near, keys) as ssh:
             yield ssh
-    except BrokenPipeError:
-        raise  # Our own output has been closed.
+    except OutputClosedError:
+        raise
     except calling.LOST as error:
         problem = f"lost the connection to job {job_id}: {calling.cause(error)}"
         raise ConnectionLostError(problem) from error

@@ -26,9 +26,11 @@ def ssh_config() -> str:
     if unsafe := next((word for word in words if re.search(r"""["'\\\n]|\$\{""", word)), None):
         raise InvalidRequestError(f"OpenSSH's configuration cannot quote {unsafe}")
     command, files = (text.replace("%", "%%") for text in (shlex.join(words), f"{folder}/ssh"))
+    # A real host may be named gangline-server.
+    hosts = ",".join(f"gangline-{digit}*" for digit in range(1, 10))
     return f"""\
 # gangline-12 is rank 0 of job 12, and gangline-12-3 is its rank 3.
-Match host gangline-* exec "{command} --keys %h 2>/dev/null; true"
+Match host {hosts} exec "{command} --keys %h 2>/dev/null; true"
     ProxyCommand {command} %h
     IdentityFile "{files}/%h.key"
     UserKnownHostsFile "{files}/%h.host"

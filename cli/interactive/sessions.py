@@ -12,12 +12,13 @@ from gangline.cli.render.rank_output import print_output
 from gangline.cli.render.stderr import say
 from gangline.client.api import Api
 from gangline.client.connection import Connection, ConnectionLostError
+from gangline.client.tunnel import UpgradeRefusedError
 from gangline.errors import GanglineError, InvalidRequestError, UnavailableError
 from gangline.protocol.api_types import JobView, LogChunk
 from gangline.protocol.ssh_orders import Order
 from gangline.ssh.calling import CannotStartError
 
-_RECONNECT_EVERY_S, _RECONNECT_FOR_S = 0.5, 300
+_RECONNECT_EVERY_S = 0.5
 
 
 def execute(
@@ -27,7 +28,7 @@ def execute(
         async with entered(connection, job_id, rank) as ssh:
             return await Console(terminal).run(ssh, Order(command=tuple(command)))
 
-    _leave_on_signals()
+    leave_on_signals()
     try:
         return asyncio.run(run())
     except CannotStartError as error:
@@ -37,26 +38,28 @@ def execute(
 
 def attach(api: Api, job: JobView, terminal: bool, raw: bool) -> None:
     """Be rank 0's input and output until it ends. Other ranks' output is shown too."""
-    _leave_on_signals()
     others = asyncio.run(_attach(api, job, terminal, raw))
     if others:
         others.join()
 
 
 async def _attach(api: Api, job: JobView, terminal: bool, raw: bool) -> threading.Thread | None:
-    console, loop = Console(terminal), asyncio.get_running_loop()
+    console = Console(terminal)
     others = None
     if not job.script and job.attempts[-1].hosts[-1].ranks[-1] > 0:
         arguments = (_of_other_ranks(api, job.id), raw, console.write_lines)
         others = threading.Thread(target=print_output, args=arguments, daemon=True)
         others.start()
-    lost_at = None
+    told_of_loss = False
     while True:
         try:
             async with entered(api.connection, job.id, 0) as ssh:
-                lost_at = None
+                told_of_loss = False
                 await console.run(ssh, Order())
             return others
+        except UpgradeRefusedError:
+            await asyncio.to_thread(api.cancel, job.id)
+            raise
         except (InvalidRequestError, CannotStartError):
             return others  # The job has ended or is ending, and its status will say why.
         except UnavailableError as error:
@@ -65,11 +68,9 @@ async def _attach(api: Api, job: JobView, terminal: bool, raw: bool) -> threadin
             # Bytes may have been lost on the way, which only a terminal can do without.
             if console.began and not terminal:
                 raise
-            if lost_at is None:
-                lost_at = loop.time()
+            if not told_of_loss:
+                told_of_loss = True
                 say(f"{error}; trying again")
-            elif loop.time() > lost_at + _RECONNECT_FOR_S:
-                raise
         await asyncio.sleep(_RECONNECT_EVERY_S)
 
 
@@ -86,7 +87,7 @@ def _of_other_ranks(api: Api, job_id: int) -> Iterator[LogChunk | None]:
                 yield chunk
 
 
-def _leave_on_signals() -> None:
+def leave_on_signals() -> None:
     """Leave as on Ctrl-C, so that the terminal is restored."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -73,8 +73,8 @@ async def _feed(session: Session, command: Command) -> None:
         except LOST:
             return None  # The input was cut short, so the command must not see it end.
         else:
-            if not data:
-                return await command.end_input()
+            if not data:  # A caller that leaves has cut it short too.
+                return None if session.channel.is_closing() else await command.end_input()
             await command.input.write(data)
 
 

@@ -94,6 +94,7 @@ class Children:
         env: Mapping[str, str],
         directory: str | None,
         terminal: Terminal | None = None,
+        umask: int | None = None,
     ) -> Command:
         """Raises CannotStartError."""
         if self._stopping:
@@ -102,7 +103,7 @@ class Children:
             try:
                 streams, ends = _open_streams(terminal, theirs, unless_started)
                 env = {**env, "TERM": terminal.kind} if terminal else env
-                process = self._spawner.start(words, env, directory, streams, bool(terminal))
+                process = self._spawner.start(words, env, directory, streams, bool(terminal), umask)
             except OSError as error:
                 code = 127 if isinstance(error, FileNotFoundError) else 126
                 raise CannotStartError(f"cannot run {words[0]}: {error.strerror}", code) from None

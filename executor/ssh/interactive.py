@@ -16,6 +16,7 @@ from gangline.executor.ssh.setup import Setup
 from gangline.protocol import codec
 from gangline.protocol.executor_messages import Failure
 from gangline.ssh.calling import CannotStartError
+from gangline.ssh.library import asyncssh
 from gangline.units import format_seconds
 
 _HUNG_UP = 128 + signal.SIGHUP
@@ -32,6 +33,7 @@ class InteractiveRank:
         self._workplace, self._children, self._log = setup.workplace, children, Pipe(setup.log)
         self._command: Command | None = None
         self._client: Session | None = None
+        self._connection: asyncssh.connection.SSHConnection
         self._await_client()
 
     @property
@@ -47,9 +49,9 @@ class InteractiveRank:
         else:
             raise CannotStartError("rank 0 has had its client, and has no terminal to return to", 2)
         self._timer.cancel()
-        replaced, self._client = self._client, session
-        if replaced:  # Its connection is probably dead, and we have yet to notice.
-            replaced.channel.get_connection().abort()
+        if self._client:  # Its connection is probably dead, and we have yet to notice.
+            self._connection.abort()
+        self._client, self._connection = session, session.channel.get_connection()
         carrying.confirm_start(session)
         left = asyncio.get_running_loop().create_future()
         with carrying.feeding(session, self._command, on_close=left.cancel):
@@ -77,9 +79,10 @@ class InteractiveRank:
         )
         await asyncio.gather(command.exited, *copies)
         # The task ends when the executor hears of this, so the client must have everything first.
+        # It closes the session before it has read all, and the connection only after.
         if client := self._client:
             client.exit(command.exit_code)
-            await client.wait_closed()
+            await self._connection.wait_closed()
         _tell_executor(code=command.exited.result())
 
     async def _show(self, data: bytes, is_errors: bool) -> None:

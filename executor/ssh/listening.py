@@ -1,7 +1,8 @@
 """Who may connect to the SSH server, and where they may forward to."""
 
+import asyncio
 import socket
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from gangline.executor.ssh.files import Files
 from gangline.executor.ssh.sessions import Sessions
 from gangline.executor.ssh.setup import Setup
 from gangline.protocol.executor_messages import Launch
+from gangline.ssh.calling import cause
 from gangline.ssh.keys import keys_for, private_host_key
 from gangline.ssh.library import SETTINGS, asyncssh
 
@@ -70,8 +72,22 @@ class _Caller(asyncssh.SSHServer):
         names = ("localhost", *_LOOPBACK, launch.address, launch.hostnames[launch.host_index])
         return dest_host in names and self._forward(dest_port)
 
-    async def _forward(self, port: int) -> Any:
-        for address in _LOOPBACK:
-            with suppress(asyncssh.ChannelOpenError):  # Nothing listens there.
-                return await self._connection.forward_connection(address, port)
-        return await self._connection.forward_connection(self._launch.address, port)
+    async def _forward(self, port: int) -> asyncssh.SSHForwarder:
+        loop = asyncio.get_running_loop()
+        for address in (*_LOOPBACK, self._launch.address):
+            try:
+                _, program = await loop.create_connection(_Forwarder, address, port)
+            except OSError as error:
+                problem = cause(error)
+            else:
+                return _Forwarder(program)
+        raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, problem)
+
+
+class _Forwarder(asyncssh.SSHForwarder):
+    """asyncssh's own stays open if the program closes its side first, and `ssh -W` then hangs."""
+
+    def eof_received(self) -> bool:
+        if not (other_side_is_open := super().eof_received()):
+            self.close()
+        return other_side_is_open

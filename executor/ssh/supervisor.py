@@ -108,26 +108,26 @@ class SshServer:
 
     def _start(self) -> None:
         self._starts += 1
-        with open(os.memfd_create("setup"), "w+b") as setup:
-            setup.write(codec.encode(self._setup))
-            setup.seek(0)
-            self._process = self._ranks.add(
-                lambda: subprocess.Popen(
-                    _COMMAND,
-                    env={k: v for k, v in os.environ.items() if not k.startswith("MESOS_")},
-                    stdin=setup,
-                    stdout=subprocess.PIPE,
-                    pass_fds=self._setup.descriptors,
-                    preexec_fn=_prepare_child,
-                    process_group=0,
-                ),
-                lambda code: self._inbox.put(SshExited(code)),
-            )
-        reader = threading.Thread(target=self._hear, args=(self._process.stdout,), daemon=True)
+        process = self._process = self._ranks.add(
+            lambda: subprocess.Popen(
+                _COMMAND,
+                env={k: v for k, v in os.environ.items() if not k.startswith("MESOS_")},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                pass_fds=self._setup.descriptors,
+                preexec_fn=_prepare_child,
+                process_group=0,
+            ),
+            lambda code: self._inbox.put(SshExited(code)),
+        )
+        streams = (codec.encode(self._setup), process.stdin, process.stdout)
+        reader = threading.Thread(target=self._talk, args=streams, daemon=True)
         reader.start()
         self._cleanup.callback(reader.join)  # or the executor's next task could get its news
 
-    def _hear(self, news: IO[bytes]) -> None:
+    def _talk(self, setup: bytes, its_input: IO[bytes], news: IO[bytes]) -> None:
+        with suppress(BrokenPipeError), its_input:  # It has died, which is reported as an exit.
+            its_input.write(setup)
         with news:
             for line in news:
                 self._inbox.put(codec.decode(line, InteractiveRankChanged))

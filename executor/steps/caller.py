@@ -16,6 +16,7 @@ _FILES = ("words", "code", "signals", "out", "err")
 
 
 class Caller:
+    umask: int
     directory: str
     program: str
     words: list[str]
@@ -37,7 +38,8 @@ class Caller:
             process = psutil.Process(self._pid)
             self.env = process.environ()
             words = os.fsdecode(self._paths["words"].read_bytes()).split("\0")[:-1]
-            self.directory, self.program, *self.words = words
+            umask, self.directory, self.program, *self.words = words
+            self.umask = int(umask, 8)
             self._code = self._opened.enter_context(self._paths["code"].open("wb", buffering=0))
             self._out = await self._open_for_writing("out", process)
             self._err = await self._open_for_writing("err", process)

@@ -22,7 +22,7 @@ fi
 own=$folder/$$
 trap '' HUP INT QUIT TERM # The two cats keep this, and so last until the ranks have saved.
 mkfifo "$own.out" "$own.err" "$own.signals" || exit 2
-printf '%s\0' "$PWD" "${0##*/}" "$@" >"$own.words" && printf '' >"$own.code" || exit 2
+printf '%s\0' "$(umask)" "$PWD" "${0##*/}" "$@" >"$own.words" && printf '' >"$own.code" || exit 2
 cat <"$own.out" &
 cat <"$own.err" >&2 &
 exec 3<>"$own.signals" 4<"$own.code"

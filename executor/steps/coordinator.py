@@ -99,7 +99,7 @@ class Coordinator:
         directory, upload = caller.directory, self._launch.directory
         if self._launch.upload_id and upload and f"{directory}/".startswith(f"{upload}/"):
             directory = os.path.relpath(directory, upload)
-        return Origin(env=caller.env, directory=directory)
+        return Origin(env=caller.env, directory=directory, umask=caller.umask)
 
 
 class _Run:

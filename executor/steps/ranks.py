@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -67,9 +68,7 @@ class StepRanks:
             raise CannotStartError("the job has no --script", 2)
         launch, claim = self._launch_from(order), self._claim
         env = script_environment(launch, claim.devices, claim.by_uuid, _image_env(launch), steps)
-        command = self._children.start(order.command, self._with_hosts(env), launch.directory)
-        command.input.close()
-        return command
+        return self._start(order.command, self._with_hosts(env), launch)
 
     def _start_rank(
         self, launch: Launch, step: StepRank, devices: list[Device], until_step_ends: ExitStack
@@ -87,7 +86,10 @@ class StepRanks:
                 host_rendezvous(launch, until_step_ends)
         except TaskError as error:
             raise CannotStartError(str(error), error.failure.exit_code or 1) from None
-        command = self._children.start(words, env, launch.directory)
+        return self._start(words, env, launch)
+
+    def _start(self, words: Sequence[str], env: dict[str, str], launch: Launch) -> Command:
+        command = self._children.start(words, env, launch.directory, umask=launch.umask)
         command.input.close()
         return command
 
@@ -105,13 +107,18 @@ class StepRanks:
         await self._children.stop_matching(is_left_by_rank)
 
     def _launch_from(self, order: Order) -> Launch:
-        """The script's environment already has the job's `env`, and may have changed it."""
+        """The job's `env` still overrides Gangline's variables, with the script's values."""
         assert order.origin
         launch = self._workplace.launch
         env = {name: value for name, value in order.origin.env.items() if name != "PYOPENCL_CTX"}
         directory = os.path.normpath(os.path.join(launch.directory or "", order.origin.directory))
         return replace(
-            launch, command=order.command, env={}, inherited_env=env, directory=directory
+            launch,
+            command=order.command,
+            env={name: value for name, value in order.origin.env.items() if name in launch.env},
+            inherited_env=env,
+            directory=directory,
+            umask=order.origin.umask,
         )
 
     def _launch_of_step(self, order: Order, step: StepRank) -> Launch:

@@ -110,7 +110,17 @@ Authenticated = Annotated[RequestContext, Depends(authenticate)]
 
 def body_of(model: type[BaseModel], required: bool = True) -> dict[str, Any]:
     """The OpenAPI description of a request body that the route parses without FastAPI."""
-    content = {"application/json": {"schema": model.model_json_schema()}}
+    schema = model.model_json_schema(ref_template="{model}")
+    definitions = schema.pop("$defs", {})
+
+    def inlined(part: Any) -> Any:
+        """Inside the OpenAPI document, a reference to the schema's own `$defs` leads nowhere."""
+        if isinstance(part, dict):
+            part = definitions.get(part.get("$ref"), part)
+            return {key: inlined(value) for key, value in part.items()}
+        return list(map(inlined, part)) if isinstance(part, list) else part
+
+    content = {"application/json": {"schema": inlined(schema)}}
     return {"requestBody": {"required": required, "content": content}}
 
 

@@ -21,6 +21,7 @@ from gangline.framework.core.lifecycle.admission import Admission
 from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.lifecycle.deadlines import Deadlines
 from gangline.framework.core.lifecycle.dependencies import Dependencies
+from gangline.framework.core.lifecycle.interactive_jobs import InteractiveJobs
 from gangline.framework.core.lifecycle.launch import Launcher
 from gangline.framework.core.lifecycle.requeues import Requeues
 from gangline.framework.core.lifecycle.results import Results
@@ -44,7 +45,7 @@ from gangline.framework.core.state.hosts import Host, Offer
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.core.state.settings import Limits, Settings
 from gangline.protocol.api_types import Cordon
-from gangline.protocol.executor_messages import Failure
+from gangline.protocol.executor_messages import Failure, RankStatus
 
 
 class Scheduler:
@@ -97,6 +98,7 @@ class Scheduler:
         self._dependencies = Dependencies(context, self._admission, self._attempts)
         self._stacks = StackRequests(context)
         self._stalls = Stalls(context, self._attempts, self._stacks)
+        self._interactive_jobs = InteractiveJobs(context, self._attempts)
         self._requeues = Requeues(context, cluster, self._attempts)
         self._launcher = Launcher(context, cluster, self._attempts, self._executors)
         self._staged = StagedLaunch(context, cluster, self._attempts)
@@ -230,7 +232,7 @@ class Scheduler:
                 context.emit(AnswerInverseOffer(offer_id, accept=clear))
             case events.UseSampled(task_id, use, rank_statuses):
                 self._attempts.note_use(task_id, use)
-                self._stalls.note(task_id, rank_statuses)
+                self._note_ranks(task_id, rank_statuses)
             case events.UploadFetched(task_id, size):
                 self._deadlines.note_fetch(task_id, size)
             case events.PullReported(task_id, progress):
@@ -322,8 +324,12 @@ class Scheduler:
             case _:
                 assert_never(decision)
 
+    def _note_ranks(self, task_id: str, statuses: tuple[RankStatus, ...]) -> None:
+        self._stalls.note(task_id, statuses)
+        self._interactive_jobs.note(task_id, statuses)
+
     def _update_task(self, event: events.TaskUpdated) -> None:
-        self._stalls.note(event.task_id, event.rank_statuses)
+        self._note_ranks(event.task_id, event.rank_statuses)
         if event.task_id in self._jobs.live_tasks:
             self._attempts.update(event)
         elif event.task_id.startswith(host_probes.PREFIX):

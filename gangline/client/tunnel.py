@@ -6,10 +6,15 @@ import io
 from urllib.parse import urlsplit
 
 from gangline.client.connection import Connection, ConnectionLostError
+from gangline.errors import InvalidRequestError
 from gangline.protocol.ssh_orders import UPGRADE, SshKeys
 from gangline.ssh.relay import BUFFER_BYTES, Streams
 
 _TIMEOUT_S = 30
+
+
+class UpgradeRefusedError(InvalidRequestError):
+    """A proxy between us and the server does not pass the tunnel on."""
 
 
 def fetch_keys(connection: Connection, job_id: int, rank: int) -> SshKeys:
@@ -41,7 +46,8 @@ async def open_tunnel(connection: Connection, job_id: int, rank: int) -> Streams
             size = http.client.parse_headers(io.BytesIO(rest)).get("content-length", "0")
             body = await reader.readexactly(int(size))
             writer.close()
-            raise connection.error_from(int(status), " ".join(reason), body)
+            refusal = connection.error_from(int(status), " ".join(reason), body)
+            raise UpgradeRefusedError(str(refusal)) if UPGRADE in str(refusal) else refusal
     except (OSError, EOFError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it gave no answer"
         raise ConnectionLostError(

@@ -30,6 +30,7 @@ class Origin:
     env: dict[str, str] = field(repr=False)
     directory: str
     """A relative one starts from the upload, which each host has at another path."""
+    umask: int
 
 
 @dataclass(frozen=True, kw_only=True)

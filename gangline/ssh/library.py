@@ -13,6 +13,7 @@ SETTINGS: dict[str, Any] = {
     "config": None,  # It would read ~/.ssh/config.
     "gss_host": None,
     "x509_trusted_certs": None,
+    "x509_trusted_cert_paths": None,  # It would look in ~/.ssh, which may be another user's.
     "encoding": None,
     "compression_algs": None,
     # The fastest where the processor has AES instructions, and then one that every client has.

@@ -81,6 +81,7 @@ def test_examples_in_help_use_flags_that_exist(site, command):
     assert f"gangline {command}" in shown
     for line in shown.splitlines():
         flags = [word for word in shlex.split(line.partition(" -- ")[0]) if word.startswith("-")]
+        flags = [each for flag in flags for each in (("-i", "-t") if flag == "-it" else (flag,))]
         assert set(flags) <= set(described.replace(",", " ").split())
 
 

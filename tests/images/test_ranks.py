@@ -158,9 +158,10 @@ def test_exec_stacks_and_locks_reach_inside_and_a_killed_executor_leaves_nothing
     held = [os.readlink(path) for path in Path(f"/proc/{ranks[0].pid}/fd").iterdir()]
     assert any(".devices/" in path for path in held)
     executor = ranks[0].parent()
-    assert set(executor.children(recursive=True)) == set(ranks)
+    (ssh_server,) = set(executor.children(recursive=True)) - set(ranks)
+    assert ssh_server.cmdline()[-1] == "gangline.executor.ssh"
     executor.kill()
-    until(lambda: not any(alive(rank.pid) for rank in ranks))
+    until(lambda: not any(alive(each.pid) for each in (*ranks, ssh_server)))
     site.reach(job, "failed")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+from typing import ClassVar
 
 import pexpect
 
@@ -12,6 +13,9 @@ BASH = ["env", f"PS1={PROMPT}", "bash", "--norc", "--noprofile"]
 
 
 class Keyboard(pexpect.spawn):
+    pids: ClassVar = set()
+    """Each has a session of its own, like an orphan, but pexpect must be the one to reap it."""
+
     def __init__(self, site, *arguments, program=GANGLINE):
         env = site.env | {"TERM": "vt220"}
         super().__init__(
@@ -22,6 +26,7 @@ class Keyboard(pexpect.spawn):
             timeout=60,
             encoding="utf-8",
         )
+        self.pids.add(self.pid)
         self.delaybeforesend = None
 
     def __exit__(self, *_):

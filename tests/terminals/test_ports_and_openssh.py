@@ -71,6 +71,7 @@ def test_openssh_runs_commands_copies_files_and_opens_a_shell(site):
         keyboard.expect_exact("rank=1")
         assert keyboard.exit_code() == 3
     assert b"there is no job 999" in openssh.run("ssh", "gangline-999", "true", code=255).stderr
+    assert b"proxycommand" not in openssh.run("ssh", "-G", "gangline-server").stdout
 
 
 def test_forwarding_goes_only_to_the_tasks_own_host(site):

@@ -108,6 +108,14 @@ def test_steps_side_by_side_share_no_gpu_or_port_and_a_third_waits(site, tmp_pat
     site.reach(job, "succeeded")
 
 
+def test_a_step_has_the_jobs_env_and_the_scripts_umask(site, tmp_path):
+    env = {"HOROVOD_CONTROLLER": "mpi", "SLURM_MINE": "kept"}
+    show = "sh -c 'echo $HOROVOD_CONTROLLER $SLURM_MINE $(umask)'"
+    job = submit(site, f"umask 077; gangline step --per-host --raw -- {show}", tmp_path, env=env)
+    site.reach(job, "succeeded")
+    assert printed(site, job) == "mpi kept 0077\n" * 2
+
+
 def test_a_step_leaves_nothing_on_its_gpus(site, tmp_path):
     leave = "sh -c 'setsid sleep 600 & echo started $!'"
     job = submit(site, f"gangline step -- {leave}; echo over; sleep 600", tmp_path)

@@ -1,9 +1,13 @@
 """`run -it`, `exec -it` and `-i`, through a real pty, on real Mesos."""
 
 import hashlib
+import select
 import signal
+import socket
+import socketserver
 import subprocess
 import sys
+import threading
 from random import Random
 
 import psutil
@@ -88,12 +92,25 @@ def test_100_mib_pass_through_a_pipe_unchanged(site, tmp_path, how):
     assert done.stderr.endswith(b"done\n")
 
 
-def test_input_that_is_cut_short_never_looks_complete(site, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_input_that_is_cut_short_never_looks_complete(site, tmp_path, number):
     command = shell(f"echo reading; cat && touch {tmp_path}/complete")
     with started(site, "run", "-i", "--", *command, stdin=subprocess.PIPE) as client:
         assert client.stdout.readline() == "reading\n"
-    job = site.reach(last_job(site).id, "failed")
-    assert ("its client left" in job.reason, (tmp_path / "complete").exists()) == (True, False)
+        client.send_signal(number)
+        client.wait()
+    job = site.api.wait(last_job(site).id)
+    assert job.state == "cancelled" or "its client left" in job.reason
+    assert not (tmp_path / "complete").exists()
+
+
+def test_a_shell_that_reads_its_script_from_a_pipe_is_not_hung_up(site):
+    script = "trap 'echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done\n"
+    with started(site, "run", "-i", "--", "bash", stdin=subprocess.PIPE) as client:
+        print(script, file=client.stdin, flush=True)
+        assert client.stdout.readline() == "ready\n"
+        site.api.cancel(last_job(site).id)
+        assert client.stdout.readline() == "saved\n"
 
 
 def test_a_terminal_outlasts_a_restart_of_the_server(site):
@@ -134,7 +151,7 @@ def test_what_a_terminal_starts_holds_the_locks_and_dies_with_the_executor(site)
 
 
 def test_a_job_whose_client_has_gone_ends_after_the_stated_time(tmp_path):
-    with Site(tmp_path).serve("--cpu-devices", 1, "--detach-timeout", "3s") as site:
+    with Site(tmp_path).serve("--cpu-devices", 2, "--detach-timeout", "3s") as site:
         with Keyboard(site, "run", "-it", "--", *BASH) as keyboard:
             keyboard.enter("echo shell=$$")
             pid = pid_printed(keyboard, "shell")
@@ -145,6 +162,9 @@ def test_a_job_whose_client_has_gone_ends_after_the_stated_time(tmp_path):
         assert not alive(pid)
         with pytest.raises(InvalidRequestError, match="needs a client"):
             site.api.retry(1)
+        only_rank_0_ends = shell("[ $RANK = 0 ] || sleep 600")
+        done = site.run("run", "-it", "--gpus", 2, "--", *only_rank_0_ends, code=124)
+        assert "outlasted rank 0 by 3s" in done.stderr
 
 
 def test_closing_the_terminal_cancels_the_job(site):
@@ -152,6 +172,32 @@ def test_closing_the_terminal_cancels_the_job(site):
         keyboard.expect_exact(PROMPT)
         keyboard.kill(signal.SIGHUP)
         site.reach(last_job(site).id, "cancelled")
+
+
+def test_closing_the_terminal_cancels_a_job_that_is_still_queued(site):
+    with Keyboard(site, "run", "-it", "--gpus", 64, "--", *BASH) as keyboard:
+        keyboard.expect_exact("submitted job")
+        keyboard.kill(signal.SIGHUP)
+        site.reach(last_job(site).id, "cancelled")
+
+
+def test_a_proxy_that_drops_the_upgrade_is_named_and_the_job_is_cancelled(site):
+    class Proxy(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", site.port)) as server:
+                peers = {self.request: server, server: self.request}
+                while data := (source := select.select(list(peers), [], [])[0][0]).recv(1 << 16):
+                    peers[source].sendall(data.replace(b"Upgrade:", b"Dropped:"))
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        url = f"http://127.0.0.1:{proxy.server_address[1]}"
+        env = {"GANGLINE_URL": url, "GANGLINE_TOKEN": site.token}
+        try:
+            assert "a proxy" in site.run("run", "-it", "--", *BASH, env=env, code=2).stderr
+        finally:
+            proxy.shutdown()
+    site.reach(last_job(site).id, "cancelled")
 
 
 def test_mistakes_are_named(site):

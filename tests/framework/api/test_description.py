@@ -73,7 +73,9 @@ def test_values_that_schemathesis_rarely_makes_cause_no_server_error(site, odd):
             content = operation.get("requestBody", {}).get("content", {})
             fields = content.get("application/json", {}).get("schema", {}).get("properties", {})
             base = {name: valid[name] for name in fields.keys() & valid.keys()}
-            asked += [(target, base | {name: odd}) for name in [*fields, str(odd)] if fields]
+            # Digits alone would name an image on Docker Hub.
+            keys = [key for key in (*fields, str(odd)) if key != "image" or isinstance(odd, str)]
+            asked += [(target, base | {key: odd}) for key in keys if fields]
             for url, body in asked:
                 sent = json.dumps(body).encode()
                 assert request(site, method.upper(), url, site.token, sent)[0] < 500, (url, body)

@@ -68,7 +68,7 @@ def test_jobs_that_fit_side_by_side_share_one_accept():
         harness.submit(1)
     (launch,) = only(LaunchTasks, harness.offer())
     ports = [port for each in launch.assignments for port in each.task.resources.ports]
-    assert len(set(ports)) == 8
+    assert len(set(ports)) == len(ports) == 12
 
 
 def test_ranks_get_their_gpus_share_of_all_but_room_for_one_job_with_no_gpu():
