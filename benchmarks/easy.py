@@ -1,4 +1,4 @@
-"""The baseline for wait times: EASY backfill that is given every job's exact duration.
+"""The baseline for wait times: EASY backfill, which is Slurm's kind.
 
 Each job is placed on the fewest nodes that can hold it. At each point in time, the simulation first
 ends the jobs that finish, then queues the jobs that arrive, and then goes through the queue once.
@@ -7,7 +7,8 @@ ends the jobs that finish, then queues the jobs that arrive, and then goes throu
 import heapq
 
 
-def easy_waits(trace, nodes, size=8):
+def easy_waits(trace, nodes, told_s, size=8):
+    """`told_s` gives for a job the longest that EASY is told it can run."""
     arriving = sorted(trace, key=lambda job: job.submit_s)[::-1]
     free, queue, running, waits = [size] * nodes, [], [], {}
 
@@ -16,7 +17,9 @@ def easy_waits(trace, nodes, size=8):
             _add(free, placement, -1)
             queue.remove(job)
             waits[job] = now - job.submit_s
-            heapq.heappush(running, (now + job.duration_s, len(waits), placement))
+            heapq.heappush(
+                running, (now + job.duration_s, len(waits), placement, now + told_s(job))
+            )
         return placement
 
     while arriving or queue:
@@ -31,7 +34,7 @@ def easy_waits(trace, nodes, size=8):
             reserved_at, spare = _reserve(queue[0], now, free, running, size)
             too_big = {False: queue[0].gpus, True: queue[0].gpus}
             for job in queue[1:]:
-                outlasts = now + job.duration_s > reserved_at
+                outlasts = now + told_s(job) > reserved_at
                 if job.gpus < too_big[outlasts]:
                     if not (taken := start(job, now, spare if outlasts else free)):
                         too_big[outlasts] = job.gpus
@@ -43,7 +46,7 @@ def easy_waits(trace, nodes, size=8):
 def _reserve(head, now, free, running, size):
     """When the job at the head of the queue can start, and the GPUs that will be spare then."""
     spare, reserved_at = free.copy(), now
-    for end, _, placement in sorted(running):
+    for _, _, placement, end in sorted(running, key=lambda each: each[3]):
         if end > reserved_at and _place(spare, size, head.gpus):
             break
         reserved_at = end

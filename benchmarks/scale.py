@@ -1,10 +1,15 @@
 """The core alone on a large cluster with a long queue, and how long requests hold it up."""
 
+import argparse
 import gc
 import itertools
 import resource
+import subprocess
+import sys
+import tempfile
 import time
 from collections import deque
+from pathlib import Path
 from random import Random
 
 import held_thread
@@ -20,17 +25,18 @@ from gangline.protocol.api_types import Moment
 
 TOTAL = Resources(8, 64_000, 512 * 1024, ((31000, 32000),))
 SIZES = (1, 1, 1, 1, 2, 2, 4, 4, 8, 16)
+RELEASE = "fd31358"
 USERS, STEADY_GANGS = 100, 5000
 
 
 class Load:
     """Offers a host's free resources when it joins, and when a task on it ends."""
 
-    def __init__(self, agents, preemptible):
-        self.demands = [Demand(slots=gpus, preemptible=preemptible) for gpus in SIZES]
+    def __init__(self, agents, varied):
+        self.varied = varied
         self.settings = Settings(probe_hosts=False, executor_idle_s=0)
         self.core, self.random = Scheduler(self.settings, Random(0)), Random(1)
-        self.now = time.time() - 3600 * preemptible - 100  # It ends near the real time.
+        self.now = time.time() - 3600 * varied - 100  # It ends near the real time.
         self.hosts = {
             str(n): HostInfo(str(n), str(n), total=TOTAL, attributes={"rack": str(n // 40)})
             for n in range(agents)
@@ -60,8 +66,19 @@ class Load:
             self.send(events.TaskUpdated(task.id, task.host_id, "running"))
         self.kills += [action.task_id for action in done if isinstance(action, actions.KillTask)]
 
+    def demand(self):
+        gpus = self.random.choice(SIZES)
+        if not self.varied:
+            return Demand(slots=gpus)
+        return Demand(
+            slots=gpus,
+            time_limit_s=self.random.uniform(2 * 3600, 7 * 86400),
+            memory_per_rank_mib=self.random.randrange(1024, 60 * 1024),
+            preemptible=self.random.random() < 0.5,
+        )
+
     def submit(self):
-        user, demand = f"user{self.random.randrange(USERS)}", self.random.choice(self.demands)
+        user, demand = f"user{self.random.randrange(USERS)}", self.demand()
         job = Job(id=next(self.job_ids), user=user, name="", demand=demand, submitted_at=self.now)
         job.timeline.append(Moment(self.now, "submitted"))
         self.send(events.JobSubmitted(job))
@@ -79,7 +96,7 @@ class Load:
         for task_id in kills:
             if live := self.core.live_task(task_id):
                 self.end(live[1], "killed")
-        for host_id in list(self.core.reservations()) if kills else ():
+        for host_id in list(self.core.holds()) if kills else ():
             if self.free[host_id].gpus:  # what a REVIVE would bring back
                 self.offer(host_id)
 
@@ -97,9 +114,10 @@ class Load:
         self.seconds, self.placed = [], 0
 
 
-def measure(agents, preemptible):
-    print(f"{agents} agents, {10 * agents} queued jobs{', all preemptible' * preemptible}")
-    load = Load(agents, preemptible)
+def measure(agents, varied):
+    kind = "that all differ, half of them preemptible" if varied else "of five shapes"
+    print(f"{agents} agents, {10 * agents} queued jobs {kind}", flush=True)
+    load = Load(agents, varied)
     for _ in range(10 * agents):
         load.submit()
     load.seconds = []
@@ -109,7 +127,7 @@ def measure(agents, preemptible):
             load.submit()
     load.report("filling")
     load.random.shuffle(load.running)
-    load.now += 3600 * preemptible  # past the minimum run time
+    load.now += 3600 * varied  # past the minimum run time
     while load.placed < STEADY_GANGS:
         load.finish()
         load.submit()
@@ -118,8 +136,27 @@ def measure(agents, preemptible):
     return load.core
 
 
+def measure_release(agents):
+    """The same benchmark, as it was in the release, on the release's own core."""
+    print(f"{RELEASE}:", end=" ", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(__file__).parents[1]
+        archive = subprocess.check_output(["git", "-C", root, "archive", RELEASE])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        for package in ("framework", "discovery"):
+            Path(folder, package).rename(Path(folder, "gangline", package))
+        program = f"from benchmarks.scale import measure; measure({agents}, False)"
+        subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)
+
+
 if __name__ == "__main__":
-    for case in ((1000, False), (10_000, True)):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--largest", type=int, default=50_000, metavar="AGENTS")
+    largest = parser.parse_args().largest
+    measure_release(10_000)
+    for case in ((1000, True), (10_000, False)):
         measure(*case)
         gc.collect()
-    held_thread.measure(measure(10_000, False))
+    held_thread.measure(measure(10_000, True))
+    gc.collect()
+    measure(largest, True)

@@ -16,9 +16,11 @@ from gangline.cli.commands import (
     doctor,
     enter,
     jobs,
+    reservations,
     serve,
     simulate,
     submit,
+    usage,
 )
 from gangline.cli.examples import examples
 
@@ -55,6 +57,8 @@ for commands in (
     simulate.app,
     devices.app,
     doctor.app,
+    usage.app,
+    reservations.app,
     cluster.app,
     serve.app,
     backup.app,

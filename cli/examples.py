@@ -36,6 +36,12 @@ _EXAMPLES = {
     "schema": "> job.schema.json",
     "update": "12 --time-limit 2d",
     "simulate": "trace.csv --nodes 64 --preemptible",
+    "usage": """
+        --since 2026-03-01 --until 2026-04-01 --by team --format csv
+        --since 60d --format trace > trace.csv
+    """,
+    "reserve": "--gpus 16 --for vision --from '2026-05-14 09:00' --until '2026-05-16 09:00'",
+    "reservations": "--cancel 3",
     "devices": "--topology\n--cluster\n--format mesos",
     "doctor": "--cluster\n--agent localhost:5051",
     "cordon": "gpu-3 --reason fans\ngpu-3 5",

@@ -29,6 +29,7 @@ from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.short_pauses import short_pauses
 from gangline.framework.runtime.upload_sender import UploadSender
 from gangline.framework.runtime.uploads import Uploads
+from gangline.framework.services.accounting import AccountingService
 from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.entry import EntryService
@@ -36,6 +37,7 @@ from gangline.framework.services.job_lookup import JobLookup
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
+from gangline.framework.services.reservations import ReservationService
 from gangline.framework.services.tokens import Tokens
 from gangline.framework.services.uploads import UploadService
 from gangline.framework.store.database import Store
@@ -138,6 +140,8 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
         cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),
         uploads=UploadService(uploads, limits),
         cluster=ClusterService(loop, limits),
+        accounting=AccountingService(loop, store, limits),
+        reservations=ReservationService(loop, store, limits),
         monitoring=MonitoringService(loop, store, logs, uploads),
         tokens=tokens,
     )

@@ -45,8 +45,8 @@ MAY_IMPORT = {
     """,
 }
 PURE = """
-    bisect collections contextlib dataclasses enum functools gangline heapq itertools math operator
-    random re sys typing
+    bisect collections contextlib dataclasses enum functools gangline heapq itertools math msgspec
+    operator random re sys typing
 """
 SHARED = {path.stem for path in (ROOT / "gangline").glob("*.py")} | {"__version__", "_pymesos"}
 SOURCES = [

@@ -1,4 +1,4 @@
-"""Commands about the cluster as a whole: its usage, cordons and stray tasks."""
+"""Commands about the cluster as a whole: its cordons, drains and stray tasks."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,7 +9,7 @@ from typer import Argument, Option
 from gangline.cli.commands.devices import cordoned_name
 from gangline.cli.commands.jobs import connect
 from gangline.cli.render.stderr import say
-from gangline.cli.render.tables import AsJson, duration, print_json, print_table
+from gangline.cli.render.tables import duration, print_table
 from gangline.client.api import Api
 from gangline.client.connection import Connection
 from gangline.protocol.api_types import Stray
@@ -23,22 +23,6 @@ _Device = Annotated[
     Argument(metavar="[DEVICE]", help="A device of that host: id, index or PCI address."),
 ]
 _Reason = Annotated[str | None, Option(help="Shown to users whose jobs have to wait.")]
-
-
-@app.command()
-def usage(as_json: AsJson = False) -> None:
-    """Show each user's current and recent use of GPUs."""
-    users = connect().usage()
-    if as_json:
-        print_json({"users": users})
-        return
-    print_table(
-        ("USER", "GPUS NOW", "LIMIT", "RECENT GPU-HOURS", "SHARE"),
-        (
-            (u.user, u.gpus, u.gpu_limit, f"{u.recent_gpu_hours:.2f}", f"{u.share:.0%}")
-            for u in users
-        ),
-    )
 
 
 @app.command()

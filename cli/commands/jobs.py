@@ -1,10 +1,7 @@
 """Commands about jobs that have been submitted."""
 
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import datetime
 from typing import Annotated
 
 import typer
@@ -13,12 +10,12 @@ from gangline.cli.render.job_status import print_jobs, print_status
 from gangline.cli.render.rank_output import print_output
 from gangline.cli.render.stacks import stack_lines
 from gangline.cli.render.stderr import plain, say
-from gangline.cli.render.tables import AsJson, print_json
+from gangline.cli.render.tables import AsJson, moment, print_json
 from gangline.client.api import Api
 from gangline.errors import InvalidRequestError
 from gangline.protocol.api_types import JobView
 from gangline.spec import sweeps
-from gangline.units import counted, parse_seconds
+from gangline.units import counted
 
 app = typer.Typer()
 
@@ -76,7 +73,7 @@ def list_jobs(
     """List jobs."""
     limit = limit or (sweeps.MAX_MEMBERS + 1 if sweep else 1000)
     listing = connect().jobs(
-        limit, user, state, sweep, name, None if since is None else _parse_since(since)
+        limit, user, state, sweep, name, None if since is None else moment("--since", since)
     )
     if not sweep and sum(job.ended_at is None for job in listing.jobs) == limit:
         say(f"showing the first {limit} unfinished jobs; raise --limit if there are more")
@@ -84,18 +81,6 @@ def list_jobs(
         print_json(listing)
     else:
         print_jobs(listing.jobs)
-
-
-def _parse_since(text: str) -> float:
-    # If the text is not a duration, try it as a date.
-    with suppress(ValueError):
-        return time.time() - parse_seconds(text)
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        raise InvalidRequestError(
-            f"--since: {text!r} is neither a duration like 2d nor a date like 2026-03-31 14:00"
-        ) from None
 
 
 @app.command()

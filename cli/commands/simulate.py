@@ -15,7 +15,9 @@ app = typer.Typer()
 
 @app.command()
 def simulate(
-    trace: Annotated[Path, Argument(metavar="TRACE.csv", help="job,user,submit_s,duration_s,gpus")],
+    trace: Annotated[
+        Path, Argument(metavar="TRACE.csv", help="job,user,submit_s,duration_s,gpus[,time_limit_s]")
+    ],
     nodes: Annotated[int, Option(min=1, max=100_000)],
     gpus_per_node: Annotated[int, Option(min=1, max=1024)] = 8,
     preemptible: Annotated[

@@ -14,6 +14,7 @@ from gangline.framework.api import (
     execute,
     jobs,
     output,
+    sharing,
     tokens,
     tunnel,
     uploads,
@@ -40,7 +41,7 @@ class _App(FastAPI):
 def create_app(services: Services) -> FastAPI:
     app = _App(title="Gangline", version=__version__, openapi_url=None)
     app.state.services = services
-    for routes in (jobs, output, execute, tunnel, uploads, cluster, tokens):
+    for routes in (jobs, output, execute, tunnel, uploads, cluster, sharing, tokens):
         app.include_router(routes.router, prefix="/v1", dependencies=[Depends(authenticate)])
     app.include_router(_router)
     app.include_router(dashboard.router, include_in_schema=False)

@@ -12,11 +12,6 @@ from gangline.spec.model import Duration
 router = APIRouter()
 
 
-@router.get("/usage", response_model=list[api_types.Usage])
-async def usage(context: Authenticated) -> Response:
-    return await context.answer(context.services.cluster.usage)
-
-
 @router.get("/cluster", response_model=api_types.ClusterView)
 async def cluster(context: Authenticated) -> Response:
     return await context.answer(context.services.cluster.cluster)

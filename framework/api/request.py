@@ -14,12 +14,14 @@ from gangline.framework.api import json_body
 from gangline.framework.api.browser_sessions import BrowserSessions
 from gangline.framework.api.exchanges import Exchange
 from gangline.framework.api.thread_pools import Pool, ThreadPools
+from gangline.framework.services.accounting import AccountingService
 from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.entry import EntryService
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
+from gangline.framework.services.reservations import ReservationService
 from gangline.framework.services.tokens import Caller, Tokens
 from gangline.framework.services.uploads import UploadService
 from gangline.protocol import codec
@@ -36,6 +38,8 @@ class Services:
     cleaning: CleaningService
     uploads: UploadService
     cluster: ClusterService
+    accounting: AccountingService
+    reservations: ReservationService
     monitoring: MonitoringService
     tokens: Tokens
     sessions: BrowserSessions = field(default_factory=BrowserSessions)

@@ -9,7 +9,7 @@ from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.settings import Limits
-from gangline.protocol.api_types import Cordon, State
+from gangline.protocol.api_types import Cordon, Reservation, State
 from gangline.protocol.executor_messages import DeviceUse, Failure, Phase, RankStatus, Stacks
 
 
@@ -36,7 +36,7 @@ class RetryRequested:
 
 @dataclass(frozen=True, slots=True)
 class JobRecalled:
-    """At start-up, a finished job from the store, which counts towards usage and run times."""
+    """At start-up, a finished job from the store, which counts towards fair share."""
 
     job: Job
 
@@ -51,6 +51,18 @@ class JobChanged:
 @dataclass(frozen=True, slots=True)
 class LimitsChanged:
     limits: Limits
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationMade:
+    """It is in the store already."""
+
+    reservation: Reservation
+
+
+@dataclass(frozen=True, slots=True)
+class ReservationCancelled:
+    reservation_id: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +244,8 @@ Event = (
     | JobRecalled
     | JobChanged
     | LimitsChanged
+    | ReservationMade
+    | ReservationCancelled
     | CancelRequested
     | RequeueRequested
     | StacksRequested

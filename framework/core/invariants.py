@@ -10,6 +10,7 @@ from gangline.framework.core.state.cluster import Cluster, GpuIndex
 from gangline.framework.core.state.job_table import JobTable
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING
+from gangline.framework.core.state.settings import Limits
 
 
 def check_invariants(
@@ -24,7 +25,7 @@ def check_invariants(
     _check_sweeps(jobs)
     _check_hosts(cluster, jobs)
     _check_indices(cluster)
-    _check_accounts(accounts, launched)
+    _check_accounts(accounts, launched, context.limits)
     _check_holds(holds)
     queue.check_invariants([j for j in pending if not j.gated and j.retry_at <= context.now])
 
@@ -55,7 +56,6 @@ def _check_sweeps(jobs: JobTable) -> None:
 def _check_hosts(cluster: Cluster, jobs: JobTable) -> None:
     live = jobs.live_tasks.values()
     assert {task.host_id for _, task in live} <= cluster.hosts.keys()
-    assert cluster.limited_tasks == sum(job.demand.time_limit_s is not None for job, _ in live)
     assert all(cluster.hosts.get(key) is host for key, host in cluster.unprobed.items())
     for host in cluster.hosts.values():
         assert host.tasks == {task.id: (job, task) for job, task in live if task.host_id == host.id}
@@ -85,18 +85,23 @@ def _check_index(index: GpuIndex, gpus_by_host: dict[str, int]) -> None:
     assert index.gpus == sum(gpus_by_host.values())
 
 
-def _check_accounts(accounts: Accounts, launched: list[Job]) -> None:
+def _check_accounts(accounts: Accounts, launched: list[Job], limits: Limits) -> None:
     gpus: Counter[str] = Counter()
     for job in launched:
         gpus[job.user] += job.attempt.gpus
     assert Counter({user: account.gpus for user, account in accounts.users.items()}) == gpus
     assert accounts.gpus == gpus.total()
+    for name, team in accounts.teams.items():
+        own = [job for job in launched if limits.team_of(job.user) == name]
+        assert team.account.gpus == sum(job.attempt.gpus for job in own)
+        fixed = sum(job.attempt.gpus for job in own if not job.demand.preemptible)
+        assert team.unpreemptible_gpus == fixed
 
 
 def _check_holds(holds: Holds) -> None:
-    for host_id, reservation in holds.reservations.items():
-        assert holds.by_job[reservation.job.id].reservations[host_id] is reservation
+    for host_id, held in holds.by_host.items():
+        assert holds.by_job[held.job.id].by_host[host_id] is held
     for hold in holds.by_job.values():
-        assert hold.reservations.keys() == {host.id for host, _ in hold.allocation}
+        assert hold.by_host.keys() == {host.id for host, _ in hold.allocation}
         if not holds.backing_off(hold):
-            assert all(holds.reservations[key] is each for key, each in hold.reservations.items())
+            assert all(holds.by_host[key] is each for key, each in hold.by_host.items())

@@ -8,6 +8,7 @@ from typing import assert_never
 from gangline.framework.core import events
 from gangline.framework.core.actions import Action, AnswerInverseOffer, DeliverStacks, Warn
 from gangline.framework.core.context import Context
+from gangline.framework.core.explain.forecast import ExpectedStart, Forecast
 from gangline.framework.core.explain.pending import UNNAMED_GPU, Explainer
 from gangline.framework.core.explain.unknown_names import UnknownNames
 from gangline.framework.core.health import check_tasks, host_probes
@@ -35,8 +36,8 @@ from gangline.framework.core.lifecycle.stops import Stops
 from gangline.framework.core.lifecycle.strays import Strays
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
 from gangline.framework.core.placement import decisions
+from gangline.framework.core.placement.host_hold import HostHold
 from gangline.framework.core.placement.planner import Planner
-from gangline.framework.core.placement.reservation import Reservation
 from gangline.framework.core.queueing.policy import Policy
 from gangline.framework.core.queueing.queue import Queue
 from gangline.framework.core.queueing.usage import Accounts
@@ -44,7 +45,7 @@ from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host, Offer
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.core.state.settings import Limits, Settings
-from gangline.protocol.api_types import Cordon
+from gangline.protocol.api_types import Cordon, Reservation, ReservationView
 from gangline.protocol.executor_messages import Failure, RankStatus
 
 
@@ -72,7 +73,7 @@ class Scheduler:
         self._gpu_faults = GpuFaults(context, cluster, cordons)
         self._quarantine = Quarantine(context, cluster, cordons)
         retry_hosts = RetryHosts(cluster, self._planner.could_fit)
-        self._admission = Admission(context, self._queue, self._accounts, retry_hosts)
+        self._admission = Admission(context, self._queue, retry_hosts)
         self._executors = WarmExecutors(context, cluster)
         self._start_checks = StartChecks(context, cluster, self._checks)
         self._deadlines = Deadlines(context)
@@ -105,6 +106,7 @@ class Scheduler:
         self._strays = Strays(context)
         self._offer_requests = OfferRequests(context)
         self._explainer = Explainer(context, cluster, self._planner, self._dependencies)
+        self._forecast = Forecast(context, cluster, self._queue, self._planner)
         self._unknown_names = UnknownNames(cluster)
 
     def handle(self, event: events.Event, now: float) -> list[Action]:
@@ -183,21 +185,31 @@ class Scheduler:
     def cordons(self) -> list[Cordon]:
         return self._cluster.all_cordons()
 
-    def reservations(self) -> Mapping[str, Reservation]:
+    def holds(self) -> Mapping[str, HostHold]:
         """By host id."""
-        return self._planner.holds.reservations
+        return self._planner.holds.by_host
+
+    def reservations(self) -> list[ReservationView]:
+        return list(self._planner.reservations.views())
+
+    def reservable_gpus(self, terms: Reservation) -> Iterator[int]:
+        return self._planner.reservations.reservable_gpus(terms)
 
     def gpu_counts(self) -> tuple[int, int, int]:
         """How many GPUs the active hosts have, our jobs use, and waiting gangs hold."""
-        held = sum(each.resources.gpus for each in self.reservations().values())
+        held = sum(each.resources.gpus for each in self.holds().values())
         return self._cluster.total_gpus, self._accounts.gpus, held
 
     def usage(self, now: float) -> dict[str, tuple[int, float]]:
         """By user: the GPUs in use, and the recent GPU seconds."""
-        return {user: (each.gpus, each.recent(now)) for user, each in self._accounts.users.items()}
+        users = self._accounts.users
+        return {user: (int(each.gpus), each.recent(now)) for user, each in users.items()}
 
     def why_pending(self, job: Job) -> str:
         return self._explainer.sentence(job)
+
+    def expected_start(self, job: Job) -> ExpectedStart | None:
+        return self._forecast.start_of(job)
 
     def refusals(self, job: Job) -> Iterator[tuple[str, str] | None]:
         return self._explainer.refusals(job)
@@ -258,8 +270,11 @@ class Scheduler:
             case events.JobChanged(job_id, priority, time_limit_s):
                 self._attempts.change(job_id, priority, time_limit_s)
             case events.LimitsChanged(limits):
-                context.limits = limits
-                context.replan_and_revive()
+                self._change_limits(limits)
+            case events.ReservationMade(reservation):
+                self._planner.reservations.add(reservation)
+            case events.ReservationCancelled(key):
+                self._planner.reservations.remove(key)
             case events.ExecutorExited(host_id, executor_id):
                 self._executors.forget(host_id, executor_id)
                 context.want_offers = True
@@ -340,6 +355,13 @@ class Scheduler:
             self._stops.update(event)
             if job := self._strays.update(event):
                 self._admission.note_unrecorded_task(job)
+
+    def _change_limits(self, limits: Limits) -> None:
+        self._context.limits = limits
+        self._accounts.set_teams(limits, self._jobs.launched.values(), self._context.now)
+        self._queue.sort_anew()
+        self._planner.reservations.reconsider()
+        self._context.replan_and_revive()
 
     def _change_cordon(self, event: events.CordonChanged) -> None:
         cordon = event.cordon

@@ -79,6 +79,8 @@ class SchedulerLoop:
             self._handle(events.InventoryKnown(*known))
         for cordon in self._store.cordons():
             self._handle(events.CordonChanged(cordon, restored=True))
+        for reservation in self._store.reservations(time.time()):
+            self._handle(events.ReservationMade(reservation))
         for job in reversed(self._store.finished_jobs(_RECALLED_JOBS)):
             self._handle(events.JobRecalled(job))
         for job in self._store.unfinished_jobs():

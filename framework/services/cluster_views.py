@@ -67,7 +67,7 @@ def only_place(found: set[Place], target: str, device: str | None) -> Place:
 
 
 def _host(host: Host, core: Scheduler) -> HostView:
-    held = core.reservations().get(host.id)
+    held = core.holds().get(host.id)
     problems = (
         *device_problems(host),
         loopback_problem(host) if host.whole_gangs_only else None,

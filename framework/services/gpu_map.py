@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from gangline.framework.core.placement.reservation import Reservation
+from gangline.framework.core.placement.host_hold import HostHold
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
 
@@ -23,10 +23,10 @@ def draw(core: Scheduler) -> Iterator[MappedHost]:
     for host in list(core.hosts()):
         if host.active:
             models = ", ".join(dict.fromkeys(device.name for device in host.agents_devices))
-            yield MappedHost(host.name, models, _cells(host, core.reservations().get(host.id)))
+            yield MappedHost(host.name, models, _cells(host, core.holds().get(host.id)))
 
 
-def _cells(host: Host, held: Reservation | None) -> list[Cell]:
+def _cells(host: Host, held: HostHold | None) -> list[Cell]:
     """A job whose GPUs are not known, as before a probe, is shown on the first free ones."""
     ids = [device.id for device in host.agents_devices]
     ids += [f"unknown {place}" for place in range(len(ids), host.size.gpus)]

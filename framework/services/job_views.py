@@ -4,11 +4,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from gangline.framework.core.explain.forecast import ExpectedStart
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state import port_layout
 from gangline.framework.core.state.jobs import Attempt, Job, Task
 from gangline.framework.core.state.public_words import public_failure, public_moments
-from gangline.protocol.api_types import AttemptView, HostShare, JobView
+from gangline.protocol.api_types import AttemptView, HostShare, JobView, Why
 from gangline.protocol.executor_messages import RankStatus
 from gangline.units import counted, format_seconds, listed
 
@@ -85,6 +86,16 @@ def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
         f"{job.state} {ranks - exited} of {counted(ranks, 'rank')} on {where}; "
         f"{exited} {'has' if exited == 1 else 'have'} exited"
     )
+
+
+def with_expected_start(why: Why, start: ExpectedStart | None) -> Why:
+    """A start that time limits make sure of is in the reason already."""
+    if start is None:
+        return why
+    words = why.reason
+    if start.is_guess and (left_s := start.at - time.time()) >= 1:
+        words += f"; expected to start in about {format_seconds(left_s)}, which is a guess"
+    return replace(why, reason=words, expected_start_at=start.at, start_is_guess=start.is_guess)
 
 
 def _pull_progress(task: Task) -> str | None:

@@ -13,6 +13,7 @@ from gangline.framework.core.events import (
     RequeueRequested,
     RetryRequested,
 )
+from gangline.framework.core.explain.forecast import ExpectedStart
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.gpu_history import Plot
@@ -20,6 +21,7 @@ from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.uploads import Uploads
+from gangline.framework.services import job_views
 from gangline.framework.services.images import with_pinned_image
 from gangline.framework.services.job_listing import JobListing, unfinished_candidates
 from gangline.framework.services.job_lookup import JobLookup, enterable, owned
@@ -111,9 +113,16 @@ class JobService:
             if job := core.unfinished_job(job_id):
                 yield from core.refusals(job)
 
+        def expected_start(core: Scheduler) -> ExpectedStart | None:
+            job = core.unfinished_job(job_id)
+            return core.expected_start(job) if job else None
+
         view = self.status(caller, job_id)
-        by_host = dict(self._loop.query_in_slices(refusals)) if view.state == "pending" else {}
-        return Why(id=job_id, state=view.state, reason=view.reason, refusals=by_host)
+        answer = Why(id=job_id, state=view.state, reason=view.reason)
+        if view.state != "pending":
+            return answer
+        answer = replace(answer, refusals=dict(self._loop.query_in_slices(refusals)))
+        return job_views.with_expected_start(answer, self._loop.query(expected_start))
 
     def update(
         self, caller: Caller, job_id: int, priority: int | None, time_limit: str | None

@@ -8,9 +8,11 @@ from gangline.units import format_seconds, parse_seconds
 
 def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
     """Return the spec with the site's defaults filled in. Raises if it exceeds a limit."""
-    if spec.gpu_range[0] > limits.gpus_for(user):
+    most_gpus, whose = limits.most_gpus(user, spec.preemptible)
+    if spec.gpu_range[0] > most_gpus:
+        way = "" if whose == user else "; only a --preemptible job can borrow more"
         raise InvalidRequestError(
-            f"the job needs {spec.gpu_range[0]} GPUs, and {user} may use {limits.gpus_for(user)}"
+            f"the job needs {spec.gpu_range[0]} GPUs, and {whose} may use {most_gpus}{way}"
         )
     if spec.time_limit:
         check_time_limit(parse_seconds(spec.time_limit), limits)

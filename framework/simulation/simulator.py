@@ -42,7 +42,7 @@ class Scenario:
 
 def simulate(trace: Sequence[TracedJob], scenario: Scenario) -> list[Run]:
     for job in trace:
-        limit = (scenario.limits or Limits()).gpus_for(job.user)
+        limit = (scenario.limits or Limits()).most_gpus(job.user, scenario.preemptible)[0]
         if job.gpus > (most := min(limit, scenario.nodes * scenario.gpus_per_node)):
             raise InvalidRequestError(
                 f"job {job.name} needs {job.gpus} GPUs, but can get at most {most}"
@@ -160,6 +160,7 @@ class _Simulation:
         traced = self._trace[index]
         demand = Demand(
             slots=traced.gpus,
+            time_limit_s=traced.time_limit_s,
             preemptible=self._scenario.preemptible,
             millicpus_per_rank=1,
             memory_per_rank_mib=1,

@@ -1,7 +1,8 @@
-"""Read a trace: a CSV file with the columns job, user, submit_s, duration_s and gpus."""
+"""Read a trace: a CSV file of job, user, submit_s, duration_s, gpus and perhaps time_limit_s."""
 
 import csv
 import io
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ class TracedJob:
     submit_s: float
     duration_s: float
     gpus: int
+    time_limit_s: float | None = None
 
 
 def read_trace(path: Path) -> list[TracedJob]:
@@ -53,7 +55,7 @@ def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
                     raise ValueError("it has more values than the header has columns")
                 fields = dict(zip(header, cells, strict=False))
                 if fields.get("user") or fields.get("job", "").lower() not in ("total", "sum"):
-                    jobs.append(_job(fields))
+                    jobs.append(_job(fields, decimal_comma=delimiter == ";"))
             except ValueError as error:
                 raise InvalidRequestError(f"{path}, line {rows.line_num}: {error}") from None
     return jobs
@@ -66,9 +68,16 @@ def _is_comment(cells: list[str]) -> bool:
     return first.startswith("# ") or (first.startswith("#") and not has_numbers)
 
 
-def _job(row: dict[str, str]) -> TracedJob:
+def _job(row: dict[str, str], decimal_comma: bool) -> TracedJob:
+    """A spreadsheet separates with semicolons where a comma is its decimal mark."""
+
     def number(column: str) -> float:
         text = row.get(column, "")
+        if decimal_comma and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+            raise ValueError(
+                f"{column} is {text!r}, whose point may mark thousands or decimals; write "
+                f"{text.replace('.', '')} or {text}0"
+            )
         if not re.fullmatch(r"\+?\d{1,12}(\.\d*)?([eE]\+?0?\d)?", text):
             raise ValueError(f"{column} is {text!r}; write a plain number, like 1234 or 12.5")
         return float(text)
@@ -78,6 +87,9 @@ def _job(row: dict[str, str]) -> TracedJob:
         raise ValueError(f"gpus is {gpus:g}, and must be a whole number from 1")
     if not row.get("job"):
         raise ValueError("job is empty")
-    return TracedJob(
-        row["job"], row.get("user", ""), number("submit_s"), number("duration_s"), int(gpus)
-    )
+    limit_s = number("time_limit_s") if row.get("time_limit_s") else None
+    if limit_s == 0:
+        raise ValueError("time_limit_s is 0; leave it empty for a job with no limit")
+    duration_s = min(number("duration_s"), limit_s or math.inf)  # The limit would stop it.
+    user = row.get("user", "").removeprefix("'")  # which keeps a name text in a spreadsheet
+    return TracedJob(row["job"], user, number("submit_s"), duration_s, int(gpus), limit_s)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from gangline.discovery import Inventory
@@ -17,7 +18,7 @@ from gangline.framework.store.pruning import Pruner
 from gangline.framework.store.room import Room
 from gangline.framework.store.upkeep import Sizes, Upkeep
 from gangline.protocol import codec
-from gangline.protocol.api_types import Cordon, TokenView
+from gangline.protocol.api_types import Cordon, Reservation, TokenView
 from gangline.spec.model import JobSpec
 
 __all__ = ["Record", "Sizes", "Store", "Submission"]
@@ -143,6 +144,10 @@ class Store:
     def jobs_ended_since(self, at: float) -> Iterator[Job]:
         return self._jobs_where("ended_at >= ?", at)
 
+    def jobs_unfinished_at(self, at: float) -> Iterator[Job]:
+        """Also those that were submitted later."""
+        return self._jobs_where("ended_at IS NULL OR ended_at >= ?", at)
+
     def spec(self, job_id: int) -> JobSpec:
         """It has no values of secrets. Raises NotFoundError."""
         with self._db.reading() as db:
@@ -212,6 +217,23 @@ class Store:
                 )
                 for host, device, why, cause, until, drain_at in rows
             ]
+
+    def add_reservation(self, terms: Reservation) -> Reservation:
+        """Returns it with its id."""
+        insert = "INSERT INTO reservations VALUES (NULL, ?, ?, ?, ?, ?)"
+        return replace(terms, id=self._execute(insert, *astuple(terms)[1:]))
+
+    def delete_reservation(self, key: int) -> None:
+        self._execute("DELETE FROM reservations WHERE id = ?", key)
+
+    def reservations(self, now: float) -> list[Reservation]:
+        """Those that have not ended."""
+        with self._db.reading() as db:
+            rows = db.execute("SELECT * FROM reservations WHERE ends_at > ?", (now,)).fetchall()
+        return [
+            Reservation(id=key, team=team, gpus=gpus, starts_at=start, ends_at=end, reason=reason)
+            for key, team, gpus, start, end, reason in rows
+        ]
 
     def tokens_by_hash(self) -> dict[str, TokenView]:
         with self._db.reading() as db:

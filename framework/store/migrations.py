@@ -61,6 +61,16 @@ MIGRATIONS: tuple[str | Callable[[sqlite3.Connection], None], ...] = (
     UPDATE cordons SET cause = 'gpu_fault' WHERE reason GLOB 'job [0-9]* found that *';
     """,
     schema_7.migrate,
+    """
+    CREATE TABLE reservations (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        team TEXT NOT NULL,
+        gpus INTEGER NOT NULL,
+        starts_at REAL NOT NULL,
+        ends_at REAL NOT NULL,
+        reason TEXT NOT NULL
+    );
+    """,
 )
 
 

@@ -17,11 +17,15 @@ from gangline.protocol.api_types import (
     ClusterView,
     Cordon,
     Drain,
+    GpuHours,
     JobList,
     JobStacks,
     JobView,
+    LimitsView,
     LogChunk,
+    ReservationView,
     TokenView,
+    TraceRow,
     Usage,
     Why,
 )
@@ -65,6 +69,25 @@ class Api:
 
     def usage(self) -> list[Usage]:
         return self.connection.request("GET", "/v1/usage", list[Usage])
+
+    def gpu_hours(self, since: float | None, until: float | None, by: str) -> list[GpuHours]:
+        period = {"since": since, "until": until}
+        return self.connection.request("GET", "/v1/gpu-hours", list[GpuHours], by=by, **period)
+
+    def trace(self, since: float | None, until: float | None) -> list[TraceRow]:
+        return self.connection.request("GET", "/v1/trace", list[TraceRow], since=since, until=until)
+
+    def limits(self) -> LimitsView:
+        return self.connection.request("GET", "/v1/limits", LimitsView)
+
+    def reserve(self, terms: Mapping[str, object]) -> ReservationView:
+        return self.connection.request("POST", "/v1/reservations", ReservationView, terms)
+
+    def reservations(self) -> list[ReservationView]:
+        return self.connection.request("GET", "/v1/reservations", list[ReservationView])
+
+    def cancel_reservation(self, key: int) -> ReservationView:
+        return self.connection.request("DELETE", f"/v1/reservations/{key}", ReservationView)
 
     def status(self, job_id: int, with_fields: bool = False) -> JobView:
         path = f"/v1/jobs/{job_id}"

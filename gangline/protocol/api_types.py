@@ -106,6 +106,9 @@ class Why:
     reason: str
     refusals: dict[str, str] = field(default_factory=dict)
     """Why the job could not use each host."""
+    expected_start_at: float | None = None
+    """Only for the first jobs in the queue."""
+    start_is_guess: bool = False
 
 
 CordonCause = Literal[
@@ -170,6 +173,79 @@ class Usage:
     recent_gpu_hours: float
     """GPU hours used, decayed with a half-life of one day."""
     share: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuHours:
+    name: str | None
+    """Of a user or a team. None stands for the users who are in no team."""
+    jobs: int
+    gpu_hours: float
+    failed_gpu_hours: float
+    """The part of `gpu_hours` that went to attempts that failed."""
+    preempted_gpu_hours: float
+    """The part that went to attempts that were preempted or requeued."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TraceRow:
+    job: int
+    user: str
+    submit_s: float
+    duration_s: float
+    gpus: int
+    time_limit_s: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserLimits:
+    gpus: int | None
+    queued_jobs: int
+    uploads_bytes: int
+    output_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamView:
+    members: tuple[str, ...]
+    gpus: int | None
+    weight: float
+    gpus_in_use: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitsView:
+    file: str
+    refused: str | None
+    """Why the file's last edit is not in force."""
+    per_user: UserLimits
+    users: dict[str, UserLimits]
+    """Those whose limits differ from `per_user`."""
+    teams: dict[str, TeamView]
+    default_time_limit_s: float | None
+    max_time_limit_s: float | None
+    min_run_time_s: float
+    default_stall_timeout_s: float | None
+    max_grace_s: float | None
+    quarantine_time_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reservation:
+    id: int
+    team: str
+    gpus: int
+    starts_at: float
+    ends_at: float
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReservationView(Reservation):
+    hosts: dict[str, int]
+    """Its GPUs by host. They add up to fewer than `gpus` if the cluster has lost some."""
+    jobs_in_the_way: tuple[int, ...]
+    """Jobs from before the reservation that may still have some of its GPUs when it begins."""
 
 
 @dataclass(frozen=True, kw_only=True)

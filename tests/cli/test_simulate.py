@@ -26,6 +26,14 @@ def test_each_preemption_adds_the_restart_cost(site, trace):
     assert (summary["preemptions"], round(summary["worst_gang_wait_s"])) == (1, 160)
 
 
+def test_time_limits_let_a_job_be_backfilled_and_stop_one_that_outlasts_its_own(site, trace):
+    rows = "a,u,0,5000,8,1000\ngang,u,1,10,16,\nshort,u,2,10,1,100\nlong,u,2,10,1,\n"
+    trace.write_text(f"job,user,submit_s,duration_s,gpus,time_limit_s\n{rows}")
+    site.run("simulate", trace, "--nodes", 2, "--schedule", "s.csv")
+    starts = dict(line.split(",")[:2] for line in (site.folder / "s.csv").read_text().split()[1:])
+    assert starts == {"a": "0", "short": "2", "gang": "1000", "long": "1010"}
+
+
 def test_a_spreadsheets_copy_reads_the_same(site, trace):
     expected = site.json("simulate", trace, "--nodes", 2)
     trace.write_bytes(
@@ -38,6 +46,7 @@ def test_a_spreadsheets_copy_reads_the_same(site, trace):
     ("text", "words"),
     [
         (TRACE + "x,u,1,soon,1", "line 4: duration_s is 'soon'"),
+        (TRACE.replace(",", ";") + "x;u;1;36.000;1", "write 36000 or 36.0000"),
         ("a,b", "needs a header"),
         (TRACE + "x,u,1,1,17", "job x needs 17"),
     ],

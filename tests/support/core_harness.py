@@ -8,9 +8,10 @@ from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING, Resources
-from gangline.framework.core.state.settings import Settings
+from gangline.framework.core.state.settings import Limits, Settings
 from gangline.framework.store import new_jobs
 from gangline.protocol import codec
+from gangline.protocol.api_types import Reservation
 from gangline.protocol.executor_messages import FINAL_PHASES, Failure
 from gangline.spec.model import parse_spec
 
@@ -48,6 +49,7 @@ class CoreHarness:
         self.jobs = {}
         self.saved = {}
         self.saved_cordons = {}
+        self.reservations = {}
         self.log = []
         self._ids = itertools.count(1)
         if surveyed:
@@ -86,13 +88,31 @@ class CoreHarness:
         self.disconnect()
         self._end_idle_executors()
         self.now += after_s
-        self.core = Scheduler(self.settings, Random(len(self.log)))
+        limits, self.core = self.core.limits, Scheduler(self.settings, Random(len(self.log)))
+        self.send(events.LimitsChanged(limits))
+        for each in self.reservations.values():
+            self.send(events.ReservationMade(each))
         for cordon in list(self.saved_cordons.values()):
             self.send(events.CordonChanged(cordon, restored=True))
         self.jobs = {key: codec.decode(record, Job) for key, record in self.saved.items()}
         for job in [job for job in self.jobs.values() if not job.finished]:
             ended = self._ended_before(job) if job.gated else {}
             self.send(events.JobSubmitted(job, restored=True, ended=ended))
+
+    def set_teams(self, min_run_s=300, **teams):
+        self.send(events.LimitsChanged(Limits(teams=teams, min_run_s=min_run_s)))
+        return self
+
+    def reserve(self, gpus, team, in_s=0, for_s=86400):
+        key, at = next(self._ids), self.now + in_s
+        made = Reservation(id=key, team=team, gpus=gpus, starts_at=at, ends_at=at + for_s)
+        self.reservations[key] = made
+        self.send(events.ReservationMade(made))
+        return key
+
+    def cancel_reservation(self, key):
+        del self.reservations[key]
+        self.send(events.ReservationCancelled(key))
 
     def reconnect(self):
         self.survey()
@@ -232,3 +252,12 @@ def placed(job):
 
 def only(kind, done):
     return [action for action in done if isinstance(action, kind)]
+
+
+def killed(harness, jobs):
+    tasks = {kill.task_id for kill in only(actions.KillTask, harness.log)}
+    return [job for job in jobs if any(job.has_task(task) for task in tasks)]
+
+
+def launched(*jobs):
+    return [job for job in jobs if job.state != "pending"]

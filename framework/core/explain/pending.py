@@ -1,9 +1,9 @@
 """Put the planner's verdicts on a pending job into words."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gangline.framework.core.context import Context
 from gangline.framework.core.explain.unschedulable import (
@@ -21,6 +21,7 @@ from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING
+from gangline.protocol.api_types import Reservation
 from gangline.units import counted, format_seconds, listed
 
 UNNAMED_GPU = "another framework holds one of its GPUs without naming it in gpu_ids"
@@ -60,6 +61,8 @@ class Explainer:
         if demand.excluded_hosts:
             needs += f", not on {listed(demand.excluded_hosts)}, where it failed"
         sentence = f"{needs}; {self._obstacle(job, demand)}"
+        if reserved := self._reserved_against(job, demand):
+            sentence += f"; {reserved}"
         if job.demand.least_slots == 0:
             left_s = max(0, job.waiting_since + demand.patience_s - self._context.now)
             sentence += f"; it does without GPUs in {format_seconds(left_s)}"
@@ -77,7 +80,7 @@ class Explainer:
         for host in list(self._cluster.by_expected.descending()):
             verdict = self._placer.free_slots(host, job, demand, size.least_slots if size else 1)
             if isinstance(verdict, Refusal) and host.active:
-                yield host.name, self._refusal(host, demand, verdict)
+                yield host.name, self._refusal(host, job, demand, verdict)
             else:
                 yield None
 
@@ -86,8 +89,8 @@ class Explainer:
             return job.timeline[-1].what
         if self._context.connected_at is None:
             return "the scheduler is not connected to the Mesos master"
-        if demand.gpus > self._planner.gpus_left_for(job.user):
-            return f"{job.user} may use only {self._context.limits.gpus_for(job.user)} at a time"
+        if demand.gpus > self._planner.gpus_left_for(job):
+            return self._limit_reached(job, demand)
         if demand.insists:
             avoided = listed(demand.avoided_hosts)
             return f"waiting a little for other hosts than {avoided}, where it failed"
@@ -97,14 +100,42 @@ class Explainer:
             return shortage
         if hold := self._holds.by_job.get(job.id):
             return self._holding(job, hold)
+        if demand.preemptible and self._planner.policy.accounts.would_borrow(job):
+            team = self._context.limits.team_of(job.user)
+            if self._sizer.size(demand):
+                return f"it would take team {team} past its limit, so it waits for idle GPUs"
         if demand not in self._shared_obstacles:
             self._shared_obstacles[demand] = self._shared_obstacle(demand)
         if obstacle := self._shared_obstacles[demand]:
             return obstacle
-        if self._planner.policy.accounts.typical_age_s(self._context.now):
-            threshold = format_seconds(self._planner.policy.starvation_threshold_s())
-            return f"waiting for free GPUs; it starts holding hosts after {threshold} of waiting"
         return job.timeline[-1].what if job.attempts else "waiting for a host that it may use"
+
+    def _limit_reached(self, job: Job, demand: Demand) -> str:
+        limits, accounts = self._context.limits, self._planner.policy.accounts
+        team = limits.team_of(job.user)
+        if team and demand.gpus > accounts.left_in_team(job):
+            return (
+                f"team {team} may use only {limits.teams[team].gpus} at a time, "
+                "and more only with --preemptible"
+            )
+        return f"{job.user} may use only {limits.gpus_for(job.user)} at a time"
+
+    def _reserved_against(self, job: Job, demand: Demand) -> str | None:
+        if not (binding := self._planner.reservations.binding(job, demand)):
+            return None
+        first = min(binding, key=lambda each: each.starts_at)
+        left_s = first.starts_at - self._context.now
+        way = f" or a --time-limit under {format_seconds(left_s)}" if left_s > 0 else ""
+        more = f" ({counted(len(binding) - 1, 'more reservation')} too)" if binding[1:] else ""
+        return f"{self._reservation(first)}, and they need --preemptible{way}{more}"
+
+    def _reservation(self, terms: Reservation) -> str:
+        now = self._context.now
+        when = f"for another {format_seconds(terms.ends_at - now)}"
+        if terms.starts_at > now:
+            when = f"starting in {format_seconds(terms.starts_at - now)}"
+        gpus = counted(terms.gpus, "GPU")
+        return f"reservation {terms.id} keeps {gpus} for team {terms.team} {when}"
 
     def _shared_obstacle(self, demand: Demand) -> str | None:
         """What stands in the way of every job of this shape."""
@@ -147,7 +178,7 @@ class Explainer:
             )
         held, awaited = [], []
         for host, slots in hold.allocation:
-            if gpus := hold.reservations[host.id].resources.gpus:
+            if gpus := hold.by_host[host.id].resources.gpus:
                 held.append(f"{gpus} on {host.name}")
             verdict = self._placer.free_slots(host, job, hold.demand, slots)
             if verdict == Refusal.BEING_PROBED:
@@ -159,14 +190,12 @@ class Explainer:
                 awaited.append(f"{_jobs(jobs) if jobs else 'an offer'} on {host.name}")
         parts = [f"holding {listed(held)}"] if held else []
         sentence = ", ".join([*parts, f"waiting for {listed(awaited or ['offers'])}"])
-        if self._context.now < hold.starts_by < math.inf:
-            sentence += (
-                f"; expected to start within {format_seconds(hold.starts_by - self._context.now)}"
-            )
+        if hold.firm and (left_s := hold.lending.until - self._context.now) > 0:
+            sentence += f"; expected to start within {format_seconds(left_s)}"
         return sentence
 
-    def _refusal(self, host: Host, demand: Demand, refusal: Refusal) -> str:
-        jobs = [job.id for job, _ in host.tasks.values()]
+    def _refusal(self, host: Host, job: Job, demand: Demand, refusal: Refusal) -> str:
+        jobs = [other.id for other, _ in host.tasks.values()]
         running = f", running {_jobs(jobs)}" if jobs else ""
         match refusal:
             case Refusal.UNFIT:
@@ -184,8 +213,10 @@ class Explainer:
                 return f"nothing on offer that a waiting gang can use{running}"
             case Refusal.UNNAMED_GPU_IN_USE:
                 return UNNAMED_GPU
+            case Refusal.RESERVED:
+                return self._reservation(self._planner.reservations.binding(job, demand, host)[0])
             case Refusal.HELD:
-                return f"held for job {self._holds.reservations[host.id].job.id}"
+                return f"held for job {self._holds.by_host[host.id].job.id}"
             case Refusal.BUSY:
                 return f"only {amounts(host.offered)} free{running}"
 

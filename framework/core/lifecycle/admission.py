@@ -5,7 +5,6 @@ from functools import partial
 from gangline.framework.core.context import Context
 from gangline.framework.core.lifecycle.retry_hosts import RECONSIDER_S, RetryHosts
 from gangline.framework.core.queueing.queue import Queue
-from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.jobs import Job
 from gangline.protocol.api_types import State
 
@@ -16,11 +15,9 @@ _HAS_UNRECORDED_TASK = (
 
 
 class Admission:
-    def __init__(
-        self, context: Context, queue: Queue, accounts: Accounts, retry_hosts: RetryHosts
-    ) -> None:
+    def __init__(self, context: Context, queue: Queue, retry_hosts: RetryHosts) -> None:
         self._retry_hosts = retry_hosts
-        self._context, self._queue, self._accounts = context, queue, accounts
+        self._context, self._queue = context, queue
         self._have_unrecorded_task: set[int] = set()
 
     def enqueue(self, job: Job) -> None:
@@ -36,7 +33,7 @@ class Admission:
             if job.attempts:
                 job.demand = self._retry_hosts.steer(job, context.now)
                 self._reconsider_hosts_later(job)
-            if self._queue.add(job):  # Otherwise an equal job is ahead of it, and cannot start.
+            if self._queue.add(job):  # Otherwise a job that needs no more is stuck ahead of it.
                 context.replan_and_revive()
             if job.demand.patience_s:
                 out_of_patience = job.waiting_since + job.demand.patience_s
@@ -52,7 +49,6 @@ class Admission:
             self.withdraw(job)
             self._context.replan_and_revive()
         self._have_unrecorded_task.discard(job.id)
-        self._accounts.record_run_time(job)
         self._context.transition(job, state, why)
 
     def note_unrecorded_task(self, job: Job) -> None:

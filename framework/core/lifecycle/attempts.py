@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from gangline.framework.core.actions import Reconcile, StartRanks, TellTimeLimit
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import ALIVE, TaskUpdated
@@ -89,13 +91,10 @@ class Attempts:
             job.priority = priority
             self._context.save(job, f"priority set to {priority}")
         if time_limit_s is not None:
-            newly_limited = launched and job.demand.time_limit_s is None
-            self._cluster.note_time_limit_change(
-                len(job.attempt.live_tasks) if newly_limited else 0
-            )
             if launched:
+                self._cluster.note_changed_plans()
                 job.attempt.time_limit_changed = True
-            job.demand = replace(job.demand, time_limit_s=time_limit_s)
+            job.demand = structs.replace(job.demand, time_limit_s=time_limit_s)
             self._context.save(job, f"time limit set to {format_seconds(time_limit_s)}")
         self.advance(job) if launched else self._admission.enqueue(job)
         self._context.replan_and_revive()
@@ -271,12 +270,12 @@ class Attempts:
         self._executors.release(host, job, task, healthy)
 
     def _conclude(self, job: Job) -> None:
+        self._accounts.stop(job, self._context.now)
         job.attempt.ended_at = self._context.now
         if job.attempt.succeeded:
             # It finished before our kill reached it.
             job.attempt.failure, job.attempt.failed_on = None, ()
             self._gpu_faults.acquit(job)
-        self._accounts.stop(job, self._context.now)
         self._deadlines.forget(job)
         self._stops.forget(job)
         self._results.attempt_ended(job)

@@ -62,6 +62,7 @@ class Launcher:
             ssh_seed=f"{context.random.getrandbits(256):064x}",
             script=job.demand.script,
             launched_at=context.now,
+            team=context.limits.team_of(job.user),
             borrowed_from=decision.borrowed_from,
         )
         self._attempts.begin(job, attempt)

@@ -1,7 +1,8 @@
 """Steer a job away from the hosts on which it has failed, as far as it can do without them."""
 
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand

@@ -5,11 +5,12 @@ offered now, as it would be empty, or as it would be after preempting some jobs.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gangline.discovery import Device
-from gangline.framework.core.placement.reservation import Reservation
+from gangline.framework.core.placement.host_hold import HostHold
 from gangline.framework.core.state.demand import (
     LEAST_MEMORY_MIB,
     LEAST_MILLICPUS,
@@ -54,12 +55,12 @@ def slots(view: View, demand: Demand, executor: Resources) -> int:
     return count
 
 
-def as_offered(host: Host, demand: Demand, reserved: Reservation | None = None) -> View:
-    """Its offers, less what another gang has reserved."""
+def as_offered(host: Host, demand: Demand, held: HostHold | None = None) -> View:
+    """Its offers, less what another gang holds."""
     match = host.match(demand)
     if not match.admitted:
         return _NO_ROOM
-    free = host.offered - reserved.resources if reserved else host.offered
+    free = host.offered - held.resources if held else host.offered
     if match.devices is None or host.isolated:
         named = _with_at_most(len(free.gpu_ids), free) if host.size.gpu_ids else free
         return View(named, None, host.whole_gangs_only)
@@ -68,7 +69,7 @@ def as_offered(host: Host, demand: Demand, reserved: Reservation | None = None) 
         device
         for device in match.devices
         if device.id not in busy
-        and not (reserved and device.id in reserved.device_ids)
+        and not (held and device.id in held.device_ids)
         and (not host.size.gpu_ids or host.gpu_id_of[device.id] in free.gpu_ids)
     ]
     return View(_with_at_most(len(devices), free), devices, host.whole_gangs_only)

@@ -26,7 +26,7 @@ class Launch:
     grants: Sequence[Grant]
     """The first is rank 0's, and its last ports are for the rendezvous."""
     borrowed_from: int | None
-    """The waiting job that is holding one of these hosts."""
+    """The waiting job that is holding one of these hosts, if it may take that back."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,9 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from enum import Enum, auto
+
+from msgspec.structs import replace
 
 from gangline.discovery.topology import best_connected
 from gangline.framework.core.context import Context
@@ -13,7 +14,8 @@ from gangline.framework.core.placement.allocation import Allocation, divide
 from gangline.framework.core.placement.decisions import Grant, Launch
 from gangline.framework.core.placement.gang_size import Size, Sizer
 from gangline.framework.core.placement.holds import Holds
-from gangline.framework.core.placement.reservation import Reservation
+from gangline.framework.core.placement.host_hold import HostHold
+from gangline.framework.core.placement.reservations import Reservations
 from gangline.framework.core.state import port_layout
 from gangline.framework.core.state.cluster import Cluster, GpuIndex
 from gangline.framework.core.state.demand import Demand
@@ -32,13 +34,22 @@ class Refusal(Enum):
     MAINTENANCE = auto()
     NOT_OFFERED = auto()
     UNNAMED_GPU_IN_USE = auto()
+    RESERVED = auto()
     HELD = auto()
     BUSY = auto()
 
 
 class Placer:
-    def __init__(self, context: Context, cluster: Cluster, sizer: Sizer, holds: Holds) -> None:
-        self._context, self._cluster, self._sizer, self._holds = context, cluster, sizer, holds
+    def __init__(
+        self,
+        context: Context,
+        cluster: Cluster,
+        sizer: Sizer,
+        holds: Holds,
+        reservations: Reservations,
+    ) -> None:
+        self._context, self._cluster, self._sizer = context, cluster, sizer
+        self._holds, self._reservations = holds, reservations
 
     def free_slots(self, host: Host, job: Job, demand: Demand, least: int = 1) -> int | Refusal:
         """How many slots the job could start on a host now, or why that is fewer than `least`.
@@ -62,17 +73,18 @@ class Placer:
             return Refusal.IMAGES_UNCHECKED
         if demand.gpus_per_slot and offered.gpu_ids and host.offers_unaccounted_ids:
             return Refusal.UNNAMED_GPU_IN_USE
-        reserved = self._reserved_against(host, job)
-        slots = capacity.slots(capacity.as_offered(host, demand, reserved), demand, executor)
+        slots = capacity.slots(self._open_to(host, job, demand), demand, executor)
         if slots >= least and offered.port_count >= demand.ports_per_host:
             return slots
         if self._sizer.slots_when_empty(host, demand) < least:
             return Refusal.UNFIT
+        if self._reservations and self._is_reserved(host, job, demand, least):
+            return Refusal.RESERVED
         if not host.offers:
             return Refusal.NOT_OFFERED
-        if reserved and slots < least:
-            unreserved = capacity.as_offered(host, demand)
-            if capacity.slots(unreserved, demand, executor) >= least:
+        if slots < least and host.info.id in self._holds.by_host:
+            unheld = capacity.as_offered(host, demand)
+            if capacity.slots(unheld, demand, executor) >= least:
                 return Refusal.HELD
         return Refusal.BUSY
 
@@ -90,8 +102,8 @@ class Placer:
         for host, slots in allocation:
             ports = port_layout.count(demand, demand.ranks(slots), first_host=not grants)
             grants.append(self._grant(host, job, demand, slots, ports))
-            if reserved := self._holds.reservations.get(host.id):
-                lender = reserved.job.id
+            if (held := self._holds.by_host.get(host.id)) and held.lending.takes_back:
+                lender = held.job.id
         return Launch(job, grants, lender)
 
     def _racks_for(self, job: Job) -> Iterable[GpuIndex]:
@@ -104,7 +116,7 @@ class Placer:
 
     def _grant(self, host: Host, job: Job, demand: Demand, slots: int, ports: int) -> Grant:
         """Unless the job states its cpus and memory, it gets them in proportion to its GPUs."""
-        free, devices, _ = capacity.as_offered(host, demand, self._reserved_against(host, job))
+        free, devices, _ = self._open_to(host, job, demand)
         granted = demand.least(slots)
         if (gpus := granted.gpus) and not (
             demand.millicpus_per_rank and demand.memory_per_rank_mib
@@ -144,12 +156,16 @@ class Placer:
         memory_mib = min(pool.memory_mib * gpus // pool.gpus for pool in pools)
         return Resources(0, millicpus, memory_mib) - executor
 
-    def _reserved_against(self, host: Host, job: Job) -> Reservation | None:
-        """The host's reservation, if it binds this job."""
-        reserved = self._holds.reservations.get(host.info.id)
-        if reserved is None or reserved.job is job or reserved.lends_to(job, self._context.now):
-            return None
-        return reserved
+    def _open_to(self, host: Host, job: Job, demand: Demand) -> capacity.View:
+        """The host's offers, less what is held or reserved against this job."""
+        held: HostHold | None = self._holds.by_host.get(host.info.id)
+        if held and (held.job is job or held.lends_to(job, demand, self._context.now)):
+            held = None
+        return self._reservations.limit(capacity.as_offered(host, demand, held), host, job, demand)
+
+    def _is_reserved(self, host: Host, job: Job, demand: Demand, least: int) -> bool:
+        view = self._reservations.limit(capacity.as_empty(host, demand), host, job, demand)
+        return capacity.slots(view, demand, self._context.settings.executor) < least
 
     def _fit(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Allocation | None:
         """Fill the emptiest hosts, and put the remainder on the fullest host that can take it."""

@@ -1,16 +1,16 @@
 """The sizes at which a job would start. A job with a range of GPUs has several."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.device_matching import is_about_agent
 from gangline.framework.core.state.jobs import Job
 
 
-def options(job: Job, now: float, most_gpus: int) -> Iterator[Demand]:
+def options(job: Job, demand: Demand, now: float, most_gpus: int) -> Iterator[Demand]:
     """Largest first, up to `most_gpus`. A range from 0 ends with no GPU after its patience."""
-    demand = job.demand
     if demand.least_slots is None:
         if demand.gpus <= most_gpus:
             yield demand

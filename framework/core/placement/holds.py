@@ -1,20 +1,29 @@
-"""Which hosts a waiting gang holds, and for how long."""
+"""What waiting gangs hold, and for how long."""
 
-import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from gangline.framework.core.context import Context
 from gangline.framework.core.placement import capacity
-from gangline.framework.core.placement.allocation import Allocation, divide
+from gangline.framework.core.placement.allocation import Allocation
 from gangline.framework.core.placement.gang_size import Size
-from gangline.framework.core.placement.reservation import Reservation
+from gangline.framework.core.placement.host_hold import HostHold, Lending
+from gangline.framework.core.placement.hosts_to_hold import HostChooser, by_time_limit, free_at
+from gangline.framework.core.placement.reservations import Reservations
+from gangline.framework.core.queueing.guesses import guessed_end
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
 
+# The soonest hosts are chosen among this many of the emptiest. On a cluster that is not small, all
+# of those are compared only every few seconds, and in between only a few.
+_FEW_RIVALS, _SMALL_CLUSTER, _MOST_RIVALS = 3, 128, 512
+_COMPARE_ALL_S = 5
+_GUESSES_LAST_S = 600
 _BACKOFF_S = (5, 15)
 
 
@@ -25,11 +34,17 @@ class Hold:
     demand: Demand
     progress_at: float
     """When it last gained a GPU."""
+    firm: bool | None = True
+    """Whether it lends nothing on a guess. None while the gang preempts for these hosts."""
     allocation: Allocation = field(default_factory=list)
-    reservations: dict[str, Reservation] = field(default_factory=dict)
-    starts_by: float = math.inf
+    by_host: dict[str, HostHold] = field(default_factory=dict)
+    lending: Lending = field(default_factory=Lending)
+    chosen_at: float = 0
+    ended_tasks: int = 0
+    """The cluster's count, when its hosts were chosen."""
+    compared_at: float = 0
     revisions: list[int] = field(default_factory=list)
-    """Of the cluster and of its hosts, when the reservations were worked out."""
+    """Of the cluster and of its hosts, when `by_host` was worked out."""
     most_gpus: int = 0
     backoff_until: float = 0
 
@@ -42,45 +57,46 @@ class Holds:
     hosts meanwhile. Each pass of the planner works the holds out again.
     """
 
-    def __init__(self, context: Context, cluster: Cluster) -> None:
-        self._context, self._cluster = context, cluster
+    def __init__(self, context: Context, cluster: Cluster, reservations: Reservations) -> None:
+        self._context, self._cluster, self._reservations = context, cluster, reservations
+        self._chooser = HostChooser(context, cluster, reservations, self.is_open)
         self.by_job: dict[int, Hold] = {}
-        self.reservations: dict[str, Reservation] = {}
-        """By host id."""
+        self.by_host: dict[str, HostHold] = {}
         self._previous: dict[int, Hold] = {}
 
     def begin_pass(self) -> None:
-        self._previous, self.by_job, self.reservations = self.by_job, {}, {}
+        self._previous, self.by_job, self.by_host = self.by_job, {}, {}
 
-    def hold(self, job: Job, demand: Demand, size: Size | None, only_if_start_known: bool) -> bool:
-        """Reserve hosts for a gang that cannot start yet. Returns whether it did."""
-        if only_if_start_known and not self._cluster.limited_tasks:
-            return False
-        hold = self._previous.get(job.id) or Hold(demand, self._context.now)
-        if not (size and self._is_still_best(hold, demand)):
-            allocation = self._choose(hold, demand, size) if size else self._guess(hold, demand)
-            if not allocation:
+    def hold(self, job: Job, demand: Demand, size: Size | None, firm: bool) -> bool:
+        """Hold hosts for a gang that cannot start yet. Returns whether it did."""
+        now = self._context.now
+        hold = self._previous.get(job.id) or Hold(demand, progress_at=now, compared_at=now)
+        if not (size and firm == hold.firm and self._is_still_best(hold, demand)):
+            hold.firm = firm
+            if not (allocation := self._choose(job, hold, demand, size)):
                 return False
-            now, each = self._context.now, demand.gpus_per_slot
-            hold.demand = demand
-            hold.starts_by = max(_ready_at(host, slots * each, now) for host, slots in allocation)
-            if only_if_start_known and hold.starts_by == math.inf:
-                return False  # Not after `_reserve`, which may ask Mesos for offers.
-            self._reserve(job, hold, allocation)
-        elif only_if_start_known and hold.starts_by == math.inf:
-            return False
+            hold.demand, hold.chosen_at, hold.ended_tasks = demand, now, self._cluster.ended_tasks
+            self._take(job, hold, allocation, self._lending(hold, allocation))
+        elif hold.revisions != self._revisions(hold):
+            self._take(job, hold, hold.allocation, self._lending(hold, hold.allocation))
         self.by_job[job.id] = hold
         self._check_progress(hold)
-        if size or not self.backing_off(hold):  # A guess must not block later jobs for ever.
-            self.reservations |= hold.reservations
+        if size or not self.backing_off(hold):  # A gang too large must not block others for ever.
+            self.by_host |= hold.by_host
         return True
 
     def hold_for_preemption(self, job: Job, demand: Demand, allocation: Allocation) -> None:
-        """Reserve the hosts that are being freed for a gang. Nothing is backfilled there."""
-        hold = Hold(demand, self._context.now)
-        self._reserve(job, hold, allocation, lend=False)
+        """Hold the hosts that are being freed for a gang. Nothing is backfilled there."""
+        hold = Hold(demand, self._context.now, firm=None)
+        self._take(job, hold, allocation, Lending())
         self.by_job[job.id] = hold
-        self.reservations |= hold.reservations
+        self.by_host |= hold.by_host
+
+    def shift(self, step_s: float) -> None:
+        for hold in self.by_job.values():
+            hold.progress_at += step_s
+            hold.compared_at += step_s
+            hold.backoff_until = hold.backoff_until and hold.backoff_until + step_s
 
     def held_before(self, job: Job) -> bool:
         """Whether the job held hosts in the previous pass."""
@@ -89,23 +105,23 @@ class Holds:
     def is_open(self, host: Host, demand: Demand) -> bool:
         """Whether the host could be held: it is usable, and no earlier gang holds it."""
         now = self._context.now
-        free = host.active and host.info.id not in self.reservations
+        free = host.active and host.info.id not in self.by_host
         return free and host.avoid_until <= now and not host.runs_into_maintenance(demand, now)
 
     def lacks_only_cpus_or_memory(self, host: Host) -> bool:
-        reservation = self.reservations[host.id]
-        hold = self.by_job[reservation.job.id]
+        held = self.by_host[host.id]
+        hold = self.by_job[held.job.id]
         slots = next(slots for each, slots in hold.allocation if each.id == host.id)
-        has_gpus = reservation.resources.gpus == slots * hold.demand.gpus_per_slot
+        has_gpus = held.resources.gpus == slots * hold.demand.gpus_per_slot
         offered, executor = capacity.View(host.offered), self._context.settings.executor
         return has_gpus and capacity.slots(offered, hold.demand, executor) < slots
 
     def keeps(self, host: Host) -> bool:
         """Whether a gang has a use for the host's offers just now."""
-        reservation = self.reservations.get(host.id)
-        if not reservation or self.backing_off(self.by_job[reservation.job.id]):
+        held = self.by_host.get(host.id)
+        if not held or self.backing_off(self.by_job[held.job.id]):
             return False
-        return bool(reservation.resources.gpus or not reservation.job.demand.gpus)
+        return bool(held.resources.gpus or not held.job.demand.gpus)
 
     def backing_off(self, hold: Hold) -> bool:
         return hold.backoff_until > self._context.now
@@ -121,38 +137,64 @@ class Holds:
         return [self._cluster.version, *(host.revision for host, _ in hold.allocation)]
 
     def _is_still_best(self, hold: Hold, demand: Demand) -> bool:
-        """Whether its hosts are unchanged and no open host has more free GPUs, as is usual."""
-        if hold.demand is not demand or hold.revisions != self._revisions(hold):
+        cluster = self._cluster
+        if hold.demand != demand or hold.revisions[:1] != [cluster.version]:
             return False
         if not all(self.is_open(host, demand) for host, _ in hold.allocation):
             return False
+        if not hold.firm:
+            fresh = self._context.now < hold.chosen_at + _GUESSES_LAST_S
+            return fresh and hold.ended_tasks == cluster.ended_tasks
+        if hold.revisions != self._revisions(hold):
+            return False
         least = min(host.expected_gpus for host, _ in hold.allocation)
-        taken = self.reservations
-        rivals = self._cluster.by_expected.descending(least + 1)
-        return all(host.id in taken or host.id in hold.reservations for host in rivals)
+        rivals = cluster.by_expected.descending(least + 1)
+        return all(host.id in self.by_host or host.id in hold.by_host for host in rivals)
 
-    def _reserve(self, job: Job, hold: Hold, allocation: Allocation, lend: bool = True) -> None:
-        if {host for host, _ in allocation} - {host for host, _ in hold.allocation}:
+    def _choose(self, job: Job, hold: Hold, demand: Demand, size: Size | None) -> Allocation | None:
+        """A firm hold moves only to hosts with more free GPUs, so it never loses ground."""
+        if size is None:
+            return self._chooser.for_a_gang_too_large(demand)
+        now, held = self._context.now, dict(hold.allocation)
+        if self.backing_off(hold) and all(self.is_open(host, demand) for host in held):
+            return hold.allocation
+        if hold.firm:
+            return self._chooser.choose(job, demand, size)
+        rivals = _FEW_RIVALS
+        if len(self._cluster.hosts) <= _SMALL_CLUSTER or now >= hold.compared_at + _COMPARE_ALL_S:
+            hold.compared_at, rivals = now, _MOST_RIVALS
+        soonest = self._chooser.soonest(demand, size, held, rivals)
+        return self._chooser.choose(job, demand, size, soonest)
+
+    def _lending(self, hold: Hold, allocation: Allocation) -> Lending:
+        now, each = self._context.now, hold.demand.gpus_per_slot
+
+        def start(end_of: Callable[[Job, float], float]) -> float:
+            at = max(free_at(host, slots * each, now, end_of) for host, slots in allocation)
+            return at if at < math.inf else 0
+
+        waits_for_unpreemptible = any(
+            sum(t.resources.gpus for j, t in host.tasks.values() if not j.demand.preemptible)
+            > host.size.gpus - slots * each
+            for host, slots in allocation
+        )
+        guessed_until = 0 if hold.firm else start(guessed_end)
+        return Lending(start(by_time_limit), guessed_until, waits_for_unpreemptible)
+
+    def _take(self, job: Job, hold: Hold, allocation: Allocation, lending: Lending) -> None:
+        if any(host.id not in hold.by_host for host, _ in allocation):
             self._context.want_offers |= any(
                 h.expected_gpus > h.offered.gpus for h, _ in allocation
             )
-        # A preemptible job cannot delay a gang that must wait anyway for one that is not.
-        lend_to_preemptible = lend and any(
-            sum(t.resources.gpus for j, t in host.tasks.values() if not j.demand.preemptible)
-            > host.size.gpus - slots * hold.demand.gpus_per_slot
-            for host, slots in allocation
-        )
-        lend_until = hold.starts_by if hold.starts_by < math.inf else 0
-        hold.allocation, hold.reservations = allocation, {}
+        demand = hold.demand
+        hold.allocation, hold.lending, hold.by_host = allocation, lending, {}
         for host, slots in allocation:
-            # Reserve all the cpus and memory that it needs, but only the GPUs that are free now.
-            needed = hold.demand.least(slots) + self._context.settings.executor
-            free, devices, _ = capacity.as_offered(host, hold.demand)
-            gpus = min(needed.gpus, free.gpus)
-            device_ids = frozenset(device.id for device in (devices or ())[:gpus])
-            hold.reservations[host.id] = Reservation(
-                job, replace(needed, gpus=gpus), device_ids, lend_until, lend_to_preemptible
-            )
+            # Hold all the cpus and memory that it needs, but only the GPUs that are free now.
+            needed = demand.least(slots) + self._context.settings.executor
+            view = self._reservations.limit(capacity.as_offered(host, demand), host, job, demand)
+            gpus = min(needed.gpus, view.resources.gpus)
+            device_ids = frozenset(device.id for device in (view.devices or ())[:gpus])
+            hold.by_host[host.id] = HostHold(job, replace(needed, gpus=gpus), device_ids, lending)
         hold.revisions = self._revisions(hold)
 
     def _check_progress(self, hold: Hold) -> None:
@@ -162,69 +204,10 @@ class Holds:
         if hold.backoff_until:
             hold.backoff_until, hold.progress_at, hold.most_gpus = 0, context.now, 0
             context.want_offers = True
-        gpus = sum(reservation.resources.gpus for reservation in hold.reservations.values())
+        gpus = sum(held.resources.gpus for held in hold.by_host.values())
         if gpus > hold.most_gpus:
             hold.most_gpus, hold.progress_at = gpus, context.now
         elif context.now >= self._times_out_at(hold):
             hold.backoff_until = context.now + context.random.uniform(*_BACKOFF_S)
             for host, _ in hold.allocation:
                 self._cluster.expect_only_offered_gpus(host)
-
-    def _choose(self, hold: Hold, demand: Demand, size: Size) -> Allocation | None:
-        """Hosts that free up when our own jobs end, or failing that, any that are large enough."""
-        if self.backing_off(hold) and all(
-            self.is_open(host, demand) for host, _ in hold.allocation
-        ):
-            return hold.allocation
-        for only_ours in (True, False):
-            slots_by_host = self._candidates(demand, size, only_ours)
-            chosen = list(itertools.islice(slots_by_host, size.hosts))
-            if sum(free_slots for _, free_slots in chosen) < demand.slots:  # Hosts differ in size.
-                chosen = sorted([*chosen, *slots_by_host], key=lambda entry: -entry[1])[
-                    : size.hosts
-                ]
-            if (
-                len(chosen) == size.hosts
-                and sum(free_slots for _, free_slots in chosen) >= demand.slots
-            ):
-                return divide(demand, chosen)
-        return None
-
-    def _guess(self, hold: Hold, demand: Demand) -> Allocation | None:
-        """Hosts for a gang that seems too large, if the master has not told us hosts' totals."""
-        if self._cluster.surveyed:
-            return None
-        hosts = [
-            host for host in self._cluster.by_expected.descending() if self.is_open(host, demand)
-        ]
-        hosts = [host for host in hosts if host.match(demand).admitted]
-        return [(host, demand.slots) for host in hosts[: demand.hosts or demand.slots]]
-
-    def _candidates(
-        self, demand: Demand, size: Size, only_ours: bool
-    ) -> Iterator[tuple[Host, int]]:
-        """Open hosts, those with the most free GPUs first, with the slots that each will have.
-
-        With `only_ours`, GPUs that other frameworks have are not counted.
-        """
-        hosts = self._cluster.by_expected.descending()
-        if only_ours:  # This search can be short, since a full one follows if it fails.
-            hosts = itertools.islice(hosts, 4 * size.hosts + 64)
-        view_of = capacity.after_our_jobs if only_ours else capacity.as_empty
-        for host in hosts:
-            if self.is_open(host, demand):
-                free_slots = capacity.slots(
-                    view_of(host, demand), demand, self._context.settings.executor
-                )
-                if free_slots >= size.least_slots:
-                    yield host, free_slots
-
-
-def _ready_at(host: Host, gpus: int, now: float) -> float:
-    """When the host will have this many GPUs free, by time limits. Infinite if that is unknown."""
-    free, at = host.expected_gpus, now
-    for ends_by, held in sorted((j.ends_by, t.resources.gpus) for j, t in host.tasks.values()):
-        if free >= gpus:
-            break
-        free, at = free + held, max(now, ends_by)
-    return at if free >= gpus else math.inf

@@ -1,9 +1,9 @@
 """One pass over the queue: start the gangs that fit, hold hosts for others, decline the rest."""
 
 import itertools
-from collections import Counter
 from collections.abc import Generator, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gangline.framework.core.context import Context
 from gangline.framework.core.placement.allocation import Allocation
@@ -21,10 +21,12 @@ from gangline.framework.core.placement.gpu_range import options, smallest
 from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.placement.preemption import Eviction, Preemption
 from gangline.framework.core.placement.quota_budget import QuotaBudget
+from gangline.framework.core.placement.reservations import Reservations
 from gangline.framework.core.queueing.policy import Policy, SortKey
 from gangline.framework.core.queueing.queue import Queue
+from gangline.framework.core.queueing.walk import Walk
 from gangline.framework.core.state.cluster import Cluster
-from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.demand import Demand, Needs
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING, Resources
 
@@ -34,52 +36,64 @@ _MOST_WAITING = 4  # How many gangs with the same requirements may hold or preem
 # A search beyond the offers looks at every host. So a pass makes only this many, and one for each
 # gang that holds hosts.
 _MOST_QUOTA_SEARCHES = 8
+_LONGEST_PAUSE_S = 600
 
 
 class Planner:
     def __init__(self, context: Context, cluster: Cluster, queue: Queue, policy: Policy) -> None:
         self._context, self._cluster, self._queue, self.policy = context, cluster, queue, policy
         self.sizer = Sizer(cluster, context.settings.executor)
-        self.holds = Holds(context, cluster)
-        self.placer = Placer(context, cluster, self.sizer, self.holds)
-        self.preemption = Preemption(context, cluster, policy, self.holds)
+        self.reservations = Reservations(context, cluster)
+        self.holds = Holds(context, cluster, self.reservations)
+        self.placer = Placer(context, cluster, self.sizer, self.holds, self.reservations)
+        self.preemption = Preemption(context, cluster, policy, self.holds, self.reservations)
         self.budget = QuotaBudget(context, cluster, self.holds)
         self._quota_searches = 0
         self._settled_at: float | None = None
 
     def plan(self) -> Iterator[Decision]:
         """Each decision must be applied before the next is asked for, which then builds on it."""
+        self.reservations.begin_pass()
         self.holds.begin_pass()
         self.budget.begin_pass()
         self._quota_searches = 0
-        reached_end = (yield from self._follow_up_evictions()) and (yield from self._walk_queue())
-        yield Accept(self.holds.reservations)
+        reached_end = (
+            (yield from self._follow_up_evictions())
+            and (yield from self._use_reservations(begun=True))
+            and (yield from self._walk_queue())
+            and (yield from self._use_reservations(begun=False))
+        )
+        yield Accept(self.holds.by_host)
         if reached_end:
             self._settled_at = None
             yield from self._give_back_offers()
         if self._queue:  # Jobs grow more urgent as they wait, with no event to say so.
-            at = self._context.now + self.policy.starvation_threshold_s() / 60
+            at = self._context.now + min(self.policy.overdue_after_s / 60, _LONGEST_PAUSE_S)
             self._context.replan_at("holds", min(at, self.holds.wake_at()))
 
     def awaited(self, job: Job) -> Demand:
         """What a job that cannot start waits for: its smallest size, on one vendor's GPUs."""
-        return self.sizer.by_vendor(smallest(job.demand))[0]
+        return self._awaited(job.demand)
 
     def could_fit(self, demand: Demand) -> bool:
         """Whether the gang, at its smallest, would fit the cluster if that were idle."""
-        return self.sizer.size(self.sizer.by_vendor(smallest(demand))[0]) is not None
+        return self.sizer.size(self._awaited(demand)) is not None
 
     def shift(self, step_s: float) -> None:
         self._settled_at = self._settled_at and self._settled_at + step_s
-        for hold in self.holds.by_job.values():
-            hold.progress_at += step_s
-            hold.backoff_until = hold.backoff_until and hold.backoff_until + step_s
+        self.holds.shift(step_s)
+        self.reservations.shift(step_s)
         for eviction in self.preemption.under_way.values():
             eviction.expires_at = eviction.expires_at and eviction.expires_at + step_s
 
-    def gpus_left_for(self, user: str) -> int:
-        """How many more GPUs the user's limit allows."""
-        return self._context.limits.gpus_for(user) - self.policy.accounts.users[user].gpus
+    def gpus_left_for(self, job: Job) -> int:
+        """How many more GPUs the limits of its user and its team allow."""
+        accounts = self.policy.accounts
+        own = self._context.limits.gpus_for(job.user) - int(accounts.users[job.user].gpus)
+        return max(0, min(own, accounts.left_in_team(job)))
+
+    def _awaited(self, demand: Demand) -> Demand:
+        return self.sizer.by_vendor(smallest(demand))[0]
 
     def _follow_up_evictions(self) -> Generator[Decision, None, bool]:
         """A gang that has preempted others goes first, or another would take the freed hosts.
@@ -87,7 +101,7 @@ class Planner:
         Returns False if the pass must end here.
         """
         for eviction in self.preemption.begin_pass():
-            if found := self._fit(eviction.job):
+            if found := self._fit(eviction.job, eviction.job.demand):
                 yield self.placer.plan_launch(eviction.job, *found)
             elif staged := self._fit_beyond_offers(eviction.job):
                 yield staged
@@ -102,14 +116,32 @@ class Planner:
         if self._cluster.quota and (size := self.sizer.size(demand)):
             self.budget.set_aside_for(eviction, demand, size)
 
+    def _use_reservations(self, begun: bool) -> Generator[Decision, None, bool]:
+        """Try teams' jobs on their reserved GPUs. Once a reservation has begun, they go first."""
+        teams = self._context.limits.teams
+        for team in self.reservations.teams(begun) if self.reservations else ():
+            walk = self._queue.walk(teams[team].members if team in teams else ())
+            for job, _ in walk:
+                if job.id in self.holds.by_job:
+                    continue
+                demand = self.reservations.confine(job.demand, team, begun)
+                if demand is None or smallest(demand).gpus > self.gpus_left_for(job):
+                    walk.skip_user()
+                elif found := self._fit(job, demand):
+                    yield self.placer.plan_launch(job, *found)
+                elif not (begun and (yield from self._preempt(job, self._awaited(demand)))):
+                    walk.rule_out(demand.needs._replace(longest_s=0))
+        return True
+
     def _walk_queue(self) -> Generator[Decision, None, bool]:
         """Returns False if it stopped early, to let more offers arrive or to launch in stages."""
         # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
-        waiting: Counter[tuple[str, ...]] = Counter()
-        for job, sort_key in self._queue.walk():
+        waiting: dict[tuple[str, ...], int] = {}
+        walk = self._queue.walk()
+        for job, sort_key in walk:
             if job.id in self.holds.by_job:
                 continue
-            if found := self._fit(job):
+            if found := self._fit(job, job.demand):
                 if found[0].gpus < job.demand.gpus:
                     if self._offers_are_settling():
                         return False
@@ -119,20 +151,36 @@ class Planner:
                 yield self.placer.plan_launch(job, *found)
                 continue
             demand = self.awaited(job)
-            if demand.gpus > self.gpus_left_for(job.user):
-                self._queue.skip_bucket(job)
+            ahead = waiting.get(demand.require, 0)
+            if demand.gpus > self.gpus_left_for(job):
+                walk.skip_user()
             elif self._cluster.quota and self._is_beyond_quota(demand):
-                self._queue.skip_demand(job)
+                walk.rule_out(demand.needs._replace(longest_s=0))
             elif staged := self._fit_beyond_offers(job):
                 yield staged
                 return False
-            elif waiting[demand.require] < _MOST_WAITING and (
-                yield from self._preempt_or_hold(job, sort_key, demand)
+            elif ahead < _MOST_WAITING and (
+                yield from self._preempt_or_hold(job, sort_key, demand, ahead)
             ):
-                waiting[demand.require] += 1
+                waiting[demand.require] = ahead + 1
             elif not self._waits_only_for_other_hosts(job, demand):
-                self._queue.skip_demand(job)
+                walk.rule_out(self._least_that_fails(job, demand, walk))
         return True
+
+    def _least_that_fails(self, job: Job, awaited: Demand, walk: Walk) -> Needs:
+        """For a job that is stuck: the lowest needs that we can show to be of no help either."""
+        own, least = job.demand.needs, walk.least_needs
+        if own == least or self._cluster.quota:  # Under a quota, offers do not show what fits.
+            return own
+        shortest = Needs(least.longest_s, own.millicpus_per_rank, own.memory_per_rank_mib)
+        if self.sizer.size(awaited) is None:
+            return shortest if self.could_fit(job.demand.with_needs(least)) else least
+        if self._fit(job, job.demand.with_needs(least)) is None:
+            return least
+        for needs in (least._replace(longest_s=own.longest_s), shortest):
+            if self._fit(job, job.demand.with_needs(needs)) is None:
+                return needs
+        return own
 
     def _waits_only_for_other_hosts(self, job: Job, demand: Demand) -> bool:
         """Whether the jobs behind it may fit, since they do not keep off the hosts that it does."""
@@ -141,20 +189,28 @@ class Planner:
         return not self.sizer.size(demand) or self.placer.fit(job, plain, size) is not None
 
     def _preempt_or_hold(
-        self, job: Job, sort_key: SortKey, demand: Demand
+        self, job: Job, sort_key: SortKey, demand: Demand, ahead: int
     ) -> Generator[Decision, None, bool]:
-        """For a job that cannot start now. Returns whether it did either."""
-        size = self.sizer.size(demand)
-        eviction = size and not demand.insists and self.preemption.choose_victims(job, demand, size)
-        if size and eviction and self.budget.suffices_after(eviction, demand, size):
-            self.preemption.begin(eviction)
-            for victim in eviction.victims:
-                yield Preempt(victim, by=job)
-            self._hold_for(eviction)
+        """For a job that cannot start now, behind this many that wait. Returns whether it did."""
+        if sort_key.borrows:  # It gets only GPUs that are idle.
+            return False
+        if (yield from self._preempt(job, demand)):
             return True
-        return self.holds.hold(
-            job, demand, size, only_if_start_known=not self.policy.may_hold(job, sort_key)
-        )
+        firm = self.policy.holds_firmly(job, sort_key)
+        return (firm or not ahead) and self.holds.hold(job, demand, self.sizer.size(demand), firm)
+
+    def _preempt(self, job: Job, demand: Demand) -> Generator[Decision, None, bool]:
+        if not self.preemption.is_possible or demand.insists:
+            return False
+        size = self.sizer.size(demand)
+        eviction = size and self.preemption.choose_victims(job, demand, size)
+        if not (size and eviction and self.budget.suffices_after(eviction, demand, size)):
+            return False
+        self.preemption.begin(eviction)
+        for victim in eviction.victims:
+            yield Preempt(victim, by=job)
+        self._hold_for(eviction)
+        return True
 
     def _give_back_offers(self) -> Iterator[Decision]:
         unwanted = []
@@ -166,13 +222,17 @@ class Planner:
         if unwanted:
             yield Decline(unwanted)
 
-    def _fit(self, job: Job) -> tuple[Demand, Allocation] | None:
+    def _fit(self, job: Job, asked: Demand) -> tuple[Demand, Allocation] | None:
         """The largest size at which the job could start now, and where."""
-        return self._fit_within(job, self.budget.left() if self.budget.waiting else None)
+        if asked.least_slots is None and asked.gpus > self._cluster.by_offered.gpus:  # as is usual
+            return None
+        return self._fit_within(job, asked, self.budget.left() if self.budget.waiting else None)
 
-    def _fit_within(self, job: Job, budget: Resources | None) -> tuple[Demand, Allocation] | None:
-        most_gpus = max(0, min(self._cluster.by_offered.gpus, self.gpus_left_for(job.user)))
-        sizes = options(job, self._context.now, most_gpus)
+    def _fit_within(
+        self, job: Job, asked: Demand, budget: Resources | None
+    ) -> tuple[Demand, Allocation] | None:
+        most_gpus = min(self._cluster.by_offered.gpus, self.gpus_left_for(job))
+        sizes = options(job, asked, self._context.now, most_gpus)
         for demand in itertools.chain.from_iterable(map(self.sizer.by_vendor, sizes)):
             size = self.sizer.size(demand)
             if size is None or (budget and not budget.covers(self.budget.needs(demand, size))):
@@ -211,7 +271,7 @@ class Planner:
         self._quota_searches += 1
         left, free = self.budget.left(), self.budget.free_resources(least)
         with self._cluster.as_if_offered(free):
-            found = self._fit_within(job, left)
+            found = self._fit_within(job, job.demand, left)
             if found is None and self.placer.fit(job, least, size):
                 self.budget.waiting[job.id] = self.budget.needs(least, size)
             if found is None or found[0].gpus <= more_gpus_than:

@@ -1,14 +1,16 @@
 """Make room for a gang by stopping preemptible jobs, and only if the whole gang then fits."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from gangline.framework.core.context import Context
 from gangline.framework.core.placement import capacity
 from gangline.framework.core.placement.allocation import Allocation, divide
 from gangline.framework.core.placement.gang_size import Size
 from gangline.framework.core.placement.holds import Holds
+from gangline.framework.core.placement.reservations import Reservations
 from gangline.framework.core.queueing.policy import Policy
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
@@ -20,6 +22,8 @@ _SPARE_CHOICES = 6  # The search stops at this many hosts more than twice the ga
 _MOST_UNDER_WAY = 16  # Every pass looks at each of them.
 _IMAGE_CHECK_S = 30
 _OFFERS_DUE_S = 10  # How long after its victims have stopped a gang waits for their hosts' offers.
+
+_SlotsWithout = Callable[[Host, list[Job]], int]
 
 
 @dataclass(slots=True)
@@ -33,11 +37,23 @@ class Eviction:
 
 
 class Preemption:
-    def __init__(self, context: Context, cluster: Cluster, policy: Policy, holds: Holds) -> None:
+    def __init__(
+        self,
+        context: Context,
+        cluster: Cluster,
+        policy: Policy,
+        holds: Holds,
+        reservations: Reservations,
+    ) -> None:
+        self._reservations = reservations
         self._context, self._cluster, self._policy, self._holds = context, cluster, policy, holds
         self._preemptible = context.jobs.preemptible
         self.under_way: dict[int, Eviction] = {}
         """By the id of the waiting gang, which preempts nothing more until that one has expired."""
+
+    @property
+    def is_possible(self) -> bool:
+        return bool(self._preemptible) and len(self.under_way) < _MOST_UNDER_WAY
 
     def begin_pass(self) -> list[Eviction]:
         """Drop the evictions that are over, and return the others."""
@@ -55,18 +71,17 @@ class Preemption:
 
     def choose_victims(self, job: Job, demand: Demand, size: Size) -> Eviction | None:
         """Choose victims, if some would let the whole gang fit. The caller has them stopped."""
-        if not self._preemptible or len(self.under_way) >= _MOST_UNDER_WAY:
-            return None
+        slots_without = partial(self._slots_without, job, demand)
         by_host: dict[Host, list[Job]] = {}
         freed: dict[Host, int] = {}  # the slots that each host would have without its victims
-        for host in self._likely_hosts(job, size):
+        for host in self._likely_hosts(job, demand, size):
             if (
                 host not in by_host
                 and not self._is_worth_checking_first(host, job)
                 and self._holds.is_open(host, demand)
             ):
-                by_host[host] = list(self._victims(job, (each for each, _ in host.tasks.values())))
-                slots = self._slots_without(host, demand, by_host[host])
+                by_host[host] = self._victims_on(host, job, demand)
+                slots = slots_without(host, by_host[host])
                 if slots >= size.least_slots:
                     freed[host] = slots
                     if len(freed) >= 2 * size.hosts + _SPARE_CHOICES:
@@ -76,7 +91,7 @@ class Preemption:
         def price(host: Host) -> tuple[int, int]:
             """Prefer a host that can take an even part of the gang, then the fewest lost GPUs."""
             slots = min(even_part, freed[host])
-            victims = self._fewest_victims(host, demand, slots, by_host[host])
+            victims = _fewest_victims(host, slots, by_host[host], slots_without)
             return -slots, sum(victim.attempt.gpus for victim in victims)
 
         emptiest = sorted(freed, key=lambda host: -freed[host])[: size.hosts]
@@ -87,9 +102,9 @@ class Preemption:
             chosen = emptiest
         allocation = divide(demand, [(host, freed[host]) for host in chosen])
         each = {
-            v.id: v for h, n in allocation for v in self._fewest_victims(h, demand, n, by_host[h])
+            v.id: v for h, n in allocation for v in _fewest_victims(h, n, by_host[h], slots_without)
         }
-        victims = self._drop_needless(allocation, demand, list(each.values()), order=each.values())
+        victims = _drop_needless(allocation, list(each.values()), each.values(), slots_without)
         if not victims:
             return None  # There is room already, and its offers are on their way.
         return Eviction(job, allocation, victims)
@@ -107,13 +122,31 @@ class Preemption:
             context.replan_at(("image check", job.id), until)
         return context.now < until
 
-    def _likely_hosts(self, job: Job, size: Size) -> Iterator[Host]:
-        """The emptiest hosts and those of the longest running victims, if there is any victim."""
-        oldest = itertools.islice(self._preemptible.values(), _MOST_CANDIDATES * size.hosts)
-        for place, victim in enumerate(self._victims(job, oldest)):
+    def _likely_hosts(self, job: Job, demand: Demand, size: Size) -> Iterator[Host]:
+        """If there is any victim: the emptiest hosts, then those of borrowers and of old jobs."""
+        if demand.reserved_host_ids:
+            yield from self._cluster.with_ids(demand.reserved_host_ids)
+            return
+        most = _MOST_CANDIDATES * size.hosts
+        borrowers = itertools.islice(self._policy.accounts.borrowers(), most)
+        oldest = itertools.islice(self._preemptible.values(), most)
+        for place, victim in enumerate(self._victims(job, itertools.chain(borrowers, oldest))):
             if place == 0:
                 yield from itertools.islice(self._cluster.by_expected.descending(1), 2 * size.hosts)
             yield from (self._cluster.hosts[task.host_id] for task in victim.attempt.live_tasks)
+
+    def _victims_on(self, host: Host, job: Job, demand: Demand) -> list[Job]:
+        """On GPUs that are reserved for the job's team, other teams' jobs have no protection."""
+        running = [each for each, _ in host.tasks.values()]
+        if not demand.reserved_host_ids:
+            return list(self._victims(job, running))
+        team_of = self._context.limits.team_of
+        return [
+            each
+            for each in running
+            if each.id in self._preemptible and not each.stopping
+            if team_of(each.user) != team_of(job.user)
+        ]
 
     def _victims(self, job: Job, running: Iterable[Job]) -> Iterator[Job]:
         started_by = self._context.now - self._context.limits.min_run_s
@@ -122,27 +155,32 @@ class Preemption:
             for each in running
             if each.id in self._preemptible and (each.attempts[-1].started_at or 0) <= started_by
         )
-        return (victim for victim in self._policy.victims(job, past_min_run) if not victim.stopping)
+        for victim in self._policy.victims(job, past_min_run):
+            if not (victim.stopping or self._reservations.shields(victim, against=job)):
+                yield victim
 
-    def _fewest_victims(
-        self, host: Host, demand: Demand, slots: int, victims: list[Job]
-    ) -> list[Job]:
-        """For one host. The largest gangs are spared first, then those that have run least."""
-        order = sorted(victims, key=lambda v: (-v.attempt.gpus, -v.attempt.launched_at))
-        return self._drop_needless([(host, slots)], demand, victims, order)
-
-    def _drop_needless(
-        self, allocation: Allocation, demand: Demand, victims: list[Job], order: Iterable[Job]
-    ) -> list[Job]:
-        """Drop, in `order`, each victim that the gang fits without on all the victim's hosts."""
-        for victim in order:
-            rest = [other for other in victims if other is not victim]
-            own = {task.host_id for task in victim.attempt.tasks}
-            if all(self._slots_without(h, demand, rest) >= n for h, n in allocation if h.id in own):
-                victims = rest
-        return victims
-
-    def _slots_without(self, host: Host, demand: Demand, victims: list[Job]) -> int:
+    def _slots_without(self, job: Job, demand: Demand, host: Host, victims: list[Job]) -> int:
         """The slots that the host would have without these jobs."""
         executor = self._context.settings.executor
-        return capacity.slots(capacity.without(victims, host, demand, executor), demand, executor)
+        view = capacity.without(victims, host, demand, executor)
+        return capacity.slots(self._reservations.limit(view, host, job, demand), demand, executor)
+
+
+def _fewest_victims(
+    host: Host, slots: int, victims: list[Job], slots_without: _SlotsWithout
+) -> list[Job]:
+    """For one host. The largest gangs are spared first, then those that have run least."""
+    order = sorted(victims, key=lambda v: (-v.attempt.gpus, -v.attempt.launched_at))
+    return _drop_needless([(host, slots)], victims, order, slots_without)
+
+
+def _drop_needless(
+    allocation: Allocation, victims: list[Job], order: Iterable[Job], slots_without: _SlotsWithout
+) -> list[Job]:
+    """Drop, in `order`, each victim that the gang fits without on all the victim's hosts."""
+    for victim in order:
+        rest = [other for other in victims if other is not victim]
+        own = {task.host_id for task in victim.attempt.tasks}
+        if all(slots_without(host, rest) >= slots for host, slots in allocation if host.id in own):
+            victims = rest
+    return victims

@@ -7,7 +7,8 @@ free. `lifecycle/staged_launch.py` then collects them one host at a time.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from gangline.framework.core.context import Context
 from gangline.framework.core.placement.decisions import Launch, LaunchInStages
@@ -86,7 +87,7 @@ class QuotaBudget:
             for grant in launch.grants
         )
         offering = self._cluster.offering()
-        held = [host for host in offering if host.id in self._holds.reservations]
+        held = [host for host in offering if host.id in self._holds.by_host]
         # An earlier gang gives up its offers only if they show that the quota has run out.
         cut = [h for h in held if not h.offered.covers(self._limited(h.free(executor)))]
         for kept in (held, [] if cut else held):

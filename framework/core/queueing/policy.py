@@ -1,106 +1,122 @@
-"""The order of the queue, which jobs may hold hosts, and which may preempt which.
+"""The order of the queue, how firmly a gang holds hosts, and which job may preempt which.
 
-Serving cheap jobs first lowers the mean wait, and holding hosts for a gang idles them for as long
-as their jobs take to end. Both are tempered by how long a job has waited. docs/scheduling.md has
-the rules in words.
+docs/scheduling.md has the rules in words, and the bound on waits that follows from them.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gangline.framework.core.context import Context
+from gangline.framework.core.queueing.guesses import age_s, guess_s
 from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.jobs import Job
 
 _HOUR = 3600
-_SMALL_GPU_S = _HOUR / 2  # Cheaper jobs all cost this, so fair share and age order them.
-_AGEING_S = 24 * _HOUR
-_SHARE_WEIGHT = 4  # Multiplies the cost for a user who has had all the recent GPU time.
-_CHEAP_HOLD_S = 600  # While running jobs are on average younger, any gang may hold hosts.
-_STARVATION_AGES = 8  # times the average age of running jobs
-_LEAST_STARVATION_S = _HOUR
-_LONGEST_STARVATION_S = 120 * _HOUR
-_PREEMPTION_MARGIN = 2
-_WAIT_PER_VICTIM_GPU_S = 60
+_DOUBLING_S = 32 * _HOUR  # How much later a job of twice the cost is due.
+_FAIR_SHARE_S = 2 * _DOUBLING_S  # How much later, for one who has had all the recent GPU time.
+_COSTLIEST_GPUS = 8  # No job costs more than one of this size that has no time limit.
+_LEAST_OVERDUE_S, _MOST_OVERDUE_S = _HOUR, 14 * 24 * _HOUR
+# Between these typical ages of running jobs, patience goes from 0 to 1.
+_SHORT_JOBS_S, _LONG_JOBS_S = _HOUR / 2, 8 * _HOUR
+_USUAL_COST = _COSTLIEST_GPUS * guess_s(0)
+_LONGEST_CACHED_S = 600
 
 
 class SortKey(NamedTuple):
     """The job with the lowest key goes first."""
 
+    borrows: bool
+    """It would take its team past the team's limit."""
     negated_priority: int
     can_wait: bool
-    """False for a starving job, which goes before all others of its priority."""
-    cost: float
+    """False for an overdue job."""
+    due_at: float
     job_id: int
+
+
+class Claim(NamedTuple):
+    """The part of a job's due date that never changes while it waits."""
+
+    since: float
+    doublings: float
+    """log2 of its cost, relative to a usual gang's."""
+
+    @classmethod
+    def of(cls, job: Job, ran_s: float) -> "Claim":
+        demand = job.demand
+        gpu_s = (demand.gpus or 1) * guess_s(ran_s, demand.longest_s)
+        cost = min(gpu_s, _COSTLIEST_GPUS * guess_s(ran_s))
+        return cls(job.waiting_since + ran_s, math.log2(cost / _USUAL_COST))
 
 
 class Policy:
     def __init__(self, context: Context, accounts: Accounts) -> None:
         self._context, self.accounts = context, accounts
-        self._victim_costs: dict[int, tuple[float, int, float]] = {}
+        self._patience = 0.0
+        """From 0, where jobs last minutes, to 1, where they last many hours."""
+        self._victims_due: dict[int, tuple[float, float]] = {}
 
-    def sort_key(self, job: Job, first_since: float) -> SortKey:
-        """For the first job of a bucket. `first_since` is when it became the first."""
-        if self.overdue(job) or self._context.now - first_since >= self.starvation_threshold_s():
-            return SortKey(-job.priority, False, 0, job.id)
-        return SortKey(-job.priority, True, self.cost(job), job.id)
-
-    def starvation_threshold_s(self) -> float:
-        """How long a job can be first in its bucket before it counts as starving."""
+    def adapt(self) -> None:
+        """Follow how long jobs last here. Sort keys from before and after cannot be compared."""
+        for team in self.accounts.teams.values():
+            team.forget()
         typical_s = self.accounts.typical_age_s(self._context.now)
-        return min(max(_STARVATION_AGES * typical_s, _LEAST_STARVATION_S), _LONGEST_STARVATION_S)
+        self._patience = min(max(typical_s - _SHORT_JOBS_S, 0) / (_LONG_JOBS_S - _SHORT_JOBS_S), 1)
 
-    def overdue(self, job: Job) -> bool:
-        """Whether it has waited so long in all that it is starving, wherever it is queued."""
-        return job.waited_s(self._context.now) >= _LONGEST_STARVATION_S
+    @property
+    def jobs_are_short(self) -> bool:
+        return not self._patience
 
-    def may_hold(self, job: Job, sort_key: SortKey) -> bool:
-        cheap = self.accounts.typical_age_s(self._context.now) <= _CHEAP_HOLD_S
-        return cheap or not sort_key.can_wait or job.priority > 0
+    @property
+    def overdue_after_s(self) -> float:
+        """How long a job can be first in its bucket before it is overdue."""
+        return max(_LEAST_OVERDUE_S, self._patience * _MOST_OVERDUE_S)
 
-    def cost(self, job: Job) -> float:
-        """The GPU time that it will probably still take, weighted by its user's share and its wait.
-
-        A job that has run long tends to run as long again.
-        """
+    def sort_key(self, job: Job, claim: Claim, first_since: float) -> SortKey:
+        """`first_since` is when it became the first in its bucket."""
         now = self._context.now
-        waited_s = job.waited_s(now)
-        run_s = max(self.accounts.expected_run_s(job), now - job.waiting_since - waited_s)
-        weight: float = _SHARE_WEIGHT ** self.accounts.share(job.user, now)
-        return max(run_s * job.demand.gpus, _SMALL_GPU_S) * weight / (1 + waited_s / _AGEING_S)
+        borrows = job.demand.preemptible and self.accounts.would_borrow(job)
+        if now - first_since >= self.overdue_after_s or now - claim.since >= _MOST_OVERDUE_S:
+            return SortKey(borrows, -job.priority, False, 0, job.id)
+        return SortKey(borrows, -job.priority, True, self._due_at(job, claim), job.id)
+
+    def holds_firmly(self, job: Job, sort_key: SortKey) -> bool:
+        """Whether it lends no GPU on a guess."""
+        return self.jobs_are_short or not sort_key.can_wait or job.priority > 0
 
     def victims(self, job: Job, candidates: Iterable[Job]) -> Iterator[Job]:
         """Those candidates that the job may preempt. All must be past their minimum run time."""
-        waited_s, bid = job.waited_s(self._context.now), self.cost(job) * _PREEMPTION_MARGIN
-        outranks_equals = self.overdue(job) or not job.demand.preemptible
+        if job.demand.preemptible and job.waited_s(self._context.now) < _MOST_OVERDUE_S:
+            bid = self._due_at(job, Claim.of(job, job.ran_s)) + _DOUBLING_S
+        else:
+            bid = -math.inf
         for victim in candidates:
-            attempt = victim.attempts[-1]
-            if job.priority != victim.priority:
-                allowed = job.priority > victim.priority
-            elif attempt.borrowed_from == job.id:
-                allowed = True
-            else:
-                gpus, cost = self._gpus_and_cost(victim)
-                # GPUs may free up anyway, so the larger the victim, the longer we first wait.
-                worth_it = waited_s >= _WAIT_PER_VICTIM_GPU_S * gpus and bid < cost
-                allowed = cost > 0 and (outranks_equals or worth_it)
-            if allowed:
+            if self.accounts.is_borrowing(victim):
+                yield victim
+            elif job.priority != victim.priority:
+                if job.priority > victim.priority:
+                    yield victim
+            elif victim.attempts[-1].borrowed_from == job.id or self._victim_due_at(victim) > bid:
                 yield victim
 
-    def forget_costs(self) -> None:
-        self._victim_costs.clear()
+    def forget_victims(self) -> None:
+        self._victims_due.clear()
 
-    def _gpus_and_cost(self, victim: Job) -> tuple[int, float]:
-        """Of a running job. The cost is 0 if it is overdue. It changes slowly, so is cached."""
+    def _due_at(self, job: Job, claim: Claim) -> float:
+        standing = self.accounts.standing(job.user, self._context.now)
+        later_s = self._patience * _DOUBLING_S * claim.doublings + _FAIR_SHARE_S * standing
+        return claim.since + later_s
+
+    def _victim_due_at(self, victim: Job) -> float:
+        """If it were requeued now. It changes slowly, and so is cached."""
         now = self._context.now
-        until, gpus, cost = self._victim_costs.get(victim.id, (0, 0, 0))
-        if now >= until:
-            if len(self._victim_costs) > 10_000:
-                self._victim_costs.clear()
-            gpus, cost = victim.attempt.gpus, 0 if self.overdue(victim) else self.cost(victim)
-            self._victim_costs[victim.id] = (
-                now + (now - victim.attempt.launched_at) / 20,
-                gpus,
-                cost,
-            )
-        return gpus, cost
+        cached_until, due_at = self._victims_due.get(victim.id, (0, 0))
+        if now >= cached_until:
+            if len(self._victims_due) > 10_000:
+                self.forget_victims()
+            ran_s = age_s(victim, now)
+            safe = victim.waited_s(now) >= _MOST_OVERDUE_S
+            due_at = -math.inf if safe else self._due_at(victim, Claim.of(victim, ran_s))
+            self._victims_due[victim.id] = now + min(ran_s / 20, _LONGEST_CACHED_S), due_at
+        return due_at

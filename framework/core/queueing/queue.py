@@ -1,153 +1,139 @@
 """The pending jobs, in the order in which the planner considers them.
 
-Jobs with the same demand, user and priority form a bucket, which is first come, first served. Only
-the first job of each bucket is sorted, and buckets with the same demand can be skipped together. So
-the time that a pass takes does not grow with the length of the queue.
+The order within a bucket never changes. Only the first job of each is sorted by its due date.
 """
 
 import bisect
-import heapq
-from collections.abc import Collection, Hashable, Iterator
-from dataclasses import dataclass, field
-from operator import attrgetter
+from collections.abc import Collection, Container
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.queueing.policy import Policy, SortKey
-from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.queueing.buckets import Bucket, Entry, Shape, covers
+from gangline.framework.core.queueing.policy import Claim, Policy, SortKey
+from gangline.framework.core.queueing.walk import Walk
+from gangline.framework.core.state.demand import Demand, Needs
 from gangline.framework.core.state.jobs import Job
 
-# Sort keys are recomputed this rarely, so that it takes a small, fixed part of our time.
-_STALE_S_PER_BUCKET = 0.002
-_UNSORTED = SortKey(0, False, 0, 0)
-_by_id, _by_sort_key = attrgetter("id"), attrgetter("sort_key")
-
-
-@dataclass(slots=True, eq=False)
-class _Bucket:
-    first_since: float
-    """Since when its first job has been first."""
-    jobs: list[Job] = field(default_factory=list)
-    sort_key: SortKey = _UNSORTED
+# Beyond a few buckets, all are sorted only this rarely, so that it takes a fixed part of our time.
+_FEW_BUCKETS, _STALE_S_PER_BUCKET = 32, 0.002
+_MOST_COMPARED = 32
 
 
 class Queue:
     def __init__(self, context: Context, policy: Policy) -> None:
         self._context, self._policy = context, policy
-        self._buckets: dict[Hashable, _Bucket] = {}
-        self._groups: dict[Demand, list[_Bucket]] = {}
-        self._image_buckets = 0
-        self._sorted_at = 0.0
-        self._skipped: set[Demand] = set()
-        self._skipped_buckets: set[_Bucket] = set()
+        self._shapes: dict[Demand, Shape] = {}
+        self._buckets: dict[tuple[object, ...], Bucket] = {}
+        self._entries: dict[int, tuple[Bucket, Entry]] = {}
+        self._misplaced: dict[Bucket, None] = {}
+        """They are moved before the next walk, so that a walk's lists stay as they are."""
+        self._image_jobs = 0
+        self._sorted_at: float | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._buckets)
+        return bool(self._entries)
 
     @property
     def has_image_jobs(self) -> bool:
-        return self._image_buckets > 0
+        return self._image_jobs > 0
 
     def check_invariants(self, expected: Collection[Job]) -> None:
         """`expected` are the jobs that should be queued."""
-        queued = [job.id for bucket in self._buckets.values() for job in bucket.jobs]
-        assert sorted(queued) == sorted(map(_by_id, expected))
-        assert self.has_image_jobs == any(job.demand.image for job in expected)
-        for key, bucket in self._buckets.items():
-            assert {_key(job) for job in bucket.jobs} == {key}
-            assert bucket.jobs == sorted(bucket.jobs, key=_by_id)
-            assert bucket.sort_key.job_id == bucket.jobs[0].id
-            assert bucket in self._groups[bucket.jobs[0].demand.unsteered]
-        assert sum(map(len, self._groups.values())) == len(self._buckets)
-        assert all(
-            group and group == sorted(group, key=_by_sort_key) for group in self._groups.values()
-        )
+        assert self._entries.keys() == {job.id for job in expected}
+        assert self._image_jobs == sum(job.demand.image for job in expected)
+        queued = {e.job_id: (each, e) for each in self._buckets.values() for e in each.entries}
+        assert queued == self._entries
+        for bucket in self._buckets.values():
+            assert bucket.entries
+            assert bucket.entries == sorted(bucket.entries)
+            assert all(self._shapes[e.job.demand.shape] is bucket.shape for e in bucket.entries)
+            assert bucket in self._misplaced or bucket in bucket.shape.buckets
+        for demand, shape in self._shapes.items():
+            needs = [job.demand.needs for job in expected if job.demand.shape == demand]
+            assert shape.least_needs == Needs(*map(min, zip(*needs, strict=True)))
 
     def add(self, job: Job) -> bool:
-        """Ids set the order within a bucket, also after a requeue.
-
-        Returns False if the bucket's first job could use any host that this one could.
-        """
-        bucket = self._buckets.get(_key(job))
-        if bucket is None:
-            bucket = self._buckets[_key(job)] = _Bucket(self._context.now)
-            self._groups.setdefault(job.demand.unsteered, []).append(bucket)
-            self._image_buckets += job.demand.image
-        bisect.insort(bucket.jobs, job, key=_by_id)
-        if bucket.jobs[0] is job:
-            self._place(bucket, job.demand.unsteered)
-        first = bucket.jobs[0]
-        return first is job or first.demand.unsteered is not first.demand
+        """Returns False if a job ahead of it in its bucket could use any host that it could."""
+        # Only a preemptible job is known to resume. Any other keeps its place when it is requeued.
+        claim = Claim.of(job, job.ran_s if job.demand.preemptible else 0)
+        entry = Entry(claim.since, job.id, claim, job.demand.needs, job)
+        bucket = self._bucket_for(entry)
+        place = bisect.bisect(bucket.entries, entry)
+        bucket.entries.insert(place, entry)
+        bucket.shape.add(entry.needs)
+        self._entries[job.id] = bucket, entry
+        self._count(job, 1)
+        if place == 0:
+            self._mark_misplaced(bucket)
+        return not any(
+            covers(entry.needs, ahead.needs) and ahead.job.demand.unsteered is ahead.job.demand
+            for ahead in bucket.entries[: min(place, _MOST_COMPARED)]
+        )
 
     def discard(self, job: Job) -> None:
-        bucket = self._buckets.get(_key(job))
-        place = bisect.bisect_left(bucket.jobs, job.id, key=_by_id) if bucket else 0
-        if bucket is None or bucket.jobs[place : place + 1] != [job]:
+        if job.id not in self._entries:
             return
-        del bucket.jobs[place]
-        if not bucket.jobs:
-            del self._buckets[_key(job)]
-            self._image_buckets -= job.demand.image
+        bucket, entry = self._entries.pop(job.id)
+        place = bisect.bisect_left(bucket.entries, (entry.since, job.id))
+        del bucket.entries[place]
+        bucket.shape.remove(entry.needs)
+        self._count(job, -1)
         if place == 0:
             bucket.first_since = self._context.now
-            self._place(bucket, job.demand.unsteered)
+            self._mark_misplaced(bucket)
+        if not bucket.entries:
+            del self._buckets[bucket.key]
+        if not bucket.shape:
+            del self._shapes[job.demand.shape]
 
-    def walk(self) -> Iterator[tuple[Job, SortKey]]:
-        """The jobs in order. At each, the caller may `discard` it or skip those like it."""
-        if abs(self._context.now - self._sorted_at) >= _STALE_S_PER_BUCKET * len(self._buckets):
+    def walk(self, users: Container[str] | None = None) -> Walk:
+        """Through all jobs, or only these users'. An earlier walk must not go on after this."""
+        for bucket in self._misplaced:
+            first = self._sort_key(bucket, bucket.entries[0]) if bucket.entries else None
+            bucket.shape.place(bucket, first)
+        self._misplaced.clear()
+        stale_s = _STALE_S_PER_BUCKET * (len(self._buckets) - _FEW_BUCKETS)
+        if self._sorted_at is None or self._context.now - self._sorted_at >= stale_s:
             self._sort_all()
-        self._skipped, self._skipped_buckets = set(), set()
-        passed: set[int] = set()
-        heads = [(buckets[0].sort_key, buckets[0].jobs[0]) for buckets in self._groups.values()]
-        heapq.heapify(heads)
-        while heads:
-            sort_key, job = heapq.heappop(heads)
-            demand = job.demand.unsteered
-            passed.add(job.id)
-            yield job, sort_key
-            if demand not in self._skipped and (following := self._next(demand, passed)):
-                heapq.heappush(heads, following)
+        return Walk(self._shapes.values(), self._sort_key, self._mark_misplaced, users)
+
+    def sort_anew(self) -> None:
+        self._sorted_at = None
+        self._policy.forget_victims()
 
     def shift(self, step_s: float) -> None:
-        self._sorted_at += step_s
-        self._policy.forget_costs()
+        self.sort_anew()
         for bucket in self._buckets.values():
             bucket.first_since += step_s
+            for place, entry in enumerate(bucket.entries):
+                claim = Claim(entry.since + step_s, entry.claim.doublings)
+                bucket.entries[place] = entry._replace(since=claim.since, claim=claim)
+                self._entries[entry.job_id] = bucket, bucket.entries[place]
+            bucket.entries.sort()  # Rounding may have made two times equal.
 
-    def skip_demand(self, job: Job) -> None:
-        self._skipped.add(job.demand.unsteered)
+    def _bucket_for(self, entry: Entry) -> Bucket:
+        job, demand = entry.job, entry.job.demand.shape
+        if (shape := self._shapes.get(demand)) is None:
+            shape = self._shapes[demand] = Shape()
+        key = (shape, job.user, job.priority, round(entry.claim.doublings))
+        if (bucket := self._buckets.get(key)) is None:
+            bucket = self._buckets[key] = Bucket(shape, job.user, key, self._context.now)
+        return bucket
 
-    def skip_bucket(self, job: Job) -> None:
-        self._skipped_buckets.add(self._buckets[_key(job)])
+    def _count(self, job: Job, more: int) -> None:
+        self._image_jobs += more * job.demand.image
+        self._policy.accounts.count_queued(job.user, more)
 
-    def _next(self, demand: Demand, passed: set[int]) -> tuple[SortKey, Job] | None:
-        for bucket in self._groups.get(demand, ()):
-            if bucket not in self._skipped_buckets:
-                for job in bucket.jobs:
-                    if job.id not in passed:
-                        first = job is bucket.jobs[0]
-                        return bucket.sort_key if first else self._policy.sort_key(
-                            job, self._context.now
-                        ), job
-        return None
+    def _mark_misplaced(self, bucket: Bucket) -> None:
+        self._misplaced[bucket] = None
 
-    def _place(self, bucket: _Bucket, demand: Demand) -> None:
-        group = self._groups[demand]
-        group.remove(bucket)
-        if bucket.jobs:
-            bucket.sort_key = self._policy.sort_key(bucket.jobs[0], bucket.first_since)
-            bisect.insort(group, bucket, key=_by_sort_key)
-        elif not group:
-            del self._groups[demand]
+    def _sort_key(self, bucket: Bucket, entry: Entry) -> SortKey:
+        first_since = bucket.first_since if entry is bucket.entries[0] else self._context.now
+        return self._policy.sort_key(entry.job, entry.claim, first_since)
 
     def _sort_all(self) -> None:
         self._sorted_at = self._context.now
-        for group in self._groups.values():
-            for bucket in group:
-                bucket.sort_key = self._policy.sort_key(bucket.jobs[0], bucket.first_since)
-            group.sort(key=_by_sort_key)
-
-
-def _key(job: Job) -> Hashable:
-    """A preempted job gets a bucket to itself, since the time that it has run changes its cost."""
-    preempted = job.demand.preemptible and job.attempts
-    return job.demand.unsteered, job.user, job.priority, job.id if preempted else None
+        self._policy.adapt()
+        for bucket in self._buckets.values():
+            bucket.sort_key = self._sort_key(bucket, bucket.entries[0])
+        for shape in self._shapes.values():
+            shape.sort()

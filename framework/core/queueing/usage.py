@@ -1,97 +1,124 @@
-"""Who has used what, and how long their jobs tend to run."""
+"""Who uses what, and how old the running jobs are."""
 
-import math
-from collections import defaultdict
-from dataclasses import dataclass
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
-from gangline.framework.core.state.jobs import Attempt, Job
+from gangline.framework.core.queueing.account import Account, decayed_gpu_s
+from gangline.framework.core.queueing.team_account import TeamAccount
+from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.settings import Limits
 
-HALF_LIFE_S = 86400
-_DECAY = math.log(2) / HALF_LIFE_S
-_REMEMBERED_JOBS = 50
-# A launch counts at once as this much use, so that fair share also works within one pass.
-_COMMITTED_S = 60
-
-
-@dataclass(slots=True)
-class Account:
-    gpus: int = 0
-    gpu_seconds: float = 0
-    """Past use, which decays with `HALF_LIFE_S`, as it stood at the time `at`."""
-    at: float = 0
-
-    def recent(self, now: float) -> float:
-        kept = math.exp(-_DECAY * max(0, now - self.at))
-        return self.gpu_seconds * kept + self.gpus * (1 - kept) / _DECAY
-
-    def change(self, now: float, gpus: int, gpu_seconds: float = 0) -> None:
-        self.gpu_seconds, self.at = self.recent(now) + gpu_seconds, now
-        self.gpus += gpus
+# A cluster that is nearly empty for a moment says little. So the typical age falls only as attempts
+# end, by half for every ten.
+_KEPT_AGE = 0.5 ** (1 / 10)
 
 
 class Accounts:
+    """A user who is in no team counts as a team of one, with a weight of 1 and no limit."""
+
     def __init__(self) -> None:
         self.users: defaultdict[str, Account] = defaultdict(Account)
-        self._everyone = Account()
-        self._launch_times = 0.0  # summed over running GPUs
-        self._run_times: dict[tuple[str | None, int | None], tuple[int, float]] = {}
+        self.teams: dict[str, TeamAccount] = {}
+        self.gpus = 0
+        self._team_of: dict[str, TeamAccount] = {}
+        self._weighted = Account()
+        """The sum of all teams' use, each divided by its weight."""
+        self._queued: Counter[str] = Counter()
+        self._births = 0.0
+        """When each job would have started had it run without a break, summed over its GPUs."""
+        self._earlier_age_s = 0.0
 
-    @property
-    def gpus(self) -> int:
-        return self._everyone.gpus
+    def set_teams(self, limits: Limits, launched: Iterable[Job], now: float) -> None:
+        """A user who changes teams takes their recent use along."""
+        self.teams = {name: TeamAccount(team) for name, team in limits.teams.items()}
+        self._team_of = {
+            user: self.teams[name] for name, team in limits.teams.items() for user in team.members
+        }
+        self._weighted = Account()
+        for user, own in self.users.items():
+            self._charge_team(user, now, own.gpus, own.recent(now))
+        for user, team in self._team_of.items():
+            team.set_waiting(user, self._queued[user] > 0)
+        for job in launched:
+            if not job.sweep and (its_team := self._team_of.get(job.user)):
+                its_team.add(job)
 
     def start(self, job: Job, now: float) -> None:
         attempt = job.attempt
-        self._launch_times += attempt.gpus * attempt.launched_at
-        self._charge(job.user, now, attempt.gpus, _decayed(attempt, now, now))
+        self._count(job, attempt.gpus, now, decayed_gpu_s(attempt, now, now))
+        if team := self._team_of.get(job.user):
+            team.add(job)
 
     def stop(self, job: Job, now: float) -> None:
-        self._launch_times -= job.attempt.gpus * job.attempt.launched_at
-        self._charge(job.user, now, -job.attempt.gpus, 0)
-
-    def shift(self, step_s: float) -> None:
-        self._launch_times += self.gpus * step_s
-        for account in (self._everyone, *self.users.values()):
-            account.at += step_s
+        """Call it before the attempt's end is recorded."""
+        self._earlier_age_s = self.typical_age_s(now) * _KEPT_AGE
+        self._count(job, -job.attempt.gpus, now, 0)
+        if team := self._team_of.get(job.user):
+            team.remove(job)
 
     def recall(self, job: Job, now: float) -> None:
         """Count what a job from the store used before this scheduler started."""
         for attempt in job.attempts:
             if attempt.ended_at is not None:
-                self._charge(job.user, now, 0, _decayed(attempt, attempt.ended_at, now))
-        if job.finished:
-            self.record_run_time(job)
+                self._charge(job.user, now, 0, decayed_gpu_s(attempt, attempt.ended_at, now))
 
-    def record_run_time(self, job: Job) -> None:
-        if job.current_attempts:
-            gpus = job.demand.gpus
-            for key in ((job.user, gpus), (job.user, None), (None, gpus)):
-                count, mean = self._run_times.get(key, (0, 0))
-                count = min(count + 1, _REMEMBERED_JOBS)
-                self._run_times[key] = (count, mean + (job.ran_s - mean) / count)
+    def count_queued(self, user: str, more: int) -> None:
+        before, self._queued[user] = self._queued[user], self._queued[user] + more
+        if not (before and self._queued[user]) and (team := self._team_of.get(user)):
+            team.set_waiting(user, not before)
 
-    def expected_run_s(self, job: Job) -> float:
-        """The mean of the most similar finished jobs, or 0 with none."""
-        known, gpus = self._run_times.get, job.demand.gpus
-        similar = known((job.user, gpus)) or known((job.user, None)) or known((None, gpus))
-        return min(similar[1], job.demand.longest_s) if similar else 0
+    def shift(self, step_s: float) -> None:
+        self._births += self.gpus * step_s
+        teams = (team.account for team in self.teams.values())
+        for account in (self._weighted, *teams, *self.users.values()):
+            account.at += step_s
 
-    def share(self, user: str, now: float) -> float:
-        """The user's part of all recent GPU time, from 0 to 1."""
-        own, everyone = self.users[user], self._everyone
-        total = everyone.recent(now) + everyone.gpus * _COMMITTED_S
-        return (own.recent(now) + own.gpus * _COMMITTED_S) / total if total > 0 else 0
+    def standing(self, user: str, now: float) -> float:
+        """From 0 to 2: the team's part of all recent use, and the user's lead within the team."""
+        if (total := self._weighted.load(now)) < 1e-3:
+            return 0
+        if team := self._team_of.get(user):
+            return team.account.load(now) / team.weight / total + team.lead(user, self.users, now)
+        return self.users[user].load(now) / total
+
+    def left_in_team(self, job: Job) -> int:
+        """How many more GPUs its team's limit allows it."""
+        team = None if job.demand.preemptible else self._team_of.get(job.user)
+        return team.limit - team.unpreemptible_gpus if team else sys.maxsize
+
+    def would_borrow(self, job: Job) -> bool:
+        """Whether a pending job, at its smallest, would take its team past the limit."""
+        if (team := self._team_of.get(job.user)) is None:
+            return False
+        demand = job.demand
+        gpus = (demand.least_slots or demand.slots) * demand.gpus_per_slot
+        return gpus > 0 and team.account.gpus + gpus > team.limit
+
+    def is_borrowing(self, job: Job) -> bool:
+        team = self._team_of.get(job.user)
+        return team is not None and job.id in team.borrowers
+
+    def borrowers(self) -> Iterator[Job]:
+        for team in self.teams.values():
+            yield from team.borrowers.values()
 
     def typical_age_s(self, now: float) -> float:
-        """The mean age of running jobs, weighted by GPUs. They tend to run as long again."""
-        gpus = self._everyone.gpus
-        return now - self._launch_times / gpus if gpus else 0
+        """The mean age of running jobs, weighted by GPUs."""
+        return max(now - self._births / self.gpus if self.gpus else 0, self._earlier_age_s)
+
+    def _count(self, job: Job, gpus: int, now: float, gpu_seconds: float) -> None:
+        self.gpus += gpus
+        self._births += gpus * (job.attempt.launched_at - job.ran_s)
+        self._charge(job.user, now, gpus, gpu_seconds)
 
     def _charge(self, user: str, now: float, gpus: int, gpu_seconds: float) -> None:
         self.users[user].change(now, gpus, gpu_seconds)
-        self._everyone.change(now, gpus, gpu_seconds)
+        self._charge_team(user, now, gpus, gpu_seconds)
 
-
-def _decayed(attempt: Attempt, until: float, now: float) -> float:
-    began, ended = (math.exp(-_DECAY * max(0, now - at)) for at in (attempt.launched_at, until))
-    return attempt.gpus * (ended - began) / _DECAY
+    def _charge_team(self, user: str, now: float, gpus: float, gpu_seconds: float) -> None:
+        weight = 1.0
+        if team := self._team_of.get(user):
+            team.account.change(now, gpus, gpu_seconds)
+            weight = team.weight
+        self._weighted.change(now, gpus / weight, gpu_seconds / weight)

@@ -4,8 +4,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Generic, TypeVar
+
+from msgspec.structs import replace
 
 from gangline.discovery import Inventory
 from gangline.framework.core.state import device_matching
@@ -95,8 +96,8 @@ class Cluster:
         self.by_expected = GpuIndex()
         """Active hosts, by `Host.expected_gpus`."""
         self.pulled_images = PulledImages()
-        self.limited_tasks = 0
-        """How many live tasks belong to a job with a time limit."""
+        self.ended_tasks = 0
+        """How many of our tasks have ended so far."""
         self.version = 0
         """Rises when the answer to "what could this cluster hold?" may have changed."""
         self._by_name: Index[str] = Index()
@@ -171,6 +172,8 @@ class Cluster:
 
     def representatives(self, demand: Demand) -> list[tuple[Host, int]]:
         """One of each set of active hosts that are alike to the demand, with the set's size."""
+        if demand.reserved_host_ids:
+            return [(host, 1) for host in self.with_ids(demand.reserved_host_ids)]
         groups: Iterable[Mapping[str, Host]] = self.kinds.groups.values()
         if conditions := device_matching.about_host_names(demand):
             groups = self._kinds_split_by(conditions)
@@ -198,6 +201,10 @@ class Cluster:
     def named(self, name: str) -> Mapping[str, Host]:
         """The active hosts of this name, by id."""
         return self._by_name.groups.get(name, {})
+
+    def with_ids(self, ids: Iterable[str]) -> list[Host]:
+        """Those of these hosts that are active."""
+        return [host for key in sorted(ids) if (host := self.hosts.get(key)) and host.active]
 
     def _find_or_add(self, info: HostInfo) -> Host:
         return self.hosts.get(info.id) or self.hosts.setdefault(info.id, Host(info))
@@ -361,20 +368,20 @@ class Cluster:
             HostInfo(task.host_id, task.hostname, task.address, task.agent_port)
         )
         host.tasks[task.id] = (job, task)
-        self.limited_tasks += job.demand.time_limit_s is not None
         host.expected_gpus = max(0, host.expected_gpus - task.resources.gpus)
         self.reindex(host)
 
     def remove_task(self, task: Task) -> Host:
         host = self.hosts[task.host_id]
-        self.limited_tasks -= host.tasks.pop(task.id)[0].demand.time_limit_s is not None
+        del host.tasks[task.id]
+        self.ended_tasks += 1
         host.expected_gpus = min(host.size.gpus, host.expected_gpus + task.resources.gpus)
         self.reindex(host)
         return host
 
-    def note_time_limit_change(self, newly_limited_tasks: int) -> None:
-        self.limited_tasks += newly_limited_tasks
-        self.version += 1  # Holds that count on a job's end must be worked out again.
+    def note_changed_plans(self) -> None:
+        """A running job's time limit or a reservation has changed, so holds are out of date."""
+        self.version += 1
 
     def reindex(self, host: Host) -> None:
         host.revision += 1

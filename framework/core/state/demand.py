@@ -1,7 +1,10 @@
 """What a gang asks for, as placement sees it."""
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from gangline.framework.core.state.resources import Resources
 
@@ -10,8 +13,15 @@ STEP_PORTS = 16 * RENDEZVOUS_PORTS  # on each host of a script
 LEAST_MILLICPUS, LEAST_MEMORY_MIB = 1000, 1024  # for a rank whose job states none
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Demand:
+class Needs(NamedTuple):
+    """What jobs of one shape differ in. Where a job cannot start, none that needs more can."""
+
+    longest_s: float
+    millicpus_per_rank: int
+    memory_per_rank_mib: int
+
+
+class Demand(Struct, frozen=True, kw_only=True, gc=False):
     """A gang is made of slots, which placement divides among hosts.
 
     A slot is one rank and its GPUs, except that with `per_host` one rank has all of a host's slots.
@@ -42,6 +52,8 @@ class Demand:
     mix_vendors: bool = False
     vendor: str | None = None
     """Set by placement, to try the gang on one vendor's devices at a time."""
+    reserved_host_ids: frozenset[str] = frozenset()
+    """Set by placement, to try the gang only on the hosts that are reserved for its team."""
     excluded_hosts: tuple[str, ...] = ()
     """The names of hosts on which the job has failed, and which it must not use."""
     avoided_hosts: tuple[str, ...] = ()
@@ -67,6 +79,28 @@ class Demand:
     def longest_s(self) -> float:
         """The longest that an attempt can keep its devices: its time limit and its grace."""
         return math.inf if self.time_limit_s is None else self.time_limit_s + self.grace_s
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(
+            self.longest_s,
+            self.millicpus_per_rank or LEAST_MILLICPUS,
+            self.memory_per_rank_mib or LEAST_MEMORY_MIB,
+        )
+
+    @property
+    def shape(self) -> "Demand":
+        """The same for all demands that differ only in their `needs`."""
+        return self.with_needs(Needs(math.inf, LEAST_MILLICPUS, LEAST_MEMORY_MIB))
+
+    def with_needs(self, needs: Needs) -> "Demand":
+        return replace(
+            self.unsteered,
+            time_limit_s=needs.longest_s,
+            grace_s=0,
+            millicpus_per_rank=needs.millicpus_per_rank,
+            memory_per_rank_mib=needs.memory_per_rank_mib,
+        )
 
     @property
     def frugal(self) -> "Demand":

@@ -208,6 +208,8 @@ class Host:
     def match(self, demand: Demand) -> Match:
         if demand.excluded_hosts and self.name in demand.excluded_hosts:
             return _NONE
+        if demand.reserved_host_ids and self.id not in demand.reserved_host_ids:
+            return _NONE
         if demand.image and self.image_problem:
             return _NONE
         key = (demand.require, demand.vendor, min(demand.gpus, 2))

@@ -74,8 +74,10 @@ class Attempt:
     ssh_seed: str | None = field(default=None, repr=False)
     script: bool = False
     """Only its first task runs the command. The others wait for steps, until they are stopped."""
+    team: str | None = None
+    """Its user's, at the launch."""
     borrowed_from: int | None = None
-    """The waiting job that was holding one of these hosts, if this attempt was backfilled."""
+    """The waiting job that was holding one of these hosts, and may preempt it to get that back."""
     released: bool = False
     """Its executors have been told to start the ranks, so the user's code may have run."""
     withdrawn: bool = False
@@ -199,6 +201,8 @@ class Job:
     @property
     def ran_s(self) -> float:
         """How long its current attempts have run, counting only those that have ended."""
+        if not self.attempts or self.attempts[0].ended_at is None:  # as is usual
+            return 0
         return sum(
             a.ended_at - a.launched_at for a in self.current_attempts if a.ended_at is not None
         )

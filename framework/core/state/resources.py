@@ -1,13 +1,14 @@
 """Amounts of what Mesos offers."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 PortRanges = tuple[tuple[int, int], ...]
 """Inclusive at both ends."""
 
 
-@dataclass(frozen=True, slots=True)
-class Resources:
+class Resources(Struct, frozen=True, gc=False):
+    """A Struct, since placement makes dozens for each task, and a frozen dataclass is slow."""
+
     gpus: int = 0
     millicpus: int = 0
     """Mesos keeps three decimals, so whole thousandths add up exactly."""

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gangline.framework.core.state.resources import Resources
 
@@ -49,12 +50,21 @@ class Bounds:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Team:
+    members: tuple[str, ...] = ()
+    gpus: int | None = None
+    """Only its preemptible jobs may take it past this."""
+    weight: float = 1
+
+
+@dataclass(frozen=True, kw_only=True)
 class Limits:
     """What an admin can change without a restart."""
 
     gpus_per_user: int | None = None
     users: Mapping[str, int] = field(default_factory=dict)
     """GPU limits that differ from `gpus_per_user`."""
+    teams: Mapping[str, Team] = field(default_factory=dict)
     default_time_limit_s: float | None = None
     max_time_limit_s: float | None = None
     min_run_s: float = 300
@@ -73,3 +83,17 @@ class Limits:
     def gpus_for(self, user: str) -> int:
         limit = self.users.get(user, self.gpus_per_user)
         return sys.maxsize if limit is None else limit
+
+    def team_of(self, user: str) -> str | None:
+        return self._team_by_user.get(user)
+
+    def most_gpus(self, user: str, preemptible: bool) -> tuple[int, str]:
+        """The most that one job of this user can ever get, and whose limit that is."""
+        team = None if preemptible else self.team_of(user)
+        if team and (gpus := self.teams[team].gpus) is not None and gpus < self.gpus_for(user):
+            return gpus, f"team {team}"
+        return self.gpus_for(user), user
+
+    @cached_property
+    def _team_by_user(self) -> dict[str, str]:
+        return {user: name for name, team in self.teams.items() for user in team.members}

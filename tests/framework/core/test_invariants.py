@@ -5,24 +5,25 @@ launch fits its offers.
 """
 
 from contextlib import suppress
-from dataclasses import replace
 
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec.structs import replace
 
 from gangline.discovery import Device, Inventory
 from gangline.errors import InvalidRequestError
 from gangline.framework.core import events
 from gangline.framework.core.actions import Assignment, LaunchTasks, RetireExecutor, StartRanks
 from gangline.framework.core.state.resources import Resources
+from gangline.framework.core.state.settings import Team
 from gangline.framework.services.retry import retry_request
 from gangline.protocol.api_types import Cordon
 from support.core_harness import HOST_FAILED, NO_FOLDER, CoreHarness, host, only, rank_failed
 
 TERMS = [{}, {"user": "u2"}, {"preemptible": True}, {"priority": 1}, {"time_limit": "2m"}]
 TERMS += [{"command": ["{n}"], "sweep": {"n": "a,b,c"}, "max_parallel": 2}]
-TERMS += [{"retries": 1}]
+TERMS += [{"retries": 1}, {"user": "u2", "preemptible": True}, {"memory_per_rank": "2G"}]
 picks = st.integers(0, 99)
 
 
@@ -173,6 +174,14 @@ class Cluster(RuleBasedStateMachine):
         cordon = Cordon(host=pick(self.harness.totals, which), drain_at=self.harness.now + in_s)
         self.harness.send(events.CordonChanged(cordon))
 
+    @rule(gpus=st.none() | st.integers(0, 4), both=st.booleans())
+    def change_teams(self, gpus, both):
+        self.harness.set_teams(0, team=Team(members=("u1", "u2")[: 1 + both], gpus=gpus, weight=3))
+
+    @rule(gpus=st.integers(1, 5), in_s=st.sampled_from([0, 30, 200]))
+    def reserve(self, gpus, in_s):
+        self.harness.reserve(gpus, "team", in_s, for_s=300)
+
     @rule(step_s=st.sampled_from([-45, 7200]))
     def step_the_clock(self, step_s):
         self.harness.step_clock(step_s)
@@ -259,6 +268,9 @@ class Cluster(RuleBasedStateMachine):
         if not self.connected:
             self.lose_or_regain_the_master()
         self.lost.clear()
+        self.harness.set_teams()
+        for key in list(self.harness.reservations):
+            self.harness.cancel_reservation(key)
         self.harness.survey()
         for cordon in self.harness.core.cordons():
             if cordon.cause == "admin":

@@ -1,7 +1,7 @@
 import math
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from gangline.framework.core import events
 from gangline.framework.core.actions import LaunchTasks

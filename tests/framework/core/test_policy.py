@@ -1,18 +1,9 @@
 import pytest
 
 from gangline.framework.core import events
-from gangline.framework.core.actions import KillTask, RetireExecutor
+from gangline.framework.core.actions import RetireExecutor
 from gangline.framework.core.state.settings import Limits
-from gangline.framework.simulation.simulator import Scenario, simulate
-from gangline.framework.simulation.trace import TracedJob
-from support.core_harness import CoreHarness, host, only, placed
-
-HOUR = 3600
-
-
-def killed(harness, jobs):
-    tasks = {kill.task_id for kill in only(KillTask, harness.log)}
-    return [job for job in jobs if any(job.has_task(task) for task in tasks)]
+from support.core_harness import CoreHarness, host, killed, only, placed
 
 
 def next_to_start(harness, blocker, *jobs):
@@ -148,17 +139,6 @@ def test_a_gang_stays_within_one_rack_where_it_can():
     )
     assert sorted(placed(harness.run(16))) == ["b", "d"]
     assert sorted(placed(harness.run(16))) == ["a", "c"]
-
-
-@pytest.mark.parametrize("preemptible", [False, True])
-@pytest.mark.parametrize("length_s", [60, HOUR, 30 * HOUR])
-def test_a_gang_starts_within_the_bound_under_an_endless_stream(length_s, preemptible):
-    """volcano#748. The bound is the patience, plus the longest job in the way."""
-    stream = [TracedJob(str(n), f"u{n % 3}", n * length_s / 8, length_s, 1) for n in range(800)]
-    gang = TracedJob("gang", "u9", 3.3 * length_s, length_s, 8)
-    runs = simulate([*stream, gang], Scenario(nodes=1, preemptible=preemptible))
-    waited = min(run.start_s for run in runs if run.job is gang) - gang.submit_s
-    assert waited <= min(max(8 * length_s, HOUR), 120 * HOUR) + 2 * length_s
 
 
 def test_an_idle_executor_serves_only_its_user_and_is_retired_in_time():

@@ -1,9 +1,9 @@
 """What can go wrong in a staged launch. Real quotas are tested in `backends/mesos/`."""
 
-from dataclasses import replace
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from gangline.discovery import Device, Inventory
 from gangline.framework.core import events

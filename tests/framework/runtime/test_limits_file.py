@@ -1,7 +1,7 @@
 import pytest
 
 from gangline.errors import InvalidRequestError
-from gangline.framework.core.state.settings import Bounds, Limits
+from gangline.framework.core.state.settings import Bounds, Limits, Team
 from gangline.framework.runtime.limits_file import LimitsFile, read_limits
 
 
@@ -30,6 +30,16 @@ def test_a_users_own_bounds_replace_only_those_that_they_name(tmp_path):
     assert limits.bounds_for("b") == limits.bounds_for("c") == Bounds(output_bytes=2 << 30)
 
 
+def test_a_teams_members_are_read_however_they_are_listed(tmp_path):
+    text = "teams:\n  a: {members: [ann, 007], gpus: 8, weight: 1.5}\n  b: bob, cy\n  c: [di, di]"
+    (tmp_path / "limits").write_text(text)
+    assert read_limits(tmp_path / "limits").teams == {
+        "a": Team(members=("ann", "007"), gpus=8, weight=1.5),
+        "b": Team(members=("bob", "cy")),
+        "c": Team(members=("di",)),
+    }
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [
@@ -44,6 +54,11 @@ def test_a_users_own_bounds_replace_only_those_that_they_name(tmp_path):
         ("output_per_user: 100", "line 2: output_per_user: '100' is not a size"),
         ("users: {a: {upload: 1G}}", "line 2: users a upload: no such key; did you mean uploads"),
         ("users: {a: }", "line 2: users a gpus: must be a valid integer"),
+        ("teams: {a: [x], b: [x]}", "line 2: teams: x is in both a and b"),
+        ("teams: {a: {members: x, gpu: 1}}", "teams a gpu: no such key; did you mean gpus"),
+        ("teams: {a: {members: x, weight: 0}}", "teams a weight: must be greater than"),
+        ("teams: {a: {members: x, weight: nan}}", "teams a weight: must be"),
+        ("teams: {a: {gpus: 1}}", "teams a members: "),
         ("gpu_per_user: 1", "did you mean gpus_per_user"),
     ],
 )

@@ -1,0 +1,95 @@
+"""Go through the queue in order, touching only the jobs that may be able to start."""
+
+import bisect
+import heapq
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from gangline.framework.core.queueing.buckets import Bucket, Entry, Shape, covers
+from gangline.framework.core.queueing.policy import SortKey
+from gangline.framework.core.state.demand import Needs
+from gangline.framework.core.state.jobs import Job
+
+_Position = tuple[float, int] | tuple[()]
+"""It sorts just before the first entry that is still to come."""
+_Cursor = tuple[SortKey, Bucket, _Position, Iterator[Bucket] | None]
+"""At a bucket that has not been entered yet, it also has the shape's later buckets."""
+
+
+class Walk:
+    """Merges the buckets. At each job, the caller may discard it from the queue, or skip others.
+
+    Every launch changes some sort keys, so each is worked out again when its turn comes.
+    """
+
+    def __init__(
+        self,
+        shapes: Iterable[Shape],
+        sort_key: Callable[[Bucket, Entry], SortKey],
+        misplaced: Callable[[Bucket], None],
+        users: Container[str] | None,
+    ) -> None:
+        self._sort_key, self._misplaced, self._users = sort_key, misplaced, users
+        self._cursors: list[_Cursor] = []
+        self._ruled_out: dict[Shape, list[Needs]] = {}
+        self._skipped: set[Shape | tuple[Shape, str]] = set()
+        self._bucket: Bucket
+        for shape in shapes:
+            self._add_next(iter(shape.buckets))
+
+    def __iter__(self) -> Iterator[tuple[Job, SortKey]]:
+        cursors = self._cursors
+        while cursors:
+            _, bucket, position, later_buckets = heapq.heappop(cursors)
+            if bucket.shape in self._skipped:
+                continue
+            if later_buckets:
+                self._add_next(later_buckets)
+            if (entry := self._next_entry(bucket, position)) is None:
+                continue
+            sort_key = self._sort_key(bucket, entry)
+            if cursors and cursors[0][0] < sort_key:
+                if later_buckets and entry is bucket.entries[0]:
+                    self._misplaced(bucket)
+                heapq.heappush(cursors, (sort_key, bucket, (entry.since, entry.job_id), None))
+                continue
+            self._bucket = bucket
+            yield entry.job, sort_key
+            if bucket.shape not in self._skipped:
+                heapq.heappush(cursors, (sort_key, bucket, (entry.since, entry.job_id + 1), None))
+
+    @property
+    def least_needs(self) -> Needs:
+        """Among the jobs of the current one's shape, which must still be queued."""
+        return self._bucket.shape.least_needs
+
+    def rule_out(self, needs: Needs) -> None:
+        """Skip the jobs of the current one's shape that need at least this."""
+        shape = self._bucket.shape
+        if covers(shape.least_needs, needs):
+            self._skipped.add(shape)
+        else:
+            self._ruled_out.setdefault(shape, []).insert(0, needs)
+
+    def skip_user(self) -> None:
+        """Skip the jobs that have the current one's shape and user."""
+        self._skipped.add((self._bucket.shape, self._bucket.user))
+
+    def _add_next(self, buckets: Iterator[Bucket]) -> None:
+        for bucket in buckets:
+            if self._users is None or bucket.user in self._users:
+                assert bucket.sort_key
+                heapq.heappush(self._cursors, (bucket.sort_key, bucket, (), buckets))
+                return
+
+    def _next_entry(self, bucket: Bucket, position: _Position) -> Entry | None:
+        if (bucket.shape, bucket.user) in self._skipped:
+            return None
+        entries, ruled_out = bucket.entries, self._ruled_out.get(bucket.shape, ())
+        for place in range(bisect.bisect_left(entries, position), len(entries)):
+            needs = entries[place].needs
+            for least in ruled_out:
+                if covers(needs, least):
+                    break
+            else:
+                return entries[place]
+        return None

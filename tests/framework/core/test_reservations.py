@@ -1,0 +1,131 @@
+import pytest
+
+from gangline.framework.core import events
+from gangline.framework.core.state.settings import Team
+from gangline.protocol.api_types import Cordon
+from support.core_harness import CoreHarness, killed, launched, placed
+
+HOUR = 3600
+
+
+def cluster(**hosts):
+    return CoreHarness(hosts).set_teams(vision=Team(members=("ann",)), speech=Team(members=("cy",)))
+
+
+def reserved_hosts(harness):
+    return [each.hosts for each in harness.core.reservations()]
+
+
+@pytest.mark.parametrize(
+    ("in_s", "terms", "runs"),
+    [
+        (HOUR, {}, False),
+        (HOUR, {"time_limit": "59m"}, True),
+        (HOUR, {"time_limit": "59m", "grace": "2m"}, False),
+        (HOUR, {"preemptible": True}, True),
+        (HOUR, {"user": "ann"}, True),
+        (0, {"time_limit": "1m"}, False),
+        (0, {"priority": 9}, False),
+        (0, {"preemptible": True}, True),
+    ],
+)
+def test_others_use_reserved_gpus_only_if_gone_in_time_or_preemptible(in_s, terms, runs):
+    harness = cluster(a=2)
+    key = harness.reserve(2, "vision", in_s)
+    job = harness.submit(1, **terms)
+    harness.offer()
+    assert bool(launched(job)) == runs
+    if not runs:
+        assert f"reservation {key} keeps 2 GPUs for team vision" in harness.why(job)
+        assert harness.refusals(job)["a"].startswith(f"reservation {key}")
+        assert harness.held == {}
+
+
+@pytest.mark.parametrize("in_s", [0, HOUR])
+def test_the_teams_job_is_found_behind_others_of_the_same_shape(in_s):
+    harness = cluster(a=2)
+    harness.reserve(2, "vision", in_s)
+    jobs = [harness.submit(2, user=user) for user in ("u1", "u2", "ann")]
+    harness.offer()
+    assert launched(*jobs) == jobs[-1:]
+
+
+def test_the_team_uses_its_reserved_hosts_first_and_may_take_more():
+    harness = cluster(a=4, b=4, c=4)
+    harness.run(1, require="host=a")
+    harness.reserve(4, "vision")
+    (hosts,) = reserved_hosts(harness)
+    assert placed(harness.run(2, user="ann")).keys() == hosts.keys()
+    assert harness.run(4, user="ann").state == "running"
+
+
+def test_at_its_start_the_team_preempts_whatever_the_priority_or_age():
+    harness = cluster(a=2, b=2)
+    harness.reserve(2, "vision", in_s=60)
+    guests = [harness.run(2, preemptible=True, priority=9) for _ in range(2)]
+    first, second = (harness.submit(2, user="ann", preemptible=True) for _ in range(2))
+    harness.wait(59)
+    assert killed(harness, guests) == []
+    harness.wait(1)
+    (victim,) = killed(harness, guests)
+    harness.end(victim, "killed")
+    harness.offer()
+    assert [placed(job) for job in launched(first, second, victim)] == reserved_hosts(harness)
+    harness.wait(600)
+    assert (killed(harness, guests), killed(harness, [first])) == ([victim], [])
+
+
+def test_two_teams_share_a_host_and_the_rest_is_anyones():
+    harness = cluster(a=8)
+    harness.reserve(4, "vision")
+    harness.reserve(2, "speech")
+    assert harness.run(2).state == "running"
+    more = [harness.submit(1), harness.submit(3, user="cy"), harness.submit(0, cpus_per_rank=30)]
+    harness.offer()
+    assert launched(*more) == []
+    assert [harness.run(n, user=user).state for n, user in ((2, "cy"), (4, "ann"))] == [
+        "running"
+    ] * 2
+    assert [each.jobs_in_the_way for each in harness.core.reservations()] == [(), ()]
+
+
+def test_it_takes_whole_hosts_and_moves_to_one_that_is_clear_sooner():
+    harness = cluster(a=4, b=4, c=4)
+    on = {
+        name: harness.run(n, require=f"host={name}") for name, n in {"a": 1, "b": 2, "c": 3}.items()
+    }
+    harness.reserve(4, "vision", in_s=HOUR)
+    (view,) = harness.core.reservations()
+    assert (view.hosts, view.jobs_in_the_way) == ({"a": 4}, (on["a"].id,))
+    waiting = harness.submit(4)
+    harness.end(on["c"])
+    harness.offer()
+    (view,) = harness.core.reservations()
+    assert (view.hosts, view.jobs_in_the_way, launched(waiting)) == ({"c": 4}, (), [])
+
+
+def test_it_moves_off_a_host_that_is_cordoned_or_lost():
+    harness = cluster(a=2, b=2, c=2)
+    harness.reserve(3, "vision")
+    assert reserved_hosts(harness) == [{"a": 2, "b": 1}]
+    harness.send(events.CordonChanged(Cordon(host="a")))
+    assert reserved_hosts(harness) == [{"b": 2, "c": 1}]
+    harness.lose_host("b")
+    assert reserved_hosts(harness) == [{"c": 2}]
+
+
+@pytest.mark.parametrize("how", ["ends", "is cancelled", "ends by a step of the clock"])
+def test_it_outlasts_a_restart_and_frees_its_gpus_when_it(how):
+    harness = cluster(a=2)
+    key = harness.reserve(2, "vision", for_s=HOUR)
+    harness.submit(2)
+    harness.restart()
+    harness.reconnect()
+    harness.offer()
+    assert harness.jobs[1].state == "pending"
+    if how == "is cancelled":
+        harness.cancel_reservation(key)
+    else:
+        harness.wait(HOUR) if how == "ends" else harness.step_clock(HOUR)
+    harness.offer()
+    assert (harness.jobs[1].state, harness.core.reservations()) == ("starting", [])
