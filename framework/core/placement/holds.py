@@ -63,9 +63,11 @@ class Holds:
         self.by_job: dict[int, Hold] = {}
         self.by_host: dict[str, HostHold] = {}
         self._previous: dict[int, Hold] = {}
+        self._previous_by_host: dict[str, HostHold] = {}
 
     def begin_pass(self) -> None:
-        self._previous, self.by_job, self.by_host = self.by_job, {}, {}
+        self._previous, self._previous_by_host = self.by_job, self.by_host
+        self.by_job, self.by_host = {}, {}
 
     def hold(self, job: Job, demand: Demand, size: Size | None, firm: bool) -> bool:
         """Hold hosts for a gang that cannot start yet. Returns whether it did."""
@@ -101,6 +103,11 @@ class Holds:
     def held_before(self, job: Job) -> bool:
         """Whether the job held hosts in the previous pass."""
         return job.id in self._previous
+
+    def wanted_by_others(self, job: Job) -> set[str]:
+        """The ids of the hosts that other gangs hold, or will again once this pass reaches them."""
+        holds = (*self._previous_by_host.items(), *self.by_host.items())
+        return {key for key, held in holds if held.job is not job and held.job.state == "pending"}
 
     def is_open(self, host: Host, demand: Demand) -> bool:
         """Whether the host could be held: it is usable, and no earlier gang holds it."""

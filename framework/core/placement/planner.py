@@ -22,6 +22,7 @@ from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.placement.preemption import Eviction, Preemption
 from gangline.framework.core.placement.quota_budget import QuotaBudget
 from gangline.framework.core.placement.reservations import Reservations
+from gangline.framework.core.placement.sparing_holds import HoldSparer
 from gangline.framework.core.queueing.policy import Policy, SortKey
 from gangline.framework.core.queueing.queue import Queue
 from gangline.framework.core.queueing.walk import Walk
@@ -47,6 +48,7 @@ class Planner:
         self.holds = Holds(context, cluster, self.reservations)
         self.placer = Placer(context, cluster, self.sizer, self.holds, self.reservations)
         self.preemption = Preemption(context, cluster, policy, self.holds, self.reservations)
+        self._sparer = HoldSparer(context, cluster, self.placer, self.holds)
         self.budget = QuotaBudget(context, cluster, self.holds)
         self._quota_searches = 0
         self._settled_at: float | None = None
@@ -56,6 +58,7 @@ class Planner:
         self.reservations.begin_pass()
         self.holds.begin_pass()
         self.budget.begin_pass()
+        self._sparer.begin_pass()
         self._quota_searches = 0
         reached_end = (
             (yield from self._follow_up_evictions())
@@ -148,7 +151,10 @@ class Planner:
                     if staged := self._fit_beyond_offers(job, more_gpus_than=found[0].gpus):
                         yield staged
                         return False
-                yield self.placer.plan_launch(job, *found)
+                if allocation := self._sparer.improve(job, *found):
+                    yield self.placer.plan_launch(job, found[0], allocation)
+                else:
+                    walk.rule_out(walk.least_needs)
                 continue
             demand = self.awaited(job)
             ahead = waiting.get(demand.require, 0)

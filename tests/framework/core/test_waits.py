@@ -8,7 +8,7 @@ import pytest
 from gangline.framework.core.placement.fit import Placer
 from gangline.framework.simulation.simulator import Scenario, simulate
 from gangline.framework.simulation.trace import TracedJob
-from support.core_harness import CoreHarness, host, killed, launched
+from support.core_harness import CoreHarness, host, killed, launched, placed
 
 HOUR, DAY = 3600, 86400
 
@@ -97,6 +97,18 @@ def test_held_gpus_are_lent_on_a_guess(late, gang_terms, lent):
     job = harness.submit(1, **late)
     harness.offer()
     assert (launched(gang, job) == [job]) == lent
+
+
+@pytest.mark.parametrize("offered", [True, False])
+def test_a_job_takes_held_gpus_only_if_no_other_host_offers_room(offered):
+    harness = patient({"a": 4, "b": 4})
+    harness.run(1, require="host=b")
+    harness.run(3, require="host=a", time_limit="1h")
+    harness.submit(4, require="host=a")
+    harness.offer()
+    job = harness.submit(1, time_limit="10m")
+    harness.offer("b") if offered else harness.wait(0.25)
+    assert placed(job) == {"b" if offered else "a": 1}
 
 
 def test_an_overdue_gang_goes_first_and_lends_nothing_on_a_guess():
