@@ -98,7 +98,7 @@ def test_on_a_bare_debian_the_demo_trains_and_names_exactly_what_it_lacks(bare_d
 def test_on_a_bare_debian_make_lists_what_is_missing_before_it_builds_anything(bare_debian):
     mesos = {"libsasl2-2" if X86_64 else "qemu-user", "pocl-opencl-icd"}
     needed, optional = bare_debian.as_user("make test", code=2).split("are left out")
-    assert packages_named(needed) == {"gcc", "libc6-dev", "git"} | mesos
+    assert packages_named(needed) == {"gcc", "libc6-dev", "git", "openssh-client"} | mesos
     assert {"chromium", "vagrant"} <= packages_named(optional)
 
     bare_debian.as_root("apt-get purge -qq '?name(^python3.*-venv$)'")

@@ -1,7 +1,6 @@
 """What waiting gangs hold, and for how long."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -175,18 +174,14 @@ class Holds:
 
     def _lending(self, hold: Hold, allocation: Allocation) -> Lending:
         now, each = self._context.now, hold.demand.gpus_per_slot
-
-        def start(end_of: Callable[[Job, float], float]) -> float:
-            at = max(free_at(host, slots * each, now, end_of) for host, slots in allocation)
-            return at if at < math.inf else 0
-
+        end_of = by_time_limit if hold.firm else guessed_end
+        at = max(free_at(host, slots * each, now, end_of) for host, slots in allocation)
         waits_for_unpreemptible = any(
             sum(t.resources.gpus for j, t in host.tasks.values() if not j.demand.preemptible)
             > host.size.gpus - slots * each
             for host, slots in allocation
         )
-        guessed_until = 0 if hold.firm else start(guessed_end)
-        return Lending(start(by_time_limit), guessed_until, waits_for_unpreemptible)
+        return Lending(at if at < math.inf else 0, not hold.firm, waits_for_unpreemptible)
 
     def _take(self, job: Job, hold: Hold, allocation: Allocation, lending: Lending) -> None:
         if any(host.id not in hold.by_host for host, _ in allocation):

@@ -14,9 +14,9 @@ class Lending(NamedTuple):
     """The terms on which later jobs may use what a gang holds. The defaults lend nothing."""
 
     until: float = 0
-    """By when time limits will have freed the gang's hosts."""
-    guessed_until: float = 0
-    """When they are guessed to be free, if the gang lends on a guess."""
+    """When the gang's hosts will be free, or 0 if that is unknown."""
+    is_guess: bool = False
+    """Otherwise `until` follows from time limits."""
     takes_back: bool = False
     """The gang has to wait anyway for a job that it cannot preempt, and may preempt a borrower."""
 
@@ -30,12 +30,10 @@ class HostHold(NamedTuple):
     lending: Lending
 
     def lends_to(self, job: Job, demand: Demand, now: float) -> bool:
-        until, guessed_until, takes_back = self.lending
-        longest_s = demand.longest_s
-        if now + longest_s <= until:
+        until, is_guess, takes_back = self.lending
+        if demand.preemptible and job.priority <= self.job.priority and (takes_back or is_guess):
             return True
-        if demand.preemptible and job.priority <= self.job.priority:
-            return takes_back or guessed_until > now
-        if guessed_until <= now:
-            return False
-        return now + min(longest_s, _GUESS_MARGIN * guess_s(0, longest_s)) <= guessed_until
+        stays_s = demand.longest_s
+        if is_guess:
+            stays_s = min(stays_s, _GUESS_MARGIN * guess_s(0, stays_s))
+        return now + stays_s <= until
