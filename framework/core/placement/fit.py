@@ -56,37 +56,8 @@ class Placer:
 
         `gangline why` reports this same verdict.
         """
-        if host.avoid_until > self._context.now:
-            return Refusal.AVOIDED
-        if host.maintenance and host.runs_into_maintenance(demand, self._context.now):
-            return Refusal.MAINTENANCE
-        offered = host.offered
-        warm = host.idle_executors and host.idle_executor_for(job, demand.least(least).memory_mib)
-        executor = NOTHING if warm else self._context.settings.executor
-        if demand.gpus_per_slot and host.awaits_probe:
-            return Refusal.BEING_PROBED
-        if (
-            demand.image
-            and not host.image_problem
-            and self._cluster.awaits_image_check(host, demand)
-        ):
-            return Refusal.IMAGES_UNCHECKED
-        if demand.gpus_per_slot and offered.gpu_ids and host.offers_unaccounted_ids:
-            return Refusal.UNNAMED_GPU_IN_USE
-        slots = capacity.slots(self._open_to(host, job, demand), demand, executor)
-        if slots >= least and offered.port_count >= demand.ports_per_host:
-            return slots
-        if self._sizer.slots_when_empty(host, demand) < least:
-            return Refusal.UNFIT
-        if self._reservations and self._is_reserved(host, job, demand, least):
-            return Refusal.RESERVED
-        if not host.offers:
-            return Refusal.NOT_OFFERED
-        if slots < least and host.info.id in self._holds.by_host:
-            unheld = capacity.as_offered(host, demand)
-            if capacity.slots(unheld, demand, executor) >= least:
-                return Refusal.HELD
-        return Refusal.BUSY
+        verdict = self._quick_verdict(host, job, demand, least)
+        return self._why_too_few(host, job, demand, least) if verdict is Refusal.BUSY else verdict
 
     def fit(self, job: Job, demand: Demand, size: Size) -> Allocation | None:
         """Hosts on which the whole gang could start now, within one rack if that is possible."""
@@ -105,6 +76,53 @@ class Placer:
             if (held := self._holds.by_host.get(host.id)) and held.lending.takes_back:
                 lender = held.job.id
         return Launch(job, grants, lender)
+
+    def _quick_verdict(self, host: Host, job: Job, demand: Demand, least: int) -> int | Refusal:
+        """Like `free_slots`, but any lack of room is only BUSY."""
+        if host.avoid_until > self._context.now:
+            return Refusal.AVOIDED
+        if host.maintenance and host.runs_into_maintenance(demand, self._context.now):
+            return Refusal.MAINTENANCE
+        if demand.gpus_per_slot and host.awaits_probe:
+            return Refusal.BEING_PROBED
+        if (
+            demand.image
+            and not host.image_problem
+            and self._cluster.awaits_image_check(host, demand)
+        ):
+            return Refusal.IMAGES_UNCHECKED
+        if demand.gpus_per_slot and host.offered.gpu_ids and host.offers_unaccounted_ids:
+            return Refusal.UNNAMED_GPU_IN_USE
+        executor = self._new_executor(host, job, demand, least)
+        slots = capacity.slots(self._open_to(host, job, demand), demand, executor)
+        enough = slots >= least and host.offered.port_count >= demand.ports_per_host
+        return slots if enough else Refusal.BUSY
+
+    def _why_too_few(self, host: Host, job: Job, demand: Demand, least: int) -> Refusal:
+        executor = self._new_executor(host, job, demand, least)
+
+        def suffices(view: capacity.View) -> bool:
+            return capacity.slots(view, demand, executor) >= least
+
+        if self._sizer.slots_when_empty(host, demand) < least:
+            return Refusal.UNFIT
+        if not suffices(
+            self._reservations.limit(capacity.as_empty(host, demand), host, job, demand)
+        ):
+            return Refusal.RESERVED
+        if not host.offers:
+            return Refusal.NOT_OFFERED
+        is_held = host.id in self._holds.by_host and not suffices(self._open_to(host, job, demand))
+        return (
+            Refusal.HELD
+            if is_held and suffices(capacity.as_offered(host, demand))
+            else Refusal.BUSY
+        )
+
+    def _new_executor(self, host: Host, job: Job, demand: Demand, slots: int) -> Resources:
+        """Nothing, if an idle one can take the task."""
+        warm = host.idle_executors and host.idle_executor_for(job, demand.least(slots).memory_mib)
+        return NOTHING if warm else self._context.settings.executor
 
     def _racks_for(self, job: Job) -> Iterable[GpuIndex]:
         """Those with the most hosts that have the job's image come first."""
@@ -163,10 +181,6 @@ class Placer:
             held = None
         return self._reservations.limit(capacity.as_offered(host, demand, held), host, job, demand)
 
-    def _is_reserved(self, host: Host, job: Job, demand: Demand, least: int) -> bool:
-        view = self._reservations.limit(capacity.as_empty(host, demand), host, job, demand)
-        return capacity.slots(view, demand, self._context.settings.executor) < least
-
     def _fit(self, offered: GpuIndex, job: Job, demand: Demand, size: Size) -> Allocation | None:
         """Fill the emptiest hosts, and put the remainder on the fullest host that can take it."""
         emptiest = self._emptiest(offered, job, demand, size) if size.hosts > 1 else []
@@ -179,7 +193,7 @@ class Placer:
         taken = {host for host, _ in allocation}
         have_image = self._cluster.pulled_images.host_ids(job)
         for host in offered.ascending(rest * demand.gpus_per_slot, have_image):
-            if host not in taken and isinstance(self.free_slots(host, job, demand, rest), int):
+            if host not in taken and isinstance(self._quick_verdict(host, job, demand, rest), int):
                 return [*allocation, (host, rest)]
         return None
 
@@ -195,7 +209,7 @@ class Placer:
             full = len(best) == size.hosts
             if full and host.offered.gpus <= best[0][0] * demand.gpus_per_slot:
                 break  # No later host has more free slots than any that we have chosen.
-            free_slots = self.free_slots(host, job, demand, size.least_slots)
+            free_slots = self._quick_verdict(host, job, demand, size.least_slots)
             if isinstance(free_slots, int):
                 heapq.heappush(best, (free_slots, -order, host))
                 total += free_slots - (heapq.heappop(best)[0] if full else 0)

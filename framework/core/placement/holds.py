@@ -20,7 +20,8 @@ from gangline.framework.core.state.jobs import Job
 
 # The soonest hosts are chosen among this many of the emptiest. On a cluster that is not small, all
 # of those are compared only every few seconds, and in between only a few.
-_FEW_RIVALS, _SMALL_CLUSTER, _MOST_RIVALS = 3, 128, 512
+SMALL_CLUSTER = 128
+_FEW_RIVALS, _MOST_RIVALS = 3, 512
 _COMPARE_ALL_S = 5
 _GUESSES_LAST_S = 600
 _BACKOFF_S = (5, 15)
@@ -61,12 +62,23 @@ class Holds:
         self._chooser = HostChooser(context, cluster, reservations, self.is_open)
         self.by_job: dict[int, Hold] = {}
         self.by_host: dict[str, HostHold] = {}
+        self.gpus = 0
+        """The sum over `by_host`."""
         self._previous: dict[int, Hold] = {}
         self._previous_by_host: dict[str, HostHold] = {}
 
     def begin_pass(self) -> None:
         self._previous, self._previous_by_host = self.by_job, self.by_host
-        self.by_job, self.by_host = {}, {}
+        self.by_job, self.by_host, self.gpus = {}, {}, 0
+
+    def keep_unreached(self) -> None:
+        """For a pass that has stopped early. The gangs that it did not reach keep their hosts."""
+        for key, hold in self._previous.items():
+            job = self._context.jobs.unfinished.get(key)
+            waits = job is not None and job.state == "pending" and key not in self.by_job
+            if waits and hold.firm is not None and self.by_host.keys().isdisjoint(hold.by_host):
+                self.by_job[key] = hold
+                self._enter(hold)
 
     def hold(self, job: Job, demand: Demand, size: Size | None, firm: bool) -> bool:
         """Hold hosts for a gang that cannot start yet. Returns whether it did."""
@@ -83,15 +95,17 @@ class Holds:
         self.by_job[job.id] = hold
         self._check_progress(hold)
         if size or not self.backing_off(hold):  # A gang too large must not block others for ever.
-            self.by_host |= hold.by_host
+            self._enter(hold)
         return True
 
     def hold_for_preemption(self, job: Job, demand: Demand, allocation: Allocation) -> None:
         """Hold the hosts that are being freed for a gang. Nothing is backfilled there."""
-        hold = Hold(demand, self._context.now, firm=None)
-        self._take(job, hold, allocation, Lending())
+        hold = self._previous.get(job.id)
+        if not (hold and hold.allocation is allocation and hold.revisions == self._revisions(hold)):
+            hold = Hold(demand, self._context.now, firm=None)
+            self._take(job, hold, allocation, Lending())
         self.by_job[job.id] = hold
-        self.by_host |= hold.by_host
+        self._enter(hold)
 
     def shift(self, step_s: float) -> None:
         for hold in self.by_job.values():
@@ -104,9 +118,13 @@ class Holds:
         return job.id in self._previous
 
     def wanted_by_others(self, job: Job) -> set[str]:
-        """The ids of the hosts that other gangs hold, or will again once this pass reaches them."""
-        holds = (*self._previous_by_host.items(), *self.by_host.items())
-        return {key for key, held in holds if held.job is not job and held.job.state == "pending"}
+        """The ids of the hosts that other gangs hold on a guess, in this pass or the last."""
+        return {
+            key
+            for holds in (self._previous_by_host, self.by_host)
+            for key, held in holds.items()
+            if held.lending.is_guess and held.job is not job and held.job.state == "pending"
+        }
 
     def is_open(self, host: Host, demand: Demand) -> bool:
         """Whether the host could be held: it is usable, and no earlier gang holds it."""
@@ -135,6 +153,11 @@ class Holds:
     def wake_at(self) -> float:
         times = (hold.backoff_until or self._times_out_at(hold) for hold in self.by_job.values())
         return min(times, default=math.inf)
+
+    def _enter(self, hold: Hold) -> None:
+        self.by_host |= hold.by_host
+        for held in hold.by_host.values():
+            self.gpus += held.resources.gpus
 
     def _times_out_at(self, hold: Hold) -> float:
         return self._context.deadline(hold.progress_at, self._context.settings.hold_timeout_s)
@@ -167,7 +190,7 @@ class Holds:
         if hold.firm:
             return self._chooser.choose(job, demand, size)
         rivals = _FEW_RIVALS
-        if len(self._cluster.hosts) <= _SMALL_CLUSTER or now >= hold.compared_at + _COMPARE_ALL_S:
+        if len(self._cluster.hosts) <= SMALL_CLUSTER or now >= hold.compared_at + _COMPARE_ALL_S:
             hold.compared_at, rivals = now, _MOST_RIVALS
         soonest = self._chooser.soonest(demand, size, held, rivals)
         return self._chooser.choose(job, demand, size, soonest)

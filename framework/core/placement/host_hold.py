@@ -1,8 +1,9 @@
 """What a waiting gang holds on one host."""
 
+import math
 from typing import NamedTuple
 
-from gangline.framework.core.queueing.guesses import guess_s
+from gangline.framework.core.queueing.guesses import WITHOUT_LIMIT_S, longest_limit_s
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import Resources
@@ -20,6 +21,11 @@ class Lending(NamedTuple):
     takes_back: bool = False
     """The gang has to wait anyway for a job that it cannot preempt, and may preempt a borrower."""
 
+    def longest_loan_s(self, now: float) -> float:
+        """The longest time limit, with its grace, that a job may have to borrow on these terms."""
+        left_s = max(0, self.until - now)
+        return max(left_s, longest_limit_s(left_s / _GUESS_MARGIN)) if self.is_guess else left_s
+
 
 class HostHold(NamedTuple):
     """Jobs later in the queue may use only the rest of the host, unless they can be backfilled."""
@@ -30,10 +36,11 @@ class HostHold(NamedTuple):
     lending: Lending
 
     def lends_to(self, job: Job, demand: Demand, now: float) -> bool:
-        until, is_guess, takes_back = self.lending
-        if demand.preemptible and job.priority <= self.job.priority and (takes_back or is_guess):
+        lending = self.lending
+        can_be_preempted = demand.preemptible and job.priority <= self.job.priority
+        if can_be_preempted and (lending.takes_back or lending.is_guess):
             return True
-        stays_s = demand.longest_s
-        if is_guess:
-            stays_s = min(stays_s, _GUESS_MARGIN * guess_s(0, stays_s))
-        return now + stays_s <= until
+        longest_s = demand.longest_s
+        if lending.is_guess and longest_s == math.inf:
+            longest_s = WITHOUT_LIMIT_S
+        return longest_s <= lending.longest_loan_s(now)

@@ -78,7 +78,10 @@ class HostChooser:
         self, hosts: Iterable[Host], job: Job, demand: Demand, size: Size, only_ours: bool
     ) -> Iterator[tuple[Host, int]]:
         view_of = capacity.after_our_jobs if only_ours else capacity.as_empty
+        least_gpus = size.least_slots * demand.gpus_per_slot
         for host in hosts:
+            if only_ours and not host.tasks and host.expected_gpus < least_gpus:
+                continue
             if self._is_open(host, demand):
                 view = self._reservations.limit_when_empty(view_of(host, demand), host, job, demand)
                 slots = capacity.slots(view, demand, self._context.settings.executor)

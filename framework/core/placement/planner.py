@@ -1,6 +1,7 @@
 """One pass over the queue: start the gangs that fit, hold hosts for others, decline the rest."""
 
 import itertools
+import math
 from collections.abc import Generator, Iterator
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from gangline.framework.core.placement.decisions import (
 from gangline.framework.core.placement.fit import Placer
 from gangline.framework.core.placement.gang_size import Sizer
 from gangline.framework.core.placement.gpu_range import options, smallest
-from gangline.framework.core.placement.holds import Holds
+from gangline.framework.core.placement.holds import SMALL_CLUSTER, Holds
 from gangline.framework.core.placement.preemption import Eviction, Preemption
 from gangline.framework.core.placement.quota_budget import QuotaBudget
 from gangline.framework.core.placement.reservations import Reservations
@@ -38,6 +39,9 @@ _MOST_WAITING = 4  # How many gangs with the same requirements may hold or preem
 # gang that holds hosts.
 _MOST_QUOTA_SEARCHES = 8
 _LONGEST_PAUSE_S = 600
+# A large cluster has thousands of passes a second. Most only start the first jobs that fit and hold
+# hosts. Backfill, preemption and declining offers wait for a thorough pass, which comes this often.
+_THOROUGH_EVERY_S = 0.1
 
 
 class Planner:
@@ -52,6 +56,7 @@ class Planner:
         self.budget = QuotaBudget(context, cluster, self.holds)
         self._quota_searches = 0
         self._settled_at: float | None = None
+        self._thorough, self._thorough_at = True, -math.inf
 
     def plan(self) -> Iterator[Decision]:
         """Each decision must be applied before the next is asked for, which then builds on it."""
@@ -60,14 +65,17 @@ class Planner:
         self.budget.begin_pass()
         self._sparer.begin_pass()
         self._quota_searches = 0
+        self._choose_thoroughness()
         reached_end = (
             (yield from self._follow_up_evictions())
             and (yield from self._use_reservations(begun=True))
             and (yield from self._walk_queue())
             and (yield from self._use_reservations(begun=False))
         )
+        if not self._thorough:
+            self.holds.keep_unreached()
         yield Accept(self.holds.by_host)
-        if reached_end:
+        if reached_end and self._thorough:
             self._settled_at = None
             yield from self._give_back_offers()
         if self._queue:  # Jobs grow more urgent as they wait, with no event to say so.
@@ -84,6 +92,7 @@ class Planner:
 
     def shift(self, step_s: float) -> None:
         self._settled_at = self._settled_at and self._settled_at + step_s
+        self._thorough_at += step_s
         self.holds.shift(step_s)
         self.reservations.shift(step_s)
         for eviction in self.preemption.under_way.values():
@@ -94,6 +103,19 @@ class Planner:
         accounts = self.policy.accounts
         own = self._context.limits.gpus_for(job.user) - int(accounts.users[job.user].gpus)
         return max(0, min(own, accounts.left_in_team(job)))
+
+    def _choose_thoroughness(self) -> None:
+        now, due_at = self._context.now, self._thorough_at + _THOROUGH_EVERY_S
+        small = len(self._cluster.hosts) <= SMALL_CLUSTER
+        self._thorough = small or now >= due_at or bool(self._cluster.quota) or not self._queue
+        if self._thorough:
+            self._thorough_at = now
+        else:
+            self._context.replan_at("thorough", due_at)
+
+    @property
+    def _may_stop(self) -> bool:
+        return not self._thorough and self._cluster.by_offered.gpus <= self.holds.gpus
 
     def _awaited(self, demand: Demand) -> Demand:
         return self.sizer.by_vendor(smallest(demand))[0]
@@ -114,7 +136,7 @@ class Planner:
         return True
 
     def _hold_for(self, eviction: Eviction) -> None:
-        demand = self.awaited(eviction.job)
+        demand = eviction.demand
         self.holds.hold_for_preemption(eviction.job, demand, eviction.allocation)
         if self._cluster.quota and (size := self.sizer.size(demand)):
             self.budget.set_aside_for(eviction, demand, size)
@@ -140,6 +162,8 @@ class Planner:
         """Returns False if it stopped early, to let more offers arrive or to launch in stages."""
         # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
         waiting: dict[tuple[str, ...], int] = {}
+        if self._may_stop:
+            return True
         walk = self._queue.walk()
         for job, sort_key in walk:
             if job.id in self.holds.by_job:
@@ -155,6 +179,8 @@ class Planner:
                     yield self.placer.plan_launch(job, found[0], allocation)
                 else:
                     walk.rule_out(walk.least_needs)
+                if self._may_stop:
+                    break
                 continue
             demand = self.awaited(job)
             ahead = waiting.get(demand.require, 0)
@@ -169,6 +195,8 @@ class Planner:
                 yield from self._preempt_or_hold(job, sort_key, demand, ahead)
             ):
                 waiting[demand.require] = ahead + 1
+                if self._may_stop:
+                    break
             elif not self._waits_only_for_other_hosts(job, demand):
                 walk.rule_out(self._least_that_fails(job, demand, walk))
         return True
@@ -178,15 +206,25 @@ class Planner:
         own, least = job.demand.needs, walk.least_needs
         if own == least or self._cluster.quota:  # Under a quota, offers do not show what fits.
             return own
+        if self._sparer.awaits_offers or not self._thorough:
+            return least
         shortest = Needs(least.longest_s, own.millicpus_per_rank, own.memory_per_rank_mib)
         if self.sizer.size(awaited) is None:
             return shortest if self.could_fit(job.demand.with_needs(least)) else least
         if self._fit(job, job.demand.with_needs(least)) is None:
             return least
-        for needs in (least._replace(longest_s=own.longest_s), shortest):
-            if self._fit(job, job.demand.with_needs(needs)) is None:
-                return needs
-        return own
+        leanest = Needs(own.longest_s, least.millicpus_per_rank, least.memory_per_rank_mib)
+        if self._fit(job, job.demand.with_needs(leanest)) is None:
+            return leanest._replace(longest_s=self._least_time_as_bad_as(own.longest_s))
+        return own if self._fit(job, job.demand.with_needs(shortest)) else shortest
+
+    def _least_time_as_bad_as(self, longest_s: float) -> float:
+        """A shorter time limit helps only once it is short enough to borrow from one more hold."""
+        if self._cluster.under_maintenance or self.reservations:  # These have times of their own.
+            return longest_s
+        now = self._context.now
+        loans_s = (hold.lending.longest_loan_s(now) for hold in self.holds.by_job.values())
+        return math.nextafter(max((s for s in loans_s if s < longest_s), default=0), math.inf)
 
     def _waits_only_for_other_hosts(self, job: Job, demand: Demand) -> bool:
         """Whether the jobs behind it may fit, since they do not keep off the hosts that it does."""
@@ -206,7 +244,7 @@ class Planner:
         return (firm or not ahead) and self.holds.hold(job, demand, self.sizer.size(demand), firm)
 
     def _preempt(self, job: Job, demand: Demand) -> Generator[Decision, None, bool]:
-        if not self.preemption.is_possible or demand.insists:
+        if not (self._thorough and self.preemption.is_possible) or demand.insists:
             return False
         size = self.sizer.size(demand)
         eviction = size and self.preemption.choose_victims(job, demand, size)

@@ -31,6 +31,7 @@ class Eviction:
     """The jobs that are being preempted for one gang, and the hosts that it will get."""
 
     job: Job
+    demand: Demand
     allocation: Allocation
     victims: list[Job]
     expires_at: float | None = None
@@ -107,7 +108,7 @@ class Preemption:
         victims = _drop_needless(allocation, list(each.values()), each.values(), slots_without)
         if not victims:
             return None  # There is room already, and its offers are on their way.
-        return Eviction(job, allocation, victims)
+        return Eviction(job, demand, allocation, victims)
 
     def begin(self, eviction: Eviction) -> None:
         self.under_way[eviction.job.id] = eviction
@@ -129,7 +130,11 @@ class Preemption:
             return
         most = _MOST_CANDIDATES * size.hosts
         borrowers = itertools.islice(self._policy.accounts.borrowers(), most)
-        oldest = itertools.islice(self._preemptible.values(), most)
+        started_by = self._context.now - self._context.limits.min_run_s
+        oldest = itertools.takewhile(
+            lambda each: (each.attempts[-1].started_at or 0) <= started_by,
+            itertools.islice(self._preemptible.values(), most),
+        )
         for place, victim in enumerate(self._victims(job, itertools.chain(borrowers, oldest))):
             if place == 0:
                 yield from itertools.islice(self._cluster.by_expected.descending(1), 2 * size.hosts)

@@ -1,4 +1,4 @@
-"""Keep jobs off the hosts that a gang holds, as long as there is room elsewhere.
+"""Keep jobs off the hosts that a gang holds on a guess, as long as there is room elsewhere.
 
 A held host's offers are always in hand, while others' were declined. So without this, each job that
 may use held GPUs would take exactly those.
@@ -25,12 +25,13 @@ class HoldSparer:
     def __init__(self, context: Context, cluster: Cluster, placer: Placer, holds: Holds) -> None:
         self._context, self._cluster, self._placer, self._holds = context, cluster, placer, holds
         self._asked_at: float | None = None
-        self._awaiting_offers = False
+        self.awaits_offers = False
+        """Whether a job of this pass waits for them. Another pass then follows in a moment."""
 
     def begin_pass(self) -> None:
-        if not self._awaiting_offers:
+        if not self.awaits_offers:
             self._asked_at = None
-        self._awaiting_offers = False
+        self.awaits_offers = False
 
     def improve(self, job: Job, demand: Demand, allocation: Allocation) -> Allocation | None:
         """The same hosts or better ones, or None if the job should wait a moment for offers."""
@@ -53,5 +54,5 @@ class HoldSparer:
         if self._asked_at is None:
             self._asked_at, context.want_offers = context.now, True
             context.replan_at("offers due", context.now + _OFFERS_DUE_S)
-        self._awaiting_offers = self._asked_at <= context.now < self._asked_at + _OFFERS_DUE_S
-        return self._awaiting_offers
+        self.awaits_offers = self._asked_at <= context.now < self._asked_at + _OFFERS_DUE_S
+        return self.awaits_offers

@@ -9,6 +9,8 @@ from gangline.framework.core.queueing.policy import Claim, SortKey
 from gangline.framework.core.state.demand import Needs
 from gangline.framework.core.state.jobs import Job
 
+BucketKey = tuple["Shape", str, int, int]
+"""A shape, a user, a priority, and the rounded logarithm of a cost."""
 _by_sort_key = attrgetter("sort_key")
 
 
@@ -28,9 +30,11 @@ class Bucket:
 
     shape: "Shape"
     user: str
-    key: tuple[object, ...]
+    key: BucketKey
     first_since: float
     """Since when its first job has been first."""
+    least_needs: Needs
+    """None of its jobs needs less of anything."""
     entries: list[Entry] = field(default_factory=list)
     sort_key: SortKey | None = None
     """Its first job's, when the bucket was last put in its place."""

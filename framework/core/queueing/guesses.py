@@ -9,13 +9,18 @@ import math
 from gangline.framework.core.state.jobs import Job
 
 _HEAD_START_S = 3600
-_WITHOUT_LIMIT_S = 7 * 86400
+WITHOUT_LIMIT_S = 7 * 86400
 _LEAST_S = 60
 
 
 def guess_s(ran_s: float, limit_s: float = math.inf) -> float:
-    most_s = max(ran_s, _WITHOUT_LIMIT_S if limit_s == math.inf else limit_s)
+    most_s = max(ran_s, WITHOUT_LIMIT_S if limit_s == math.inf else limit_s)
     return max(_LEAST_S, min(math.sqrt((ran_s + _HEAD_START_S) * most_s), limit_s))
+
+
+def longest_limit_s(guessed_s: float) -> float:
+    """The longest time limit with which a new job is guessed to run no longer than this."""
+    return max(guessed_s, guessed_s**2 / _HEAD_START_S)
 
 
 def age_s(job: Job, now: float) -> float:

@@ -7,7 +7,7 @@ import bisect
 from collections.abc import Collection, Container
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.queueing.buckets import Bucket, Entry, Shape, covers
+from gangline.framework.core.queueing.buckets import Bucket, BucketKey, Entry, Shape, covers
 from gangline.framework.core.queueing.policy import Claim, Policy, SortKey
 from gangline.framework.core.queueing.walk import Walk
 from gangline.framework.core.state.demand import Demand, Needs
@@ -15,14 +15,14 @@ from gangline.framework.core.state.jobs import Job
 
 # Beyond a few buckets, all are sorted only this rarely, so that it takes a fixed part of our time.
 _FEW_BUCKETS, _STALE_S_PER_BUCKET = 32, 0.002
-_MOST_COMPARED = 32
+_CHEAPER_BUCKETS, _MOST_COMPARED = 6, 32
 
 
 class Queue:
     def __init__(self, context: Context, policy: Policy) -> None:
         self._context, self._policy = context, policy
         self._shapes: dict[Demand, Shape] = {}
-        self._buckets: dict[tuple[object, ...], Bucket] = {}
+        self._buckets: dict[BucketKey, Bucket] = {}
         self._entries: dict[int, tuple[Bucket, Entry]] = {}
         self._misplaced: dict[Bucket, None] = {}
         """They are moved before the next walk, so that a walk's lists stay as they are."""
@@ -52,7 +52,7 @@ class Queue:
             assert shape.least_needs == Needs(*map(min, zip(*needs, strict=True)))
 
     def add(self, job: Job) -> bool:
-        """Returns False if a job ahead of it in its bucket could use any host that it could."""
+        """Returns False if one of its user's jobs ahead of it could use any host that it could."""
         # Only a preemptible job is known to resume. Any other keeps its place when it is requeued.
         claim = Claim.of(job, job.ran_s if job.demand.preemptible else 0)
         entry = Entry(claim.since, job.id, claim, job.demand.needs, job)
@@ -64,10 +64,7 @@ class Queue:
         self._count(job, 1)
         if place == 0:
             self._mark_misplaced(bucket)
-        return not any(
-            covers(entry.needs, ahead.needs) and ahead.job.demand.unsteered is ahead.job.demand
-            for ahead in bucket.entries[: min(place, _MOST_COMPARED)]
-        )
+        return not self._is_behind_lesser_job(bucket, entry)
 
     def discard(self, job: Job) -> None:
         if job.id not in self._entries:
@@ -116,8 +113,27 @@ class Queue:
             shape = self._shapes[demand] = Shape()
         key = (shape, job.user, job.priority, round(entry.claim.doublings))
         if (bucket := self._buckets.get(key)) is None:
-            bucket = self._buckets[key] = Bucket(shape, job.user, key, self._context.now)
+            bucket = self._buckets[key] = Bucket(
+                shape, job.user, key, self._context.now, entry.needs
+            )
+        elif not covers(entry.needs, bucket.least_needs):
+            bucket.least_needs = Needs._make(map(min, bucket.least_needs, entry.needs))
         return bucket
+
+    def _is_behind_lesser_job(self, bucket: Bucket, entry: Entry) -> bool:
+        """Only the first jobs of its bucket are compared, and those of the user's cheaper ones."""
+        shape, user, priority, cost = bucket.key
+        for cheaper in range(cost, cost - _CHEAPER_BUCKETS, -1):
+            other = self._buckets.get((shape, user, priority, cheaper))
+            for ahead in other.entries[:_MOST_COMPARED] if other else ():
+                demand = ahead.job.demand
+                if (
+                    covers(entry.needs, ahead.needs)
+                    and ahead < entry
+                    and demand.unsteered is demand
+                ):
+                    return True
+        return False
 
     def _count(self, job: Job, more: int) -> None:
         self._image_jobs += more * job.demand.image

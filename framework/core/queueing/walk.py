@@ -2,7 +2,7 @@
 
 import bisect
 import heapq
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from gangline.framework.core.queueing.buckets import Bucket, Entry, Shape, covers
 from gangline.framework.core.queueing.policy import SortKey
@@ -76,7 +76,8 @@ class Walk:
 
     def _add_next(self, buckets: Iterator[Bucket]) -> None:
         for bucket in buckets:
-            if self._users is None or bucket.user in self._users:
+            wanted = self._users is None or bucket.user in self._users
+            if wanted and not _is_among(bucket.least_needs, self._ruled_out.get(bucket.shape, ())):
                 assert bucket.sort_key
                 heapq.heappush(self._cursors, (bucket.sort_key, bucket, (), buckets))
                 return
@@ -86,10 +87,18 @@ class Walk:
             return None
         entries, ruled_out = bucket.entries, self._ruled_out.get(bucket.shape, ())
         for place in range(bisect.bisect_left(entries, position), len(entries)):
-            needs = entries[place].needs
-            for least in ruled_out:
-                if covers(needs, least):
-                    break
-            else:
+            if not _is_among(entries[place].needs, ruled_out):
                 return entries[place]
+        if entries and not position:  # The jobs that needed least may have left it.
+            bucket.least_needs = Needs._make(
+                map(min, zip(*(e.needs for e in entries), strict=True))
+            )
         return None
+
+
+def _is_among(needs: Needs, ruled_out: Sequence[Needs]) -> bool:
+    longest_s, millicpus, memory_mib = needs
+    for least in ruled_out:
+        if longest_s >= least[0] and memory_mib >= least[2] and millicpus >= least[1]:
+            return True
+    return False

@@ -103,6 +103,7 @@ def test_held_gpus_are_lent_on_a_guess(late, gang_terms, lent):
 def test_a_job_takes_held_gpus_only_if_no_other_host_offers_room(offered):
     harness = patient({"a": 4, "b": 4})
     harness.run(1, require="host=b")
+    harness.now += 5 * DAY
     harness.run(3, require="host=a", time_limit="1h")
     harness.submit(4, require="host=a")
     harness.offer()
