@@ -109,7 +109,8 @@ class Load:
         seconds, total = sorted(self.seconds), sum(self.seconds)
         print(
             f"  {label:8}{self.placed / total:6.0f} gangs/s, {1e6 * total / len(seconds):4.0f} µs"
-            f" an event, 99% within {1e3 * seconds[len(seconds) * 99 // 100]:.2f} ms"
+            f" an event, 99% within {1e3 * seconds[len(seconds) * 99 // 100]:.2f} ms,"
+            f" the slowest {1e3 * seconds[-1]:.0f} ms"
         )
         self.seconds, self.placed = [], 0
 

@@ -59,6 +59,7 @@ def _check_hosts(cluster: Cluster, jobs: JobTable) -> None:
     assert all(cluster.hosts.get(key) is host for key, host in cluster.unprobed.items())
     for host in cluster.hosts.values():
         assert host.tasks == {task.id: (job, task) for job, task in live if task.host_id == host.id}
+        assert host.our_gpus == host.ours.gpus
         assert host.offered == sum(host.offers.values(), NOTHING)
         assert host.size.covers(host.offered)
         assert 0 <= host.expected_gpus <= host.size.gpus

@@ -312,6 +312,8 @@ class Scheduler:
 
     def _plan(self) -> None:
         self._context.replan = False
+        if self._planner.put_off():
+            return
         for source in (self._probes, self._start_checks, self._health_script):
             self._launcher.launch_probes(source.launch())
         if self._queue.has_image_jobs:

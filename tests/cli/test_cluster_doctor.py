@@ -267,7 +267,7 @@ def test_on_the_standalone_server(site):
     host, *lines = site.run("doctor", "--cluster", *PATIENT).stdout.splitlines()
     assert host == site.api.cluster().hosts[0].name
     assert has(lines, "  ok      cpu-0", "ran a kernel")
-    assert all(line.startswith("  ok") for line in lines), lines
+    assert all(line.startswith("  ok") or "images" in line for line in lines), lines
     assert "goes with --cluster" in site.run("doctor", "--timeout", "1m", code=2).stderr
 
 

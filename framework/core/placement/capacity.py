@@ -77,7 +77,7 @@ def as_offered(host: Host, demand: Demand, held: HostHold | None = None) -> View
 
 def as_empty(host: Host, demand: Demand) -> View:
     match = host.match(demand)
-    if not match.admitted or host.size.port_count < demand.ports_per_host:
+    if not match.admitted or not host.size.has_ports(demand.ports_per_host):
         return _NO_ROOM
     size = host.size if match.devices is None else _with_at_most(len(match.devices), host.size)
     return View(size, None, host.whole_gangs_only)
@@ -85,8 +85,7 @@ def as_empty(host: Host, demand: Demand) -> View:
 
 def after_our_jobs(host: Host, demand: Demand) -> View:
     """As empty, but without the GPUs that other frameworks seem to have."""
-    ours = sum(task.resources.gpus for _, task in host.tasks.values())
-    size = _with_at_most(host.expected_gpus + ours, as_empty(host, demand).resources)
+    size = _with_at_most(host.expected_gpus + host.our_gpus, as_empty(host, demand).resources)
     return View(size, None, host.whole_gangs_only)
 
 

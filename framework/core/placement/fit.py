@@ -95,7 +95,7 @@ class Placer:
             return Refusal.UNNAMED_GPU_IN_USE
         executor = self._new_executor(host, job, demand, least)
         slots = capacity.slots(self._open_to(host, job, demand), demand, executor)
-        enough = slots >= least and host.offered.port_count >= demand.ports_per_host
+        enough = slots >= least and host.offered.has_ports(demand.ports_per_host)
         return slots if enough else Refusal.BUSY
 
     def _why_too_few(self, host: Host, job: Job, demand: Demand, least: int) -> Refusal:
@@ -154,7 +154,7 @@ class Placer:
         granted = replace(
             granted,
             gpu_ids=frozenset(names),
-            ports=self._pick_ports(free.ports, min(ports, free.port_count)),
+            ports=self._pick_ports(free.ports, ports if free.has_ports(ports) else free.port_count),
         )
         return Grant(host, demand.ranks(slots), granted, ids, eligible or None)
 
@@ -221,9 +221,10 @@ class Placer:
 
     def _pick_ports(self, ranges: PortRanges, count: int) -> PortRanges:
         """At random, so that a port that something outside Mesos uses does not fail every try."""
-        picked: PortRanges = ()
+        random, left, picked = self._context.random, list(ranges), []
         for _ in range(count):
-            port = self._context.random.randint(*self._context.random.choice(ranges))
-            picked += ((port, port),)
-            ranges = without_ports(ranges, picked[-1:])
-        return picked
+            first, last = left.pop(int(random.random() * len(left)))
+            port = first + int(random.random() * (last - first + 1))
+            left += without_ports(((first, last),), ((port, port),))
+            picked.append((port, port))
+        return tuple(picked)

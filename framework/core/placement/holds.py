@@ -62,23 +62,12 @@ class Holds:
         self._chooser = HostChooser(context, cluster, reservations, self.is_open)
         self.by_job: dict[int, Hold] = {}
         self.by_host: dict[str, HostHold] = {}
-        self.gpus = 0
-        """The sum over `by_host`."""
         self._previous: dict[int, Hold] = {}
         self._previous_by_host: dict[str, HostHold] = {}
 
     def begin_pass(self) -> None:
         self._previous, self._previous_by_host = self.by_job, self.by_host
-        self.by_job, self.by_host, self.gpus = {}, {}, 0
-
-    def keep_unreached(self) -> None:
-        """For a pass that has stopped early. The gangs that it did not reach keep their hosts."""
-        for key, hold in self._previous.items():
-            job = self._context.jobs.unfinished.get(key)
-            waits = job is not None and job.state == "pending" and key not in self.by_job
-            if waits and hold.firm is not None and self.by_host.keys().isdisjoint(hold.by_host):
-                self.by_job[key] = hold
-                self._enter(hold)
+        self.by_job, self.by_host = {}, {}
 
     def hold(self, job: Job, demand: Demand, size: Size | None, firm: bool) -> bool:
         """Hold hosts for a gang that cannot start yet. Returns whether it did."""
@@ -95,17 +84,15 @@ class Holds:
         self.by_job[job.id] = hold
         self._check_progress(hold)
         if size or not self.backing_off(hold):  # A gang too large must not block others for ever.
-            self._enter(hold)
+            self.by_host |= hold.by_host
         return True
 
     def hold_for_preemption(self, job: Job, demand: Demand, allocation: Allocation) -> None:
         """Hold the hosts that are being freed for a gang. Nothing is backfilled there."""
-        hold = self._previous.get(job.id)
-        if not (hold and hold.allocation is allocation and hold.revisions == self._revisions(hold)):
-            hold = Hold(demand, self._context.now, firm=None)
-            self._take(job, hold, allocation, Lending())
+        hold = Hold(demand, self._context.now, firm=None)
+        self._take(job, hold, allocation, Lending())
         self.by_job[job.id] = hold
-        self._enter(hold)
+        self.by_host |= hold.by_host
 
     def shift(self, step_s: float) -> None:
         for hold in self.by_job.values():
@@ -153,11 +140,6 @@ class Holds:
     def wake_at(self) -> float:
         times = (hold.backoff_until or self._times_out_at(hold) for hold in self.by_job.values())
         return min(times, default=math.inf)
-
-    def _enter(self, hold: Hold) -> None:
-        self.by_host |= hold.by_host
-        for held in hold.by_host.values():
-            self.gpus += held.resources.gpus
 
     def _times_out_at(self, hold: Hold) -> float:
         return self._context.deadline(hold.progress_at, self._context.settings.hold_timeout_s)

@@ -80,7 +80,7 @@ class HostChooser:
         view_of = capacity.after_our_jobs if only_ours else capacity.as_empty
         least_gpus = size.least_slots * demand.gpus_per_slot
         for host in hosts:
-            if only_ours and not host.tasks and host.expected_gpus < least_gpus:
+            if only_ours and host.expected_gpus + host.our_gpus < least_gpus:
                 continue
             if self._is_open(host, demand):
                 view = self._reservations.limit_when_empty(view_of(host, demand), host, job, demand)

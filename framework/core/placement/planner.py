@@ -39,9 +39,9 @@ _MOST_WAITING = 4  # How many gangs with the same requirements may hold or preem
 # gang that holds hosts.
 _MOST_QUOTA_SEARCHES = 8
 _LONGEST_PAUSE_S = 600
-# A large cluster has thousands of passes a second. Most only start the first jobs that fit and hold
-# hosts. Backfill, preemption and declining offers wait for a thorough pass, which comes this often.
-_THOROUGH_EVERY_S = 0.1
+# On a large cluster, passes are at least this far apart. Much of their work is for the jobs that
+# cannot start, and would otherwise be repeated for each offer.
+_LEAST_GAP_S = 0.02
 
 
 class Planner:
@@ -56,7 +56,15 @@ class Planner:
         self.budget = QuotaBudget(context, cluster, self.holds)
         self._quota_searches = 0
         self._settled_at: float | None = None
-        self._thorough, self._thorough_at = True, -math.inf
+        self._planned_at = -math.inf
+
+    def put_off(self) -> bool:
+        """Whether it is too soon for a pass. If so, one is scheduled."""
+        now, due_at = self._context.now, self._planned_at + _LEAST_GAP_S
+        too_soon = self._planned_at < now < due_at and len(self._cluster.hosts) > SMALL_CLUSTER
+        if too_soon:
+            self._context.replan_at("next pass", due_at)
+        return too_soon
 
     def plan(self) -> Iterator[Decision]:
         """Each decision must be applied before the next is asked for, which then builds on it."""
@@ -65,17 +73,15 @@ class Planner:
         self.budget.begin_pass()
         self._sparer.begin_pass()
         self._quota_searches = 0
-        self._choose_thoroughness()
+        self._planned_at = self._context.now
         reached_end = (
             (yield from self._follow_up_evictions())
             and (yield from self._use_reservations(begun=True))
             and (yield from self._walk_queue())
             and (yield from self._use_reservations(begun=False))
         )
-        if not self._thorough:
-            self.holds.keep_unreached()
         yield Accept(self.holds.by_host)
-        if reached_end and self._thorough:
+        if reached_end:
             self._settled_at = None
             yield from self._give_back_offers()
         if self._queue:  # Jobs grow more urgent as they wait, with no event to say so.
@@ -92,7 +98,7 @@ class Planner:
 
     def shift(self, step_s: float) -> None:
         self._settled_at = self._settled_at and self._settled_at + step_s
-        self._thorough_at += step_s
+        self._planned_at += step_s
         self.holds.shift(step_s)
         self.reservations.shift(step_s)
         for eviction in self.preemption.under_way.values():
@@ -103,19 +109,6 @@ class Planner:
         accounts = self.policy.accounts
         own = self._context.limits.gpus_for(job.user) - int(accounts.users[job.user].gpus)
         return max(0, min(own, accounts.left_in_team(job)))
-
-    def _choose_thoroughness(self) -> None:
-        now, due_at = self._context.now, self._thorough_at + _THOROUGH_EVERY_S
-        small = len(self._cluster.hosts) <= SMALL_CLUSTER
-        self._thorough = small or now >= due_at or bool(self._cluster.quota) or not self._queue
-        if self._thorough:
-            self._thorough_at = now
-        else:
-            self._context.replan_at("thorough", due_at)
-
-    @property
-    def _may_stop(self) -> bool:
-        return not self._thorough and self._cluster.by_offered.gpus <= self.holds.gpus
 
     def _awaited(self, demand: Demand) -> Demand:
         return self.sizer.by_vendor(smallest(demand))[0]
@@ -155,15 +148,13 @@ class Planner:
                 elif found := self._fit(job, demand):
                     yield self.placer.plan_launch(job, *found)
                 elif not (begun and (yield from self._preempt(job, self._awaited(demand)))):
-                    walk.rule_out(demand.needs._replace(longest_s=0))
+                    walk.rule_out(demand.needs.for_time(0))
         return True
 
     def _walk_queue(self) -> Generator[Decision, None, bool]:
         """Returns False if it stopped early, to let more offers arrive or to launch in stages."""
         # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
         waiting: dict[tuple[str, ...], int] = {}
-        if self._may_stop:
-            return True
         walk = self._queue.walk()
         for job, sort_key in walk:
             if job.id in self.holds.by_job:
@@ -179,15 +170,13 @@ class Planner:
                     yield self.placer.plan_launch(job, found[0], allocation)
                 else:
                     walk.rule_out(walk.least_needs)
-                if self._may_stop:
-                    break
                 continue
             demand = self.awaited(job)
             ahead = waiting.get(demand.require, 0)
             if demand.gpus > self.gpus_left_for(job):
                 walk.skip_user()
             elif self._cluster.quota and self._is_beyond_quota(demand):
-                walk.rule_out(demand.needs._replace(longest_s=0))
+                walk.rule_out(demand.needs.for_time(0))
             elif staged := self._fit_beyond_offers(job):
                 yield staged
                 return False
@@ -195,8 +184,6 @@ class Planner:
                 yield from self._preempt_or_hold(job, sort_key, demand, ahead)
             ):
                 waiting[demand.require] = ahead + 1
-                if self._may_stop:
-                    break
             elif not self._waits_only_for_other_hosts(job, demand):
                 walk.rule_out(self._least_that_fails(job, demand, walk))
         return True
@@ -206,16 +193,15 @@ class Planner:
         own, least = job.demand.needs, walk.least_needs
         if own == least or self._cluster.quota:  # Under a quota, offers do not show what fits.
             return own
-        if self._sparer.awaits_offers or not self._thorough:
+        if self._sparer.awaits_offers:
             return least
-        shortest = Needs(least.longest_s, own.millicpus_per_rank, own.memory_per_rank_mib)
+        shortest = own.for_time(least.longest_s)
         if self.sizer.size(awaited) is None:
             return shortest if self.could_fit(job.demand.with_needs(least)) else least
         if self._fit(job, job.demand.with_needs(least)) is None:
             return least
-        leanest = Needs(own.longest_s, least.millicpus_per_rank, least.memory_per_rank_mib)
-        if self._fit(job, job.demand.with_needs(leanest)) is None:
-            return leanest._replace(longest_s=self._least_time_as_bad_as(own.longest_s))
+        if self._fit(job, job.demand.with_needs(least.for_time(own.longest_s))) is None:
+            return least.for_time(self._least_time_as_bad_as(own.longest_s))
         return own if self._fit(job, job.demand.with_needs(shortest)) else shortest
 
     def _least_time_as_bad_as(self, longest_s: float) -> float:
@@ -244,7 +230,7 @@ class Planner:
         return (firm or not ahead) and self.holds.hold(job, demand, self.sizer.size(demand), firm)
 
     def _preempt(self, job: Job, demand: Demand) -> Generator[Decision, None, bool]:
-        if not (self._thorough and self.preemption.is_possible) or demand.insists:
+        if not self.preemption.is_possible or demand.insists:
             return False
         size = self.sizer.size(demand)
         eviction = size and self.preemption.choose_victims(job, demand, size)

@@ -3,7 +3,9 @@
 import bisect
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from gangline.framework.core.queueing.policy import Claim, SortKey
 from gangline.framework.core.state.demand import Needs
@@ -11,14 +13,14 @@ from gangline.framework.core.state.jobs import Job
 
 BucketKey = tuple["Shape", str, int, int]
 """A shape, a user, a priority, and the rounded logarithm of a cost."""
-_by_sort_key = attrgetter("sort_key")
+_by_sort_key, _by_position = attrgetter("sort_key"), attrgetter("position")
 
 
-class Entry(NamedTuple):
-    """A queued job. Entries sort in the order of their bucket."""
+class Entry(Struct, frozen=True, gc=False):
+    """A queued job. The garbage collector need not follow it, which counts in a long queue."""
 
-    since: float
-    job_id: int
+    position: tuple[float, int]
+    """Within its bucket: since when it has waited, and its id."""
     claim: Claim
     needs: Needs
     job: Job
@@ -39,6 +41,10 @@ class Bucket:
     sort_key: SortKey | None = None
     """Its first job's, when the bucket was last put in its place."""
 
+    def place_of(self, position: tuple[float, int]) -> int:
+        """The index of the first entry that is at or after that position."""
+        return bisect.bisect_left(self.entries, position, key=_by_position)
+
 
 class Shape:
     """The buckets whose jobs differ only in their needs. They can be passed over together."""
@@ -57,11 +63,11 @@ class Shape:
         return Needs(longest_s[0], int(millicpus[0]), int(memory_mib[0]))
 
     def add(self, needs: Needs) -> None:
-        for values, value in zip(self._values, needs, strict=True):
+        for values, value in zip(self._values, astuple(needs), strict=True):
             bisect.insort(values, value)
 
     def remove(self, needs: Needs) -> None:
-        for values, value in zip(self._values, needs, strict=True):
+        for values, value in zip(self._values, astuple(needs), strict=True):
             del values[bisect.bisect(values, value) - 1]
 
     def place(self, bucket: Bucket, sort_key: SortKey | None) -> None:
@@ -74,8 +80,3 @@ class Shape:
 
     def sort(self) -> None:
         self.buckets.sort(key=_by_sort_key)
-
-
-def covers(needs: Needs, other: Needs) -> bool:
-    """Whether it needs at least as much of everything."""
-    return needs[0] >= other[0] and needs[1] >= other[1] and needs[2] >= other[2]

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from gangline.framework.core.context import Context
 from gangline.framework.core.queueing.guesses import age_s, guess_s
 from gangline.framework.core.queueing.usage import Accounts
@@ -20,7 +22,7 @@ _LEAST_OVERDUE_S, _MOST_OVERDUE_S = _HOUR, 14 * 24 * _HOUR
 # Between these typical ages of running jobs, patience goes from 0 to 1.
 _SHORT_JOBS_S, _LONG_JOBS_S = _HOUR / 2, 8 * _HOUR
 _USUAL_COST = _COSTLIEST_GPUS * guess_s(0)
-_LONGEST_CACHED_S = 600
+_LONGEST_CACHED_S, _NEGLIGIBLE_S = 600, 60
 
 
 class SortKey(NamedTuple):
@@ -35,7 +37,7 @@ class SortKey(NamedTuple):
     job_id: int
 
 
-class Claim(NamedTuple):
+class Claim(Struct, frozen=True, gc=False):
     """The part of a job's due date that never changes while it waits."""
 
     since: float
@@ -55,10 +57,13 @@ class Policy:
         self._context, self.accounts = context, accounts
         self._patience = 0.0
         """From 0, where jobs last minutes, to 1, where they last many hours."""
+        self._share_delays_s: dict[str, float] = {}
+        """By user. One stays until it is clearly out of date, or each launch would move buckets."""
         self._victims_due: dict[int, tuple[float, float]] = {}
 
     def adapt(self) -> None:
         """Follow how long jobs last here. Sort keys from before and after cannot be compared."""
+        self._share_delays_s.clear()
         for team in self.accounts.teams.values():
             team.forget()
         typical_s = self.accounts.typical_age_s(self._context.now)
@@ -104,9 +109,11 @@ class Policy:
         self._victims_due.clear()
 
     def _due_at(self, job: Job, claim: Claim) -> float:
-        standing = self.accounts.standing(job.user, self._context.now)
-        later_s = self._patience * _DOUBLING_S * claim.doublings + _FAIR_SHARE_S * standing
-        return claim.since + later_s
+        fresh_s = _FAIR_SHARE_S * self.accounts.standing(job.user, self._context.now)
+        share_s = self._share_delays_s.get(job.user, math.inf)
+        if abs(fresh_s - share_s) > _NEGLIGIBLE_S:
+            share_s = self._share_delays_s[job.user] = fresh_s
+        return claim.since + self._patience * _DOUBLING_S * claim.doublings + share_s
 
     def _victim_due_at(self, victim: Job) -> float:
         """If it were requeued now. It changes slowly, and so is cached."""

@@ -3,11 +3,11 @@
 The order within a bucket never changes. Only the first job of each is sorted by its due date.
 """
 
-import bisect
 from collections.abc import Collection, Container
+from functools import reduce
 
 from gangline.framework.core.context import Context
-from gangline.framework.core.queueing.buckets import Bucket, BucketKey, Entry, Shape, covers
+from gangline.framework.core.queueing.buckets import Bucket, BucketKey, Entry, Shape
 from gangline.framework.core.queueing.policy import Claim, Policy, SortKey
 from gangline.framework.core.queueing.walk import Walk
 from gangline.framework.core.state.demand import Demand, Needs
@@ -23,7 +23,8 @@ class Queue:
         self._context, self._policy = context, policy
         self._shapes: dict[Demand, Shape] = {}
         self._buckets: dict[BucketKey, Bucket] = {}
-        self._entries: dict[int, tuple[Bucket, Entry]] = {}
+        self._entries: dict[int, Entry] = {}
+        self._bucket_of: dict[int, Bucket] = {}
         self._misplaced: dict[Bucket, None] = {}
         """They are moved before the next walk, so that a walk's lists stay as they are."""
         self._image_jobs = 0
@@ -38,29 +39,31 @@ class Queue:
 
     def check_invariants(self, expected: Collection[Job]) -> None:
         """`expected` are the jobs that should be queued."""
-        assert self._entries.keys() == {job.id for job in expected}
+        assert self._entries.keys() == self._bucket_of.keys() == {job.id for job in expected}
         assert self._image_jobs == sum(job.demand.image for job in expected)
-        queued = {e.job_id: (each, e) for each in self._buckets.values() for e in each.entries}
-        assert queued == self._entries
+        assert sum(len(bucket.entries) for bucket in self._buckets.values()) == len(expected)
         for bucket in self._buckets.values():
-            assert bucket.entries
-            assert bucket.entries == sorted(bucket.entries)
-            assert all(self._shapes[e.job.demand.shape] is bucket.shape for e in bucket.entries)
+            positions = [entry.position for entry in bucket.entries]
+            assert positions == sorted(positions) != []
             assert bucket in self._misplaced or bucket in bucket.shape.buckets
+            for entry in bucket.entries:
+                assert self._entries[entry.job.id] is entry
+                assert self._bucket_of[entry.job.id] is bucket
+                assert self._shapes[entry.job.demand.shape] is bucket.shape
+                assert entry.needs.covers(bucket.least_needs)
         for demand, shape in self._shapes.items():
             needs = [job.demand.needs for job in expected if job.demand.shape == demand]
-            assert shape.least_needs == Needs(*map(min, zip(*needs, strict=True)))
+            assert shape.least_needs == reduce(Needs.at_most, needs)
 
     def add(self, job: Job) -> bool:
         """Returns False if one of its user's jobs ahead of it could use any host that it could."""
         # Only a preemptible job is known to resume. Any other keeps its place when it is requeued.
         claim = Claim.of(job, job.ran_s if job.demand.preemptible else 0)
-        entry = Entry(claim.since, job.id, claim, job.demand.needs, job)
-        bucket = self._bucket_for(entry)
-        place = bisect.bisect(bucket.entries, entry)
+        entry = self._entries[job.id] = Entry((claim.since, job.id), claim, job.demand.needs, job)
+        bucket = self._bucket_of[job.id] = self._bucket_for(entry)
+        place = bucket.place_of(entry.position)
         bucket.entries.insert(place, entry)
         bucket.shape.add(entry.needs)
-        self._entries[job.id] = bucket, entry
         self._count(job, 1)
         if place == 0:
             self._mark_misplaced(bucket)
@@ -69,8 +72,8 @@ class Queue:
     def discard(self, job: Job) -> None:
         if job.id not in self._entries:
             return
-        bucket, entry = self._entries.pop(job.id)
-        place = bisect.bisect_left(bucket.entries, (entry.since, job.id))
+        bucket, entry = self._bucket_of.pop(job.id), self._entries.pop(job.id)
+        place = bucket.place_of(entry.position)
         del bucket.entries[place]
         bucket.shape.remove(entry.needs)
         self._count(job, -1)
@@ -101,11 +104,13 @@ class Queue:
         self.sort_anew()
         for bucket in self._buckets.values():
             bucket.first_since += step_s
-            for place, entry in enumerate(bucket.entries):
-                claim = Claim(entry.since + step_s, entry.claim.doublings)
-                bucket.entries[place] = entry._replace(since=claim.since, claim=claim)
-                self._entries[entry.job_id] = bucket, bucket.entries[place]
-            bucket.entries.sort()  # Rounding may have made two times equal.
+            for old in bucket.entries:
+                claim = Claim(old.claim.since + step_s, old.claim.doublings)
+                self._entries[old.job.id] = Entry(
+                    (claim.since, old.job.id), claim, old.needs, old.job
+                )
+            moved = (self._entries[old.job.id] for old in bucket.entries)
+            bucket.entries = sorted(moved, key=lambda entry: entry.position)
 
     def _bucket_for(self, entry: Entry) -> Bucket:
         job, demand = entry.job, entry.job.demand.shape
@@ -116,8 +121,8 @@ class Queue:
             bucket = self._buckets[key] = Bucket(
                 shape, job.user, key, self._context.now, entry.needs
             )
-        elif not covers(entry.needs, bucket.least_needs):
-            bucket.least_needs = Needs._make(map(min, bucket.least_needs, entry.needs))
+        elif not entry.needs.covers(bucket.least_needs):
+            bucket.least_needs = bucket.least_needs.at_most(entry.needs)
         return bucket
 
     def _is_behind_lesser_job(self, bucket: Bucket, entry: Entry) -> bool:
@@ -126,13 +131,10 @@ class Queue:
         for cheaper in range(cost, cost - _CHEAPER_BUCKETS, -1):
             other = self._buckets.get((shape, user, priority, cheaper))
             for ahead in other.entries[:_MOST_COMPARED] if other else ():
-                demand = ahead.job.demand
-                if (
-                    covers(entry.needs, ahead.needs)
-                    and ahead < entry
-                    and demand.unsteered is demand
-                ):
-                    return True
+                if entry.needs.covers(ahead.needs) and ahead.position < entry.position:
+                    demand = ahead.job.demand
+                    if demand.unsteered is demand:
+                        return True
         return False
 
     def _count(self, job: Job, more: int) -> None:

@@ -1,16 +1,17 @@
 """Go through the queue in order, touching only the jobs that may be able to start."""
 
-import bisect
 import heapq
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import reduce
 
-from gangline.framework.core.queueing.buckets import Bucket, Entry, Shape, covers
+from gangline.framework.core.queueing.buckets import Bucket, Entry, Shape
 from gangline.framework.core.queueing.policy import SortKey
 from gangline.framework.core.state.demand import Needs
 from gangline.framework.core.state.jobs import Job
 
-_Position = tuple[float, int] | tuple[()]
-"""It sorts just before the first entry that is still to come."""
+_Position = tuple[float, int]
+_START: _Position = (-math.inf, 0)
 _Cursor = tuple[SortKey, Bucket, _Position, Iterator[Bucket] | None]
 """At a bucket that has not been entered yet, it also has the shape's later buckets."""
 
@@ -50,12 +51,13 @@ class Walk:
             if cursors and cursors[0][0] < sort_key:
                 if later_buckets and entry is bucket.entries[0]:
                     self._misplaced(bucket)
-                heapq.heappush(cursors, (sort_key, bucket, (entry.since, entry.job_id), None))
+                heapq.heappush(cursors, (sort_key, bucket, entry.position, None))
                 continue
             self._bucket = bucket
             yield entry.job, sort_key
             if bucket.shape not in self._skipped:
-                heapq.heappush(cursors, (sort_key, bucket, (entry.since, entry.job_id + 1), None))
+                since, job_id = entry.position
+                heapq.heappush(cursors, (sort_key, bucket, (since, job_id + 1), None))
 
     @property
     def least_needs(self) -> Needs:
@@ -65,7 +67,7 @@ class Walk:
     def rule_out(self, needs: Needs) -> None:
         """Skip the jobs of the current one's shape that need at least this."""
         shape = self._bucket.shape
-        if covers(shape.least_needs, needs):
+        if shape.least_needs.covers(needs):
             self._skipped.add(shape)
         else:
             self._ruled_out.setdefault(shape, []).insert(0, needs)
@@ -77,28 +79,20 @@ class Walk:
     def _add_next(self, buckets: Iterator[Bucket]) -> None:
         for bucket in buckets:
             wanted = self._users is None or bucket.user in self._users
-            if wanted and not _is_among(bucket.least_needs, self._ruled_out.get(bucket.shape, ())):
+            if wanted and not any(
+                map(bucket.least_needs.covers, self._ruled_out.get(bucket.shape, ()))
+            ):
                 assert bucket.sort_key
-                heapq.heappush(self._cursors, (bucket.sort_key, bucket, (), buckets))
+                heapq.heappush(self._cursors, (bucket.sort_key, bucket, _START, buckets))
                 return
 
     def _next_entry(self, bucket: Bucket, position: _Position) -> Entry | None:
         if (bucket.shape, bucket.user) in self._skipped:
             return None
         entries, ruled_out = bucket.entries, self._ruled_out.get(bucket.shape, ())
-        for place in range(bisect.bisect_left(entries, position), len(entries)):
-            if not _is_among(entries[place].needs, ruled_out):
+        for place in range(0 if position is _START else bucket.place_of(position), len(entries)):
+            if not any(map(entries[place].needs.covers, ruled_out)):
                 return entries[place]
-        if entries and not position:  # The jobs that needed least may have left it.
-            bucket.least_needs = Needs._make(
-                map(min, zip(*(e.needs for e in entries), strict=True))
-            )
+        if entries and position is _START:  # The jobs that needed least may have left it.
+            bucket.least_needs = reduce(Needs.at_most, (each.needs for each in entries))
         return None
-
-
-def _is_among(needs: Needs, ruled_out: Sequence[Needs]) -> bool:
-    longest_s, millicpus, memory_mib = needs
-    for least in ruled_out:
-        if longest_s >= least[0] and memory_mib >= least[2] and millicpus >= least[1]:
-            return True
-    return False

@@ -334,6 +334,7 @@ class Cluster:
     def take_from_offers(self, host: Host, resources: Resources) -> None:
         """For a task that is being launched. `release` must follow before the event is over."""
         host.offered -= resources
+        self._index_offers(host)
 
     def expect_only_offered_gpus(self, host: Host) -> None:
         """Assume that its other free GPUs have gone to another framework."""
@@ -368,12 +369,14 @@ class Cluster:
             HostInfo(task.host_id, task.hostname, task.address, task.agent_port)
         )
         host.tasks[task.id] = (job, task)
+        host.our_gpus += task.resources.gpus
         host.expected_gpus = max(0, host.expected_gpus - task.resources.gpus)
         self.reindex(host)
 
     def remove_task(self, task: Task) -> Host:
         host = self.hosts[task.host_id]
         del host.tasks[task.id]
+        host.our_gpus -= task.resources.gpus
         self.ended_tasks += 1
         host.expected_gpus = min(host.size.gpus, host.expected_gpus + task.resources.gpus)
         self.reindex(host)

@@ -1,7 +1,6 @@
 """What a gang asks for, as placement sees it."""
 
 import math
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,12 +12,30 @@ STEP_PORTS = 16 * RENDEZVOUS_PORTS  # on each host of a script
 LEAST_MILLICPUS, LEAST_MEMORY_MIB = 1000, 1024  # for a rank whose job states none
 
 
-class Needs(NamedTuple):
+class Needs(Struct, frozen=True, gc=False):
     """What jobs of one shape differ in. Where a job cannot start, none that needs more can."""
 
     longest_s: float
     millicpus_per_rank: int
     memory_per_rank_mib: int
+
+    def covers(self, other: "Needs") -> bool:
+        """Whether it needs at least as much of everything."""
+        return (
+            self.longest_s >= other.longest_s
+            and self.memory_per_rank_mib >= other.memory_per_rank_mib
+            and self.millicpus_per_rank >= other.millicpus_per_rank
+        )
+
+    def at_most(self, other: "Needs") -> "Needs":
+        return Needs(
+            min(self.longest_s, other.longest_s),
+            min(self.millicpus_per_rank, other.millicpus_per_rank),
+            min(self.memory_per_rank_mib, other.memory_per_rank_mib),
+        )
+
+    def for_time(self, longest_s: float) -> "Needs":
+        return Needs(longest_s, self.millicpus_per_rank, self.memory_per_rank_mib)
 
 
 class Demand(Struct, frozen=True, kw_only=True, gc=False):

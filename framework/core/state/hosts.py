@@ -73,6 +73,8 @@ class Host:
     expected_gpus: int = 0
     """Free GPUs as last seen. Unlike `offered`, it outlasts a declined or accepted offer."""
     tasks: dict[str, tuple[Job, Task]] = field(default_factory=dict)
+    our_gpus: int = 0
+    """The sum over `tasks`."""
     idle_executors: dict[str, IdleExecutor] = field(default_factory=dict)
     failed_starts: int = 0
     avoid_until: float = 0

@@ -22,17 +22,17 @@ class Resources(Struct, frozen=True, gc=False):
             self.millicpus + other.millicpus,
             self.memory_mib + other.memory_mib,
             self.ports + other.ports,
-            self.gpu_ids | other.gpu_ids,
+            self.gpu_ids | other.gpu_ids if other.gpu_ids else self.gpu_ids,
         )
 
     def __sub__(self, other: "Resources") -> "Resources":
         """Subtract each kind of resource, stopping at zero."""
         return Resources(
-            max(0, self.gpus - other.gpus),
-            max(0, self.millicpus - other.millicpus),
-            max(0, self.memory_mib - other.memory_mib),
-            without_ports(self.ports, other.ports),
-            self.gpu_ids - other.gpu_ids,
+            self.gpus - other.gpus if self.gpus > other.gpus else 0,
+            self.millicpus - other.millicpus if self.millicpus > other.millicpus else 0,
+            self.memory_mib - other.memory_mib if self.memory_mib > other.memory_mib else 0,
+            without_ports(self.ports, other.ports) if other.ports else self.ports,
+            self.gpu_ids - other.gpu_ids if other.gpu_ids else self.gpu_ids,
         )
 
     def covers(self, other: "Resources") -> bool:
@@ -51,6 +51,9 @@ class Resources(Struct, frozen=True, gc=False):
     def at_most(self, other: "Resources") -> "Resources":
         """The smaller amount of each kind."""
         return self - (self - other)
+
+    def has_ports(self, count: int) -> bool:
+        return len(self.ports) >= count or self.port_count >= count
 
     @property
     def port_count(self) -> int:

@@ -155,6 +155,17 @@ def test_a_job_that_needs_less_is_found_behind_any_number_that_cannot_start():
     assert launched(*stuck, fits) == [fits]
 
 
+def test_a_large_cluster_places_offers_that_come_close_together_in_one_pass():
+    harness = CoreHarness({f"h{n}": 1 for n in range(200)})
+    jobs = [harness.submit() for _ in range(3)]
+    for name in ("h0", "h1", "h2"):
+        harness.offer(name)
+        harness.wait(0.005)
+    assert launched(*jobs) == jobs[:1]
+    harness.wait(0.01)
+    assert launched(*jobs) == jobs
+
+
 def test_a_pass_tries_few_of_the_jobs_that_all_differ(monkeypatch):
     harness, random, tried = CoreHarness({"a": 4}), Random(0), []
     harness.core.check_invariants = lambda: None

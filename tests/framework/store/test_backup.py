@@ -15,11 +15,12 @@ from support.waiting import until
 
 
 @pytest.mark.production
-def test_a_backup_of_a_busy_server_is_restored_and_served(site, tmp_path):
+def test_a_backup_of_a_busy_server_is_restored_and_served(site, tmp_path, monkeypatch):
     site.serve("--cpu-devices", 1).finish(["echo"], name="done")
     token = site.run("token", "create", "nobody").stdout.strip()
-    secret = {"secret": ["KEY"], "secret_values": {"KEY": "hush"}}
-    waiting = site.submit(["sh", "-c", "echo $KEY"], gpus=2, **secret)
+    monkeypatch.setenv("KEY", "hush")
+    waiting = site.submit(["sh", "-c", "echo $KEY"], gpus=2, secret=["KEY"])
+    monkeypatch.delenv("KEY")
     submitted, stop = [], threading.Event()
 
     def keep_submitting():

@@ -89,7 +89,7 @@ def test_no_route_or_log_tells_another_user_of_a_job(cluster, site, tmp_path, mo
 
     seen = every_answer(site, token, jobs) | mesos_state(cluster, cluster.master)
     seen |= {log.name: log.read_text() for log in (site.server_log, *cluster.folder.glob("*.log"))}
-    assert found(MARKER, seen) == set()
+    assert found(MARKER, seen) == {("GET /v1/openapi.json", "private_key")}  # a field's name
     assert other.jobs(name="private").jobs == ()
     assert [job.name for job in other.jobs(name="chosen").jobs] == ["chosen"]
 
