@@ -71,6 +71,7 @@ def test_at_its_start_the_team_preempts_whatever_the_priority_or_age():
     harness.end(victim, "killed")
     harness.offer()
     assert [placed(job) for job in launched(first, second, victim)] == reserved_hosts(harness)
+    harness.start(first)
     harness.wait(600)
     assert (killed(harness, guests), killed(harness, [first])) == ([victim], [])
 

@@ -8,7 +8,7 @@ from gangline.errors import UnavailableError
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Record, Store, Submission
 from gangline.framework.store.job_filter import JobFilter
-from gangline.protocol.api_types import Cordon
+from gangline.protocol.api_types import Cordon, Reservation
 from gangline.spec.model import parse_spec
 from support.core_harness import CoreHarness, host, rank_failed
 
@@ -52,6 +52,17 @@ def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
         assert store.finished_jobs(10, JobFilter(name_contains="ru", submitted_since=1)) == [failed]
         assert store.cordons() == [Cordon(host="c", reason="fans", cause="admin")]
         assert store.inventories()[0][1].devices[0].id == "cpu-0"
+
+
+def test_a_stored_reservation_is_read_until_it_ends_and_its_id_is_not_reused(path):
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.executescript(Path(__file__).with_name("released").joinpath("v8.sql").read_text())
+    terms = {"team": "vision", "gpus": 16, "starts_at": 2000, "ends_at": 3000}
+    with contextlib.closing(Store(path)) as store:
+        assert store.reservations(2999) == [Reservation(id=1, reason="a deadline", **terms)]
+        assert store.reservations(3000) == []
+        store.delete_reservation(1)
+        assert store.add_reservation(Reservation(id=0, **terms)).id == 2
 
 
 def test_what_schema_7_added_is_still_read_as_it_was_written(path):

@@ -53,7 +53,7 @@ def fail_in_every_way(site, folder):
             (["./private_file.sh"], {"upload": str(upload), "directory": None, "gpus": 2}),
         )
     ]
-    jobs.append(site.submit(["private_dependent"], after=[jobs[0]]))
+    jobs.append(site.submit(["private_dependent"], after=[jobs[0]], **common))
     assert [site.api.wait(job, 90).state for job in jobs] == ["failed"] * 9 + ["cancelled"]
     return jobs
 
@@ -75,9 +75,9 @@ def quarantine_a_host(site, cluster, folder):
 
 def test_no_route_or_log_tells_another_user_of_a_job(cluster, site, tmp_path, monkeypatch):
     monkeypatch.setenv("PRIVATE_INHERITED", "private_inherited")
-    monkeypatch.setenv("PRIVATE_KEY", "private_secret")
     site.set_limits(quarantine_time="0s").serve_on(cluster).finish(["true"], gpus=3)
     token, other = client(site, "daemon")
+    monkeypatch.setenv("PRIVATE_KEY", "private_secret")
     failed = fail_in_every_way(site, tmp_path)
     monkeypatch.delenv("PRIVATE_KEY")  # The later jobs would inherit it as an ordinary variable.
     site.stop()
