@@ -16,7 +16,7 @@ FOR_test-production := faketime gcc libc6-dev iproute2 mesa-opencl-icd oclgrind 
 FOR_test-boot := git iproute2 mmdebstrap slirp4netns systemd-container
 FOR_chaos := gcc libc6-dev zookeeper $(MESOS)
 FOR_fuzz := git
-FOR_bench := skopeo $(MESOS)
+FOR_bench := git skopeo $(MESOS)
 
 .PHONY: demo test test-training test-packaging test-production test-boot test-gpu chaos bench lint
 .PHONY: test-images fuzz

@@ -21,6 +21,7 @@ from gangline.framework.core.state.hosts import HostInfo, Offer
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import Resources
 from gangline.framework.core.state.settings import Settings
+from gangline.framework.runtime.short_pauses import short_pauses
 from gangline.protocol.api_types import Moment
 
 TOTAL = Resources(8, 64_000, 512 * 1024, ((31000, 32000),))
@@ -115,6 +116,7 @@ class Load:
         self.seconds, self.placed = [], 0
 
 
+@short_pauses()  # as the server runs it
 def measure(agents, varied):
     kind = "that all differ, half of them preemptible" if varied else "of five shapes"
     print(f"{agents} agents, {10 * agents} queued jobs {kind}", flush=True)

@@ -163,19 +163,31 @@ class Holds:
         return all(host.id in self.by_host or host.id in hold.by_host for host in rivals)
 
     def _choose(self, job: Job, hold: Hold, demand: Demand, size: Size | None) -> Allocation | None:
-        """A firm hold moves only to hosts with more free GPUs, so it never loses ground."""
+        """A firm hold moves only to emptier hosts, and never past a start that it is sure of."""
         if size is None:
             return self._chooser.for_a_gang_too_large(demand)
         now, held = self._context.now, dict(hold.allocation)
         if self.backing_off(hold) and all(self.is_open(host, demand) for host in held):
             return hold.allocation
         if hold.firm:
-            return self._chooser.choose(job, demand, size)
+            emptiest = self._chooser.choose(job, demand, size)
+            keeps = emptiest and self._would_start_later(job, hold, demand, emptiest)
+            return hold.allocation if keeps else emptiest
         rivals = _FEW_RIVALS
         if len(self._cluster.hosts) <= SMALL_CLUSTER or now >= hold.compared_at + _COMPARE_ALL_S:
             hold.compared_at, rivals = now, _MOST_RIVALS
         soonest = self._chooser.soonest(demand, size, held, rivals)
         return self._chooser.choose(job, demand, size, soonest)
+
+    def _would_start_later(
+        self, job: Job, hold: Hold, demand: Demand, elsewhere: Allocation
+    ) -> bool:
+        if not hold.lending.until or hold.demand != demand:
+            return False
+        if not self._chooser.still_suits(job, demand, hold.allocation):
+            return False
+        here, there = (self._lending(hold, each).until for each in (hold.allocation, elsewhere))
+        return 0 < here < (there or math.inf)
 
     def _lending(self, hold: Hold, allocation: Allocation) -> Lending:
         now, each = self._context.now, hold.demand.gpus_per_slot

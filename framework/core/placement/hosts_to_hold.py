@@ -50,6 +50,10 @@ class HostChooser:
                 return divide(demand, chosen)
         return None
 
+    def still_suits(self, job: Job, demand: Demand, allocation: Allocation) -> bool:
+        slots = dict(self._with_slots(dict(allocation), job, demand, Size(0, 1), only_ours=True))
+        return all(slots.get(host, 0) >= wanted for host, wanted in allocation)
+
     def soonest(
         self, demand: Demand, size: Size, held: Collection[Host], others: int
     ) -> Collection[Host]:

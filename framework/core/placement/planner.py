@@ -26,7 +26,6 @@ from gangline.framework.core.placement.reservations import Reservations
 from gangline.framework.core.placement.sparing_holds import HoldSparer
 from gangline.framework.core.queueing.policy import Policy, SortKey
 from gangline.framework.core.queueing.queue import Queue
-from gangline.framework.core.queueing.walk import Walk
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand, Needs
 from gangline.framework.core.state.jobs import Job
@@ -74,12 +73,10 @@ class Planner:
         self._sparer.begin_pass()
         self._quota_searches = 0
         self._planned_at = self._context.now
-        reached_end = (
-            (yield from self._follow_up_evictions())
-            and (yield from self._use_reservations(begun=True))
-            and (yield from self._walk_queue())
-            and (yield from self._use_reservations(begun=False))
-        )
+        if reached_end := (yield from self._follow_up_evictions()):
+            for team in self.reservations.teams_under_way():
+                yield from self._use_reservation(team)
+            reached_end = yield from self._walk_queue()
         yield Accept(self.holds.by_host)
         if reached_end:
             self._settled_at = None
@@ -119,7 +116,7 @@ class Planner:
         Returns False if the pass must end here.
         """
         for eviction in self.preemption.begin_pass():
-            if found := self._fit(eviction.job, eviction.job.demand):
+            if found := self._fit(eviction.job, self._without_borrowing(eviction.job)):
                 yield self.placer.plan_launch(eviction.job, *found)
             elif staged := self._fit_beyond_offers(eviction.job):
                 yield staged
@@ -128,34 +125,48 @@ class Planner:
                 self._hold_for(eviction)
         return True
 
+    def _without_borrowing(self, job: Job) -> Demand:
+        """If a range preempted its way past its team's limit, it would be preempted back."""
+        demand = job.demand
+        if demand.least_slots is None or not demand.preemptible:
+            return demand
+        most = self.policy.accounts.left_before_borrowing(job) // demand.gpus_per_slot
+        return replace(demand, slots=max(smallest(demand).slots, min(demand.slots, most)))
+
     def _hold_for(self, eviction: Eviction) -> None:
         demand = eviction.demand
         self.holds.hold_for_preemption(eviction.job, demand, eviction.allocation)
         if self._cluster.quota and (size := self.sizer.size(demand)):
             self.budget.set_aside_for(eviction, demand, size)
 
-    def _use_reservations(self, begun: bool) -> Generator[Decision, None, bool]:
-        """Try teams' jobs on their reserved GPUs. Once a reservation has begun, they go first."""
+    def _use_reservation(self, team: str) -> Iterator[Decision]:
+        """The team's first jobs go before all others on its reserved GPUs.
+
+        One that has to wait ends this, so that it can hold hosts against the team's later jobs.
+        """
         teams = self._context.limits.teams
-        for team in self.reservations.teams(begun) if self.reservations else ():
-            walk = self._queue.walk(teams[team].members if team in teams else ())
-            for job, _ in walk:
-                if job.id in self.holds.by_job:
-                    continue
-                demand = self.reservations.confine(job.demand, team, begun)
-                if demand is None or smallest(demand).gpus > self.gpus_left_for(job):
-                    walk.skip_user()
-                elif found := self._fit(job, demand):
-                    yield self.placer.plan_launch(job, *found)
-                elif not (begun and (yield from self._preempt(job, self._awaited(demand)))):
-                    walk.rule_out(demand.needs.for_time(0))
-        return True
+        walk = self._queue.walk(teams[team].members if team in teams else ())
+        for job, _ in walk:
+            if job.id in self.holds.by_job:
+                continue
+            if not 0 < smallest(job.demand).gpus <= self.gpus_left_for(job):
+                walk.skip_user()
+                continue
+            demand = self.reservations.confine(job.demand, team)
+            if not self.could_fit(demand or job.demand):
+                walk.rule_out(job.demand.needs.for_time(0))
+            elif demand and (found := self._fit(job, demand)):
+                if found[0].gpus < job.demand.gpus and (larger := self._fit(job, job.demand)):
+                    found = max(found, larger, key=lambda each: each[0].gpus)
+                yield self.placer.plan_launch(job, *found)
+            elif not (demand and (yield from self._preempt(job, self._awaited(demand)))):
+                return
 
     def _walk_queue(self) -> Generator[Decision, None, bool]:
         """Returns False if it stopped early, to let more offers arrive or to launch in stages."""
         # By requirements, or a queue for one kind of GPU could keep all other gangs from holding.
         waiting: dict[tuple[str, ...], int] = {}
-        walk = self._queue.walk()
+        walk = self._queue.walk(groups=self.reservations.members())
         for job, sort_key in walk:
             if job.id in self.holds.by_job:
                 continue
@@ -185,12 +196,15 @@ class Planner:
             ):
                 waiting[demand.require] = ahead + 1
             elif not self._waits_only_for_other_hosts(job, demand):
-                walk.rule_out(self._least_that_fails(job, demand, walk))
+                may_preempt = ahead < _MOST_WAITING and not sort_key.borrows
+                walk.rule_out(self._least_that_fails(job, demand, walk.least_needs, may_preempt))
         return True
 
-    def _least_that_fails(self, job: Job, awaited: Demand, walk: Walk) -> Needs:
+    def _least_that_fails(
+        self, job: Job, awaited: Demand, least: Needs, may_preempt: bool
+    ) -> Needs:
         """For a job that is stuck: the lowest needs that we can show to be of no help either."""
-        own, least = job.demand.needs, walk.least_needs
+        own = job.demand.needs
         if own == least or self._cluster.quota:  # Under a quota, offers do not show what fits.
             return own
         if self._sparer.awaits_offers:
@@ -198,6 +212,8 @@ class Planner:
         shortest = own.for_time(least.longest_s)
         if self.sizer.size(awaited) is None:
             return shortest if self.could_fit(job.demand.with_needs(least)) else least
+        if may_preempt and self._choose_victims(job, awaited.with_needs(least)):
+            return own
         if self._fit(job, job.demand.with_needs(least)) is None:
             return least
         if self._fit(job, job.demand.with_needs(least.for_time(own.longest_s))) is None:
@@ -229,12 +245,16 @@ class Planner:
         firm = self.policy.holds_firmly(job, sort_key)
         return (firm or not ahead) and self.holds.hold(job, demand, self.sizer.size(demand), firm)
 
-    def _preempt(self, job: Job, demand: Demand) -> Generator[Decision, None, bool]:
+    def _choose_victims(self, job: Job, demand: Demand) -> Eviction | None:
         if not self.preemption.is_possible or demand.insists:
-            return False
+            return None
         size = self.sizer.size(demand)
-        eviction = size and self.preemption.choose_victims(job, demand, size)
-        if not (size and eviction and self.budget.suffices_after(eviction, demand, size)):
+        if not (size and (eviction := self.preemption.choose_victims(job, demand, size))):
+            return None
+        return eviction if self.budget.suffices_after(eviction, demand, size) else None
+
+    def _preempt(self, job: Job, demand: Demand) -> Generator[Decision, None, bool]:
+        if (eviction := self._choose_victims(job, demand)) is None:
             return False
         self.preemption.begin(eviction)
         for victim in eviction.victims:

@@ -150,7 +150,7 @@ class Preemption:
             each
             for each in running
             if each.id in self._preemptible and not each.stopping
-            if team_of(each.user) != team_of(job.user)
+            if team_of(each.user) != team_of(job.user) and not self._reservations.shields(each, job)
         ]
 
     def _victims(self, job: Job, running: Iterable[Job]) -> Iterator[Job]:

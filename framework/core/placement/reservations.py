@@ -4,7 +4,7 @@ A reservation has its GPUs on particular hosts, so that a gang of that size fits
 if those are lost, or if others will be clear in time and they will not.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -112,35 +112,51 @@ class Reservations:
     def limit_when_empty(self, view: View, host: Host, job: Job, demand: Demand) -> View:
         return self._limit(view, host, job, demand, ()) if host.info.id in self._by_host else view
 
+    def members(self) -> dict[str, str]:
+        """The team of each user whose team has a reservation."""
+        teams = self._context.limits.teams
+        names = {kept.terms.team for kept in self._by_id.values()} & teams.keys()
+        return {user: name for name in names for user in teams[name].members}
+
+    def teams_under_way(self) -> list[str]:
+        return list(dict.fromkeys(kept.terms.team for kept in self._under_way()))
+
     def shields(self, running: Job, against: Job) -> bool:
-        """Whether it runs on its team's reservation, from which no other team may preempt it."""
-        team, now = self._team_of(running), self._context.now
-        return team != self._team_of(against) and any(
-            kept.terms.team == team and kept.terms.starts_at <= now
-            for task in running.attempt.tasks
-            for kept in self._by_host.get(task.host_id, ())
-        )
+        """Whether it runs within its team's reservation, where no other team may preempt it."""
+        team = self._team_of(running)
+        if running.attempt.tasks[0].host_id not in self._by_host or team == self._team_of(against):
+            return False
+        reserved = self._gpus_under_way(team)
+        there = {
+            job.id: job
+            for host in self._cluster.with_ids(reserved)
+            for job, _ in host.tasks.values()
+            if self._team_of(job) == team and all(t.host_id in reserved for t in job.attempt.tasks)
+        }
+        left = reserved.total()
+        for job in sorted(there.values(), key=lambda job: (job.attempt.launched_at, job.id)):
+            if job.attempt.gpus <= left:
+                if job is running:
+                    return True
+                left -= job.attempt.gpus
+        return False
 
-    def teams(self, begun: bool) -> list[str]:
-        """Those with a reservation that has begun, or with one that has not."""
-        return list(dict.fromkeys(kept.terms.team for kept in self._that_have(begun)))
-
-    def confine(self, demand: Demand, team: str, begun: bool) -> Demand | None:
+    def confine(self, demand: Demand, team: str) -> Demand | None:
         """The demand on the team's reserved GPUs alone. None if too few of those are unused."""
-        own = [kept for kept in self._that_have(begun) if kept.terms.team == team]
-        hosts = self._cluster.with_ids({key for kept in own for key in kept.gpus_by_host})
-        unused = sum(
-            max(0, sum(k.gpus_by_host.get(host.id, 0) for k in own) - self._gpus_of(team, host))
-            for host in hosts
-        )
-        if not 0 < smallest(demand).gpus <= unused:
+        reserved = self._gpus_under_way(team)
+        hosts = self._cluster.with_ids(reserved)
+        unused = sum(reserved[host.id] - self._gpus_of(team, host) for host in hosts)
+        if smallest(demand).gpus > unused:
             return None
         slots = min(demand.slots, unused // demand.gpus_per_slot)
         return replace(demand, slots=slots, reserved_host_ids=frozenset(h.id for h in hosts))
 
-    def _that_have(self, begun: bool) -> Iterator[_Kept]:
-        now = self._context.now
-        return (kept for kept in self._by_id.values() if (kept.terms.starts_at <= now) == begun)
+    def _under_way(self) -> Iterator[_Kept]:
+        return (kept for kept in self._by_id.values() if kept.terms.starts_at <= self._context.now)
+
+    def _gpus_under_way(self, team: str | None) -> Counter[str]:
+        own = (Counter(kept.gpus_by_host) for kept in self._under_way() if kept.terms.team == team)
+        return sum(own, Counter[str]())
 
     def _set_timers(self, terms: Reservation) -> None:
         timers = self._context.timers

@@ -3,7 +3,7 @@
 The order within a bucket never changes. Only the first job of each is sorted by its due date.
 """
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 from functools import reduce
 
 from gangline.framework.core.context import Context
@@ -85,7 +85,9 @@ class Queue:
         if not bucket.shape:
             del self._shapes[job.demand.shape]
 
-    def walk(self, users: Container[str] | None = None) -> Walk:
+    def walk(
+        self, users: Container[str] | None = None, groups: Mapping[str, str] | None = None
+    ) -> Walk:
         """Through all jobs, or only these users'. An earlier walk must not go on after this."""
         for bucket in self._misplaced:
             first = self._sort_key(bucket, bucket.entries[0]) if bucket.entries else None
@@ -94,7 +96,9 @@ class Queue:
         stale_s = _STALE_S_PER_BUCKET * (len(self._buckets) - _FEW_BUCKETS)
         if self._sorted_at is None or self._context.now - self._sorted_at >= stale_s:
             self._sort_all()
-        return Walk(self._shapes.values(), self._sort_key, self._mark_misplaced, users)
+        return Walk(
+            self._shapes.values(), self._sort_key, self._mark_misplaced, users, groups or {}
+        )
 
     def sort_anew(self) -> None:
         self._sorted_at = None

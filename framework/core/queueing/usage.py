@@ -87,13 +87,15 @@ class Accounts:
         team = None if job.demand.preemptible else self._team_of.get(job.user)
         return team.limit - team.unpreemptible_gpus if team else sys.maxsize
 
+    def left_before_borrowing(self, job: Job) -> int:
+        team = self._team_of.get(job.user)
+        return team.limit - int(team.account.gpus) if team else sys.maxsize
+
     def would_borrow(self, job: Job) -> bool:
         """Whether a pending job, at its smallest, would take its team past the limit."""
-        if (team := self._team_of.get(job.user)) is None:
-            return False
         demand = job.demand
         gpus = (demand.least_slots or demand.slots) * demand.gpus_per_slot
-        return gpus > 0 and team.account.gpus + gpus > team.limit
+        return gpus > 0 and gpus > self.left_before_borrowing(job)
 
     def is_borrowing(self, job: Job) -> bool:
         team = self._team_of.get(job.user)

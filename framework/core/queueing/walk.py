@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import reduce
 
 from gangline.framework.core.queueing.buckets import Bucket, Entry, Shape
@@ -28,10 +28,13 @@ class Walk:
         sort_key: Callable[[Bucket, Entry], SortKey],
         misplaced: Callable[[Bucket], None],
         users: Container[str] | None,
+        groups: Mapping[str, str],
     ) -> None:
+        """`groups` has the users who may use hosts that others may not. Each is ruled out apart."""
+        self._groups = groups
         self._sort_key, self._misplaced, self._users = sort_key, misplaced, users
         self._cursors: list[_Cursor] = []
-        self._ruled_out: dict[Shape, list[Needs]] = {}
+        self._ruled_out: dict[tuple[Shape, str | None], list[Needs]] = {}
         self._skipped: set[Shape | tuple[Shape, str]] = set()
         self._bucket: Bucket
         for shape in shapes:
@@ -67,21 +70,22 @@ class Walk:
     def rule_out(self, needs: Needs) -> None:
         """Skip the jobs of the current one's shape that need at least this."""
         shape = self._bucket.shape
-        if shape.least_needs.covers(needs):
+        if shape.least_needs.covers(needs) and not self._groups:
             self._skipped.add(shape)
         else:
-            self._ruled_out.setdefault(shape, []).insert(0, needs)
+            self._ruled_out_in(self._bucket).insert(0, needs)
 
     def skip_user(self) -> None:
         """Skip the jobs that have the current one's shape and user."""
         self._skipped.add((self._bucket.shape, self._bucket.user))
 
+    def _ruled_out_in(self, bucket: Bucket) -> list[Needs]:
+        return self._ruled_out.setdefault((bucket.shape, self._groups.get(bucket.user)), [])
+
     def _add_next(self, buckets: Iterator[Bucket]) -> None:
         for bucket in buckets:
             wanted = self._users is None or bucket.user in self._users
-            if wanted and not any(
-                map(bucket.least_needs.covers, self._ruled_out.get(bucket.shape, ()))
-            ):
+            if wanted and not any(map(bucket.least_needs.covers, self._ruled_out_in(bucket))):
                 assert bucket.sort_key
                 heapq.heappush(self._cursors, (bucket.sort_key, bucket, _START, buckets))
                 return
@@ -89,7 +93,7 @@ class Walk:
     def _next_entry(self, bucket: Bucket, position: _Position) -> Entry | None:
         if (bucket.shape, bucket.user) in self._skipped:
             return None
-        entries, ruled_out = bucket.entries, self._ruled_out.get(bucket.shape, ())
+        entries, ruled_out = bucket.entries, self._ruled_out_in(bucket)
         for place in range(0 if position is _START else bucket.place_of(position), len(entries)):
             if not any(map(entries[place].needs.covers, ruled_out)):
                 return entries[place]

@@ -13,7 +13,7 @@ LEAST_MILLICPUS, LEAST_MEMORY_MIB = 1000, 1024  # for a rank whose job states no
 
 
 class Needs(Struct, frozen=True, gc=False):
-    """What jobs of one shape differ in. Where a job cannot start, none that needs more can."""
+    """What jobs of one shape differ in. While a job is stuck, none that needs more is tried."""
 
     longest_s: float
     millicpus_per_rank: int

@@ -130,3 +130,47 @@ def test_it_outlasts_a_restart_and_frees_its_gpus_when_it(how):
         harness.wait(HOUR) if how == "ends" else harness.step_clock(HOUR)
     harness.offer()
     assert (harness.jobs[1].state, harness.core.reservations()) == ("starting", [])
+
+
+def test_a_gang_larger_than_its_reservation_is_found_behind_an_outsiders():
+    harness = cluster(a=4, b=4)
+    harness.reserve(4, "vision")
+    jobs = [harness.submit(8, user=user) for user in ("u1", "ann")]
+    harness.offer()
+    assert launched(*jobs) == jobs[1:]
+
+
+def test_the_teams_small_jobs_do_not_starve_its_gang():
+    harness = cluster(a=2)
+    harness.reserve(2, "vision")
+    running = [harness.run(user="ann") for _ in range(2)]
+    gang, later = harness.submit(2, user="ann"), harness.submit(user="ann")
+    for job in running:
+        harness.end(job)
+        harness.offer()
+    assert launched(gang, later) == [gang]
+
+
+def test_a_range_is_not_cut_down_to_the_reservation():
+    harness = cluster(a=8)
+    harness.reserve(2, "vision")
+    assert harness.run("2-8", user="ann").attempt.gpus == 8
+
+
+@pytest.mark.parametrize(("gpus", "shielded"), [(2, True), (4, False)])
+def test_only_what_is_within_the_reservation_is_safe_from_preemption(gpus, shielded):
+    harness = cluster(a=4)
+    harness.reserve(2, "vision")
+    own = harness.run(gpus, user="ann", preemptible=True)
+    harness.wait(600)
+    harness.submit(3, priority=9, preemptible=True)
+    assert killed(harness, [own]) == [own] * (not shielded)
+
+
+def test_a_team_preempts_an_outsider_and_not_another_team_on_its_own_reservation():
+    harness = cluster(a=8)
+    harness.reserve(2, "vision")
+    harness.reserve(2, "speech")
+    jobs = [harness.run(6, preemptible=True), harness.run(2, user="ann", preemptible=True)]
+    harness.submit(2, user="cy")
+    assert killed(harness, jobs) == jobs[:1]

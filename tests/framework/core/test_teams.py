@@ -109,3 +109,12 @@ def test_teams_can_change_under_running_jobs_and_outlast_a_restart(harness):
     harness.offer()
     assert harness.jobs[waiting.id].state == "starting"
     assert harness.jobs[running.id].attempt.team == "vision"
+
+
+def test_a_range_that_has_preempted_stays_within_its_teams_limit(harness):
+    victim = harness.run(4, preemptible=True, priority=-1)
+    harness.wait(300)
+    job = harness.submit("1-4", user="ann", preemptible=True)
+    harness.end(victim, "killed")
+    harness.offer()
+    assert job.attempt.gpus == 2

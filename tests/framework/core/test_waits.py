@@ -177,3 +177,24 @@ def test_a_pass_tries_few_of_the_jobs_that_all_differ(monkeypatch):
     monkeypatch.setattr(Placer, "fit", lambda _, job, *__: tried.append(job))
     harness.offer()
     assert 0 < len(tried) < 5
+
+
+def test_a_job_that_needs_less_preempts_from_behind_those_that_cannot():
+    harness = CoreHarness({"small": host(1, memory_gib=8), "large": host(1, memory_gib=256)})
+    harness.run(require="host=large")
+    victim = harness.run(preemptible=True)
+    for memory in ("100G", "100G", "1G"):
+        harness.submit(memory_per_rank=memory)
+    harness.wait(600)
+    assert killed(harness, [victim]) == [victim]
+
+
+def test_a_gang_that_is_sure_of_its_start_does_not_move_to_an_emptier_host():
+    harness = patient({"a": 4, "b": 4})
+    harness.run(3, require="host=a", time_limit="2h")
+    ending, _ = (harness.run(2, require="host=b") for _ in range(2))
+    gang = harness.submit(4, priority=1)
+    harness.offer()
+    harness.end(ending)
+    harness.offer()
+    assert (harness.held, "within 2h" in harness.why(gang)) == ({"a": 1}, True)
