@@ -244,7 +244,11 @@ def type_fields(path, annotation):
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Literal:
         yield from (f"{path} = {value}" for value in parts)
-    elif dataclasses.is_dataclass(annotation) or typing.is_typeddict(annotation):
+    elif (
+        dataclasses.is_dataclass(annotation)
+        or typing.is_typeddict(annotation)
+        or hasattr(annotation, "__struct_fields__")  # msgspec's
+    ):
         for key, hint in typing.get_type_hints(annotation).items():
             yield f"{path}.{key}"
             yield from type_fields(f"{path}.{key}", hint)
