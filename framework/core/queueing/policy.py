@@ -20,7 +20,7 @@ _FAIR_SHARE_S = 2 * _DOUBLING_S  # How much later, for one who has had all the r
 _COSTLIEST_GPUS = 8  # No job costs more than one of this size that has no time limit.
 _LEAST_OVERDUE_S, _MOST_OVERDUE_S = _HOUR, 14 * 24 * _HOUR
 # Between these typical ages of running jobs, patience goes from 0 to 1.
-_SHORT_JOBS_S, _LONG_JOBS_S = _HOUR / 2, 8 * _HOUR
+_SHORT_JOBS_S, _LONG_JOBS_S = _HOUR, 8 * _HOUR
 _USUAL_COST = _COSTLIEST_GPUS * guess_s(0)
 _LONGEST_CACHED_S, _NEGLIGIBLE_S = 600, 60
 

@@ -38,7 +38,7 @@ def test_where_jobs_last_minutes_a_gang_waits_only_for_those_that_run(length_s, 
 @pytest.mark.parametrize("preemptible", [False, True])
 @pytest.mark.parametrize("length_s", [4 * HOUR, 30 * HOUR])
 def test_where_jobs_last_hours_a_gang_waits_until_it_is_overdue_at_most(length_s, preemptible):
-    overdue_s = min(1, length_s / (7.5 * HOUR)) * 14 * DAY  # No job is older than its length.
+    overdue_s = min(1, length_s / (7 * HOUR)) * 14 * DAY  # No job is older than its length.
     assert gangs_wait_s(length_s, 1, preemptible=preemptible) <= overdue_s + length_s
 
 
