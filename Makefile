@@ -32,7 +32,7 @@ test-images: packages-for-test-images .venv/dev .image-tools/ready
 	$(PYTEST) -m images -n 2 --dist loadfile
 
 test-training: packages-for-test-training .venv/dev .venv-training/ready .image-tools/ready
-	$(PYTEST) -m training
+	$(PYTEST) -m training -n 2 --dist loadfile
 
 test-packaging: packages-for-test-packaging .venv/dev
 	$(PYTEST) -m packaging
