@@ -100,10 +100,9 @@ class Explainer:
             return shortage
         if hold := self._holds.by_job.get(job.id):
             return self._holding(job, hold)
-        if demand.preemptible and self._planner.policy.accounts.would_borrow(job):
+        if self._planner.policy.accounts.would_borrow(job) and self._sizer.size(demand):
             team = self._context.limits.team_of(job.user)
-            if self._sizer.size(demand):
-                return f"it would take team {team} past its limit, so it waits for idle GPUs"
+            return f"it would take team {team} past its limit, so it waits for idle GPUs"
         if demand not in self._shared_obstacles:
             self._shared_obstacles[demand] = self._shared_obstacle(demand)
         if obstacle := self._shared_obstacles[demand]:

@@ -81,7 +81,7 @@ class Policy:
     def sort_key(self, job: Job, claim: Claim, first_since: float) -> SortKey:
         """`first_since` is when it became the first in its bucket."""
         now = self._context.now
-        borrows = job.demand.preemptible and self.accounts.would_borrow(job)
+        borrows = self.accounts.would_borrow(job)
         if now - first_since >= self.overdue_after_s or now - claim.since >= _MOST_OVERDUE_S:
             return SortKey(borrows, -job.priority, False, 0, job.id)
         return SortKey(borrows, -job.priority, True, self._due_at(job, claim), job.id)

@@ -92,8 +92,10 @@ class Accounts:
         return team.limit - int(team.account.gpus) if team else sys.maxsize
 
     def would_borrow(self, job: Job) -> bool:
-        """Whether a pending job, at its smallest, would take its team past the limit."""
+        """Whether a pending job is preemptible, and would take its team past the limit."""
         demand = job.demand
+        if not demand.preemptible:
+            return False
         gpus = (demand.least_slots or demand.slots) * demand.gpus_per_slot
         return gpus > 0 and gpus > self.left_before_borrowing(job)
 
