@@ -91,7 +91,7 @@ class Reservations:
             in_the_way = {job.id for host in crowded for job, _ in self._outsiders(kept, host)}
             yield ReservationView(
                 **vars(kept.terms),
-                hosts={host.name: gpus for host, gpus in hosts.items()},
+                hosts=dict(sorted((host.name, gpus) for host, gpus in hosts.items())),
                 jobs_in_the_way=tuple(sorted(in_the_way)),
             )
 

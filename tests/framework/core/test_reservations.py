@@ -1,9 +1,10 @@
 import pytest
 
 from gangline.framework.core import events
+from gangline.framework.core.state.hosts import HostInfo
 from gangline.framework.core.state.settings import Team
 from gangline.protocol.api_types import Cordon
-from support.core_harness import CoreHarness, killed, launched, placed
+from support.core_harness import CoreHarness, host, killed, launched, placed
 
 HOUR = 3600
 
@@ -174,3 +175,11 @@ def test_a_team_preempts_an_outsider_and_not_another_team_on_its_own_reservation
     jobs = [harness.run(6, preemptible=True), harness.run(2, user="ann", preemptible=True)]
     harness.submit(2, user="cy")
     assert killed(harness, jobs) == jobs[:1]
+
+
+def test_reserved_hosts_are_shown_by_name_in_whichever_order_they_registered():
+    harness = cluster()
+    infos = (HostInfo("S0", "gpu-2", total=host(1)), HostInfo("S1", "gpu-1", total=host(1)))
+    harness.send(events.HostsSurveyed(infos))
+    harness.reserve(2, "vision")
+    assert [list(hosts) for hosts in reserved_hosts(harness)] == [["gpu-1", "gpu-2"]]
