@@ -25,5 +25,6 @@ fi
 
 tensorflow=tensorflow
 [[ $(uname -m) != x86_64 ]] || tensorflow=tensorflow-cpu
-"$venv/bin/pip" install --quiet "$tensorflow==2.22.*" 'pyspark==4.3.*' torch==2.13.0 \
+# Few of these packages' modules are ever imported, and compiling them all takes minutes.
+"$venv/bin/pip" install --quiet --no-compile "$tensorflow==2.22.*" 'pyspark==4.3.*' torch==2.13.0 \
   'transformers==5.27.*' 'accelerate==1.16.*' 'lightning==2.6.*' 'deepspeed==0.20.*' 'jax==0.10.*'
