@@ -7,7 +7,8 @@ PYTEST := scripts/with-mesos.sh $(BIN)/pytest
 # x86-64 alone, and cannot compile for its newest processors.
 MESOS := $(if $(filter x86_64,$(shell uname -m)),libsasl2-2,qemu-user) pocl-opencl-icd
 FOR_test := gcc libc6-dev git openssh-client openssl $(MESOS) \
-	--optional chromium fonts-dejavu-core iproute2 systemd vagrant
+	--optional iproute2 systemd vagrant
+FOR_test-dashboard := chromium fonts-dejavu-core gcc libc6-dev $(MESOS)
 FOR_test-images := gcc libc6-dev openssh-client openssl skopeo $(MESOS)
 FOR_test-training := cmake g++ default-jre-headless openmpi-bin python3-mpi4py $(FOR_test-images)
 FOR_test-packaging := git $(MESOS) $(if $(filter 0,$(shell id -u)),mmdebstrap)
@@ -16,10 +17,10 @@ FOR_test-production := faketime gcc libc6-dev iproute2 mesa-opencl-icd oclgrind 
 FOR_test-boot := git iproute2 mmdebstrap slirp4netns systemd-container
 FOR_chaos := gcc libc6-dev zookeeper $(MESOS)
 FOR_fuzz := git
-FOR_bench := git skopeo $(MESOS)
+FOR_bench := chromium git skopeo $(MESOS)
 
 .PHONY: demo test test-training test-packaging test-production test-boot test-gpu chaos bench lint
-.PHONY: test-images fuzz
+.PHONY: test-dashboard test-images fuzz
 .NOTPARALLEL: # Packages are checked before a virtualenv is built.
 
 demo: .venv/demo
@@ -27,6 +28,9 @@ demo: .venv/demo
 
 test: packages-for-test .venv/dev
 	$(PYTEST) -n 3 --dist loadfile
+
+test-dashboard: packages-for-test-dashboard .venv/dev
+	$(PYTEST) -m dashboard -n 2 --dist loadfile
 
 test-images: packages-for-test-images .venv/dev .image-tools/ready
 	$(PYTEST) -m images -n 2 --dist loadfile

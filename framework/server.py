@@ -34,6 +34,7 @@ from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.entry import EntryService
 from gangline.framework.services.job_lookup import JobLookup
+from gangline.framework.services.job_search import JobSearchService
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
@@ -135,6 +136,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     token = tokens.owners_token(home.read_line(settings.home / "token"))
     services = Services(
         jobs=JobService(loop, store, logs, uploads, limits),
+        search=JobSearchService(loop, store),
         output=OutputService(JobLookup(loop, store), logs),
         entry=EntryService(loop, JobLookup(loop, store), backend),
         cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),

@@ -27,7 +27,6 @@ _ABLE["isolator"] = (
     and all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in CONTROLLERS)
 )
 _TOOLS = {
-    "chromium": shutil.which("chromium"),
     "systemd": shutil.which("systemd-analyze"),
     "vagrant": shutil.which("vagrant"),
     "zookeeper": os.path.exists("/usr/share/java/zookeeper.jar"),

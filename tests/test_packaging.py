@@ -99,7 +99,7 @@ def test_on_a_bare_debian_make_lists_what_is_missing_before_it_builds_anything(b
     mesos = {"libsasl2-2" if X86_64 else "qemu-user", "pocl-opencl-icd"}
     needed, optional = bare_debian.as_user("make test", code=2).split("are left out")
     assert packages_named(needed) == {"gcc", "libc6-dev", "git", "openssh-client"} | mesos
-    assert {"chromium", "vagrant"} <= packages_named(optional)
+    assert {"systemd", "vagrant"} <= packages_named(optional)
 
     bare_debian.as_root("apt-get purge -qq '?name(^python3.*-venv$)'")
     assert packages_named(bare_debian.as_user("make demo", code=2)) == {"python3-venv"}

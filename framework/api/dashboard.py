@@ -6,10 +6,11 @@ Nothing under /ui is part of the public API.
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from gangline.errors import NotFoundError
 from gangline.framework.api.request import Authenticated, bearer_secret, json_response
+from gangline.framework.services.job_search import JobSearch, StateGroup
 
 router = APIRouter()
 
@@ -33,12 +34,53 @@ _HEADERS = {
 
 @router.post("/ui/tickets")
 async def new_ticket(context: Authenticated) -> Response:
-    return json_response(context.services.sessions.new_ticket(context.token))
+    return json_response(context.services.sessions.new_ticket(context.secret))
 
 
 @router.post("/ui/passes")
 async def redeem(request: Request, ticket: Annotated[str, Depends(bearer_secret)]) -> Response:
     return json_response(request.app.state.services.sessions.redeem(ticket))
+
+
+@router.post("/ui/sign-out")
+async def sign_out(context: Authenticated) -> Response:
+    context.services.sessions.end(context.secret)
+    return json_response({})
+
+
+@router.get("/ui/status")
+async def status(context: Authenticated) -> Response:
+    """It never waits, so that it can tell of a scheduler that is stuck."""
+    caller, problems = context.caller, context.services.monitoring.problems()
+    return json_response({"user": caller.user, "admin": caller.admin, "problems": problems})
+
+
+@router.get("/ui/jobs")
+async def jobs(
+    context: Authenticated,
+    text: Annotated[str, Query(max_length=1000)] = "",
+    user: str | None = None,
+    state: StateGroup | None = None,
+    since: float | None = None,
+    before: float | None = None,
+    sweep: int | None = None,
+    page: Annotated[int, Query(ge=1, le=1_000_000)] = 1,
+    rows: Annotated[int, Query(ge=1, le=100)] = 50,
+) -> Response:
+    wanted = JobSearch(
+        text=text, user=user, state=state, submitted_since=since, submitted_before=before
+    )
+    places = range((page - 1) * rows, page * rows)
+    return await context.answer(
+        lambda: context.services.search.page(context.caller, wanted, sweep, places)
+    )
+
+
+@router.get("/ui/usage")
+async def usage(context: Authenticated, hours: Annotated[int, Query(ge=1, le=744)]) -> Response:
+    return await context.answer(
+        lambda: context.services.accounting.history(hours * 3600), pool="large reads"
+    )
 
 
 @router.get("/ui/map")
@@ -48,7 +90,7 @@ async def cluster_map(context: Authenticated) -> Response:
 
 @router.get("/ui/host")
 async def host(context: Authenticated, name: str) -> Response:
-    return await context.answer(lambda: context.services.cluster.cluster(name))
+    return await context.answer(lambda: context.services.cluster.host(name))
 
 
 @router.get("/ui/use/{job_id}")

@@ -9,15 +9,16 @@ from fastapi import Depends, Request, Response
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel
 
-from gangline.errors import AuthenticationError, ForbiddenError
+from gangline.errors import AuthenticationError
 from gangline.framework.api import json_body
-from gangline.framework.api.browser_sessions import BrowserSessions
+from gangline.framework.api.browser_sessions import BrowserSessions, check_rights
 from gangline.framework.api.exchanges import Exchange
 from gangline.framework.api.thread_pools import Pool, ThreadPools
 from gangline.framework.services.accounting import AccountingService
 from gangline.framework.services.cleaning import CleaningService
 from gangline.framework.services.cluster import ClusterService
 from gangline.framework.services.entry import EntryService
+from gangline.framework.services.job_search import JobSearchService
 from gangline.framework.services.jobs import JobService
 from gangline.framework.services.monitoring import MonitoringService
 from gangline.framework.services.output import OutputService
@@ -33,6 +34,7 @@ _SMALL_BODY_BYTES = 64 << 10
 @dataclass(frozen=True, kw_only=True)
 class Services:
     jobs: JobService
+    search: JobSearchService
     output: OutputService
     entry: EntryService
     cleaning: CleaningService
@@ -54,17 +56,16 @@ class RequestContext:
     def __init__(self, request: Request, secret: str) -> None:
         self.request = request
         self.services: Services = request.app.state.services
-        self.token = self.services.sessions.token_of(secret) or secret
+        self.secret = secret
+        """A token, or a browser session's secret."""
         self.caller = self.identify()
-        from_browser = self.token != secret
-        if from_browser and request.method != "GET" and not request.url.path.endswith("/cancel"):
-            raise ForbiddenError("a browser session can only read and cancel jobs")
+        check_rights(secret, request.method, request.scope["path"])
         self.exchange: Exchange = request.state.exchange
         self.own_requests = self.exchange.admit(self.caller.user)
 
     def identify(self) -> Caller:
-        """Check the token. Streams call this repeatedly, so that revoking the token ends them."""
-        return self.services.tokens.authenticate(self.token)
+        """Streams call this repeatedly, so that revoking the token or signing out ends them."""
+        return self.services.tokens.authenticate(self.services.sessions.token_of(self.secret))
 
     @property
     def stopping(self) -> bool:

@@ -44,6 +44,7 @@ from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.hosts import Host, Offer
 from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.lost_hosts import LostHost
 from gangline.framework.core.state.settings import Limits, Settings
 from gangline.protocol.api_types import Cordon, Reservation, ReservationView
 from gangline.protocol.executor_messages import Failure, RankStatus
@@ -182,6 +183,9 @@ class Scheduler:
         """Also those that have been lost, while they still have tasks of ours."""
         return self._cluster.hosts.values()
 
+    def lost_hosts(self, now: float) -> list[LostHost]:
+        return self._cluster.lost_hosts.recent(now)
+
     def cordons(self) -> list[Cordon]:
         return self._cluster.all_cordons()
 
@@ -282,11 +286,11 @@ class Scheduler:
                 self._executors.retire_forgotten(host_ids, self._strays.hosts.values())
             case events.HostsSurveyed(hosts, quota, usage):
                 self._executors.retire_on_absent_hosts({host.id for host in hosts})
-                cluster.survey(hosts)
+                cluster.survey(hosts, context.now)
                 if cluster.set_quota(quota, usage, context.settings.executor):
                     context.replan_and_revive()
             case events.HostLost(host_id):
-                cluster.lose(host_id)
+                cluster.lose(host_id, context.now)
             case events.InventoryKnown(host_id, inventory, isolated):
                 cluster.set_inventory(host_id, inventory, isolated)
             case events.CordonChanged():

@@ -1,80 +1,163 @@
-// Signs in, shows the page that the URL names, and refreshes it periodically.
-// A page is a function that returns its node and a `refresh` that is called every REFRESH_MS.
+// Shows the page that the address names, and keeps it fresh.
+//
+// A page is a function that returns its `node`, and a `refresh` that is called every `refreshMs`.
 
-import { Refusal, ask, pause, secret } from "./api.js";
-import { el, note, section } from "./dom.js";
-import { hostPage } from "./host.js";
-import { jobPage } from "./job.js";
-import { overviewPage } from "./overview.js";
+import { address, addressOf } from "./address.js";
+import { NoAnswer, Refusal, ask, secret } from "./api.js";
+import { clusterPage } from "./cluster_page.js";
+import { draw, el } from "./dom.js";
+import { clock, sentence } from "./format.js";
+import { hostPage } from "./host_page.js";
+import { jobPage } from "./job_page.js";
+import { jobsPage } from "./jobs_page.js";
+import { setTitle } from "./parts.js";
+import { redeem, signInForm, signOut } from "./session.js";
+import { usagePage } from "./usage_page.js";
 
 const REFRESH_MS = 2000;
-const [main, trouble, user, leave] = ["main", "#trouble", "#user", "#leave"].map((selector) =>
-  document.querySelector(selector),
-);
+const STATUS_PATIENCE_MS = 5000;
+const PAGES = { job: jobPage, host: hostPage, jobs: jobsPage, usage: usagePage };
+const [main, nav, banner, userName, signOutButton] = [
+  "main",
+  "nav",
+  "#banner",
+  "#user",
+  "#sign-out",
+].map((selector) => document.querySelector(selector));
+
+const problems = { signIn: [], server: [], page: [] };
+const scrollByStep = new Map();
 let showing = new AbortController();
+let step, answeredAt;
+
+function report(kind, ...texts) {
+  problems[kind] = texts.filter(Boolean);
+  const all = new Set(Object.values(problems).flat());
+  draw(banner, ...[...all].map((text) => el("p", {}, sentence(text))));
+}
 
 async function route() {
   showing.abort();
   const { signal } = (showing = new AbortController());
-  const place = new URLSearchParams(location.hash.slice(1));
-  if (place.has("ticket")) {
-    history.replaceState(null, "", location.pathname);
-    try {
-      secret.set(await ask("ui/passes", { method: "POST", bearer: place.get("ticket") }));
-    } catch (error) {
-      if (!secret.get()) return signIn(error.message);
-    }
+  const scrolled = enterStep();
+  const ticket = address().get("ticket");
+  report("page");
+  report("signIn");
+  if (ticket != null) {
+    history.replaceState(history.state, "", "#cluster");
+    await redeem(ticket).catch((error) => report("signIn", error.message));
+    if (signal.aborted) return;
   }
-  if (!secret.get()) return signIn("");
-  const page = place.has("job")
-    ? jobPage(Number(place.get("job")), signal)
-    : place.has("host")
-      ? hostPage(place.get("host"))
-      : overviewPage();
+  if (!secret.get()) return showSignIn(...problems.signIn);
+
+  let isShown = false;
+  repeat(signal, REFRESH_MS, async () => {
+    const viewer = await checkServer(signal);
+    if (viewer && !isShown) {
+      isShown = true;
+      showPage(viewer, scrolled, signal);
+    }
+  });
+}
+
+/** Notes how far the page that is being left was scrolled. Returns the same of the new one. */
+function enterStep() {
+  scrollByStep.set(step, scrollY);
+  step = history.state ?? Math.random();
+  history.replaceState(step, "");
+  return scrollByStep.get(step) ?? 0;
+}
+
+/** Returns who is signed in, unless the server does not say. */
+async function checkServer(signal) {
+  const asked = secret.get();
+  try {
+    const status = await ask("ui/status", { patienceMs: STATUS_PATIENCE_MS });
+    if (signal.aborted) return;
+    answeredAt = Date.now() / 1000;
+    report("server", ...status.problems);
+    drawHeader(status.user);
+    return status;
+  } catch (error) {
+    if (signal.aborted || secret.get() !== asked) return; // Another tab has changed the session.
+    if (error.status === 401) return showSignIn(error.message);
+    const age = answeredAt ? `; this page shows how things were at ${clock(answeredAt)}` : "";
+    report("server", error.message + age);
+  }
+}
+
+function showPage(viewer, scrolled, signal) {
+  const name = Object.keys(PAGES).find((each) => address().has(each));
+  const page = (PAGES[name] ?? clusterPage)({ viewer, signal });
   main.replaceChildren(page.node);
-  await keepFresh(page, signal);
+  main.focus({ preventScroll: true });
+  let filled = false;
+  repeat(signal, page.refreshMs ?? REFRESH_MS, async () => {
+    try {
+      await page.refresh();
+    } catch (error) {
+      // `checkServer` tells of a silent server, and of a session that has ended.
+      const isTold = error.status === 401 || (error instanceof NoAnswer && problems.server.length);
+      if (!signal.aborted) report("page", !isTold && error.message);
+      if (!(error instanceof Refusal || error instanceof NoAnswer)) reportError(error);
+      return;
+    }
+    if (signal.aborted) return;
+    report("page");
+    if (!filled) scrollTo(0, scrolled);
+    filled = true;
+  });
 }
 
-async function keepFresh(page, signal) {
-  for (let first = true; !signal.aborted; first = false) {
-    try {
-      user.textContent ||= (await ask("v1/whoami")).user;
-      leave.hidden = false;
-      if (first || !document.hidden) await page.refresh();
-      trouble.textContent = "";
-    } catch (error) {
-      if (signal.aborted) return;
-      if (error.status === 401) return signIn(error.message);
-      trouble.textContent = error instanceof Refusal ? error.message : "cannot reach the server";
+/** Calls `work` now, and then after each pause in which the tab is in view. */
+async function repeat(signal, pauseMs, work) {
+  while (!signal.aborted) {
+    await work();
+    await new Promise((resolve) => setTimeout(resolve, pauseMs));
+    if (document.hidden) {
+      await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true }));
     }
-    await pause(REFRESH_MS);
   }
 }
 
-function signIn(problem) {
+function drawHeader(user) {
+  userName.textContent = user ?? "";
+  signOutButton.hidden = !user;
+  const links = [
+    ["Cluster", { cluster: "" }],
+    ["Jobs", { jobs: "" }],
+    ["Mine", { jobs: "", user }],
+    ["Usage", { usage: "" }],
+  ];
+  const isShown = ([, place]) =>
+    Object.entries(place).every(([name, value]) => address().get(name) === value);
+  const current = links.findLast(isShown);
+  const link = (each) =>
+    el(
+      "a",
+      { href: addressOf(each[1]), "aria-current": each === current ? "page" : null },
+      each[0],
+    );
+  draw(nav, user && links.map(link));
+}
+
+function showSignIn(problem) {
   showing.abort();
   secret.clear();
-  [trouble.textContent, user.textContent, leave.hidden] = [problem, "", true];
-  const token = el("input", {
-    type: "password",
-    "aria-label": "Token",
-    pattern: " *[!-~]+ *",
-    required: "",
-  });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    secret.set(token.value.trim());
-    route();
-  };
-  main.replaceChildren(
-    section(
-      "Sign in",
-      note("Run `gangline ui`, or paste a token."),
-      el("form", { onsubmit }, token, " ", el("button", {}, "Sign in")),
-    ),
-  );
+  setTitle("Sign in");
+  drawHeader(null);
+  report("server");
+  report("page");
+  report("signIn", problem);
+  main.replaceChildren(signInForm((refusal) => (refusal ? report("signIn", refusal) : route())));
+  main.querySelector("input").focus();
 }
 
-leave.addEventListener("click", () => signIn(""));
+history.scrollRestoration = "manual";
+signOutButton.addEventListener("click", async () => {
+  showing.abort();
+  showSignIn(await signOut());
+});
+addEventListener("storage", route); // Another tab has signed in or out.
 addEventListener("hashchange", route);
 route();

@@ -1,79 +1,68 @@
 // Pages are built from nodes and never from markup, so users' text stays text.
 
-export function fill(node, attributes, children) {
+const asList = (children) =>
+  children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+
+function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value != null) node.setAttribute(name, value);
   }
-  node.append(...children.flat().filter((child) => child != null && child !== false));
+  for (const child of asList(children)) node.append(child);
   return node;
 }
 
 export const el = (tag, attributes = {}, ...children) =>
   fill(document.createElement(tag), attributes, children);
 
-const drawn = new WeakMap();
+export const svg = (tag, attributes, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-/** Draws only when the data has changed, so that the selection, focus and tooltips survive. */
-export function redraw(node, data, draw) {
-  const signature = JSON.stringify(data);
-  if (drawn.get(node) !== signature) {
-    drawn.set(node, signature);
-    node.replaceChildren(...[draw(data)].flat().filter(Boolean));
+/**
+ * Makes the node's children like these, changing only what differs. So the keyboard's focus, a
+ * selection and a scrolled box all outlast a refresh.
+ *
+ * A child that stays keeps its old listeners. One that has any needs a `data-key` that tells it
+ * from its siblings, as does one whose place can change.
+ */
+export function draw(node, ...children) {
+  const wanted = asList(children).map((child) => (child.nodeType ? child : new Text(child)));
+  const spare = Map.groupBy([...node.childNodes].reverse(), kindOf);
+  const kept = wanted.map((child) => updated(spare.get(kindOf(child))?.pop(), child));
+  for (const child of [...spare.values()].flat()) child.remove();
+  arrange(node, kept);
+}
+
+/** Makes these very nodes its children, moving as few as it can. */
+export function arrange(node, children) {
+  const wanted = new Set(children);
+  for (const child of [...node.childNodes]) if (!wanted.has(child)) child.remove();
+  // Moving a node would take the focus from it, so the others are moved around that one.
+  const fixed = children.find(
+    (child) => node.contains(child) && child.contains(document.activeElement),
+  );
+  let next = node.firstChild;
+  for (const child of children) {
+    if (child === next || child === fixed) next = child.nextSibling;
+    else node.insertBefore(child, next);
   }
 }
 
-export const table = (heads, rows) =>
-  el(
-    "table",
-    {},
-    heads &&
-      el(
-        "thead",
-        {},
-        el(
-          "tr",
-          {},
-          heads.map((head) => el("th", {}, head)),
-        ),
-      ),
-    el(
-      "tbody",
-      {},
-      rows.map((row) =>
-        el(
-          "tr",
-          {},
-          row.map((cell) => el("td", {}, cell ?? "–")),
-        ),
-      ),
-    ),
-  );
+const kindOf = (node) => `${node.nodeName} ${node.getAttribute?.("data-key") ?? ""}`;
 
-export const section = (title, ...children) => el("section", {}, el("h2", {}, title), ...children);
-export const note = (text) => el("p", { class: "quiet" }, text);
-export const badge = (state) => el("span", { class: `badge ${state}` }, state);
-export const jobLink = (id, text = id) => el("a", { href: `#job=${id}` }, text);
-export const hostLink = (name) => el("a", { href: `#host=${encodeURIComponent(name)}` }, name);
-export const clock = (seconds) => new Date(seconds * 1000).toLocaleString("sv"); // Swedish uses ISO order
-
-export const duration = (seconds) =>
-  seconds < 120 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`;
-
-export function size(bytes) {
-  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
-  return `${+(bytes / 1024 ** power).toFixed(1)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+function updated(old, fresh) {
+  if (!old) return fresh;
+  if (old.isEqualNode(fresh)) return old;
+  if (old instanceof Text) {
+    old.data = fresh.data;
+    return old;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue; // The user opens and closes.
+    if (value == null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  draw(old, [...fresh.childNodes]);
+  return old;
 }
-
-export const jobTable = (jobs) =>
-  table(
-    ["Job", "Name", "User", "GPUs", "State", "Reason"],
-    jobs.map((j) => [
-      jobLink(j.id),
-      jobLink(j.id, j.name),
-      j.user,
-      j.gpus,
-      badge(j.state),
-      j.reason,
-    ]),
-  );

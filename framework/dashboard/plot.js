@@ -1,50 +1,68 @@
-// A line for each device, over time.
+// Lines over time, with a legend that has each line's latest value.
 
-import { clock, el, fill, note } from "./dom.js";
+import { el, svg } from "./dom.js";
+import { clock } from "./format.js";
+import { note } from "./parts.js";
 
-const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [560, 160, 62, 550, 10, 138];
-const COLOURS = 8;
+const [WIDTH, HEIGHT] = [1000, 100];
+const DASHES = [null, "8 4", "2 4"];
+const GOLDEN_ANGLE = 137.5; // Each next hue is far from all those before it.
 
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+const look = (place) => ({
+  stroke: `oklch(${place % 2 ? 70 : 58}% 0.16 ${(255 + place * GOLDEN_ANGLE) % 360})`,
+  "stroke-dasharray": DASHES[Math.floor(place / 6) % DASHES.length],
+});
 
-export function plot(title, series, format, most) {
-  const points = series.flatMap((each) => each.points);
-  if (!points.length) return note(`${title}: the driver gives no figure.`);
+/** Each series has a `label`, and `points` of time and value. `most` is the top of the scale. */
+export function plot({ title, series, format, most }) {
+  const shown = series.filter((each) => each.points.length);
+  if (!shown.length) return note(`${title}: no readings.`);
+  const points = shown.flatMap((each) => each.points);
   const extreme = (pick, column) =>
-    points.reduce((best, p) => pick(best, p[column]), points[0][column]);
+    points.reduce((best, point) => pick(best, point[column]), points[0][column]);
   const [first, last] = [extreme(Math.min, 0), extreme(Math.max, 0)];
-  most ??= 2 ** Math.ceil(Math.log2(Math.max(2, extreme(Math.max, 1))));
-  const x = (at) => LEFT + ((RIGHT - LEFT) * (at - first)) / (last - first || 1);
-  const y = (value) => BOTTOM - ((BOTTOM - TOP) * value) / most;
-  const grid = [0, most / 2, most].flatMap((value) => [
-    svg("line", { x1: LEFT, x2: RIGHT, y1: y(value), y2: y(value) }),
-    svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, format(value)),
-  ]);
-  const lines = series.map(({ label, points }, place) =>
+  most ??= 2 ** Math.ceil(Math.log2(Math.max(1, extreme(Math.max, 1))));
+  const position = ([at, value]) =>
+    [(WIDTH * (at - first)) / (last - first || 1), HEIGHT * (1 - value / most)].map((each) =>
+      each.toFixed(1),
+    );
+  const lines = shown.map(({ label, points }, place) =>
+    // The first point is repeated, so that a single reading shows as a dot.
     svg(
       "polyline",
-      {
-        class: `line-${place % COLOURS}`,
-        // Repeat the first point, so that a single reading shows as a dot.
-        points: [...points.slice(0, 1), ...points]
-          .map(([at, value]) => `${x(at)},${y(value)}`)
-          .join(" "),
-      },
+      { ...look(place), points: [points[0], ...points].map(position).join(" ") },
       svg("title", {}, label),
     ),
   );
+  const grid = [0, HEIGHT / 2, HEIGHT].map((y) => svg("line", { x1: 0, x2: WIDTH, y1: y, y2: y }));
+  // The labels are not part of the drawing, so they keep their size on a phone.
+  const labels = (side, texts) =>
+    el(
+      "div",
+      { class: side },
+      texts.map((text) => el("span", {}, text)),
+    );
+  const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none" };
   return el(
     "figure",
     {},
     el("figcaption", {}, title),
-    svg(
-      "svg",
-      { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title },
-      grid,
-      svg("text", { x: LEFT, y: HEIGHT - 4 }, clock(first)),
-      svg("text", { x: RIGHT, y: HEIGHT - 4, "text-anchor": "end" }, clock(last)),
-      lines,
+    labels("values", [most, most / 2, 0].map(format)),
+    svg("svg", { ...frame, class: "lines", role: "img", "aria-label": title }, grid, lines),
+    labels("times", [first, last].map(clock)),
+    el(
+      "ul",
+      { "aria-label": `Legend of ${title}` },
+      shown.map((each, place) => legendEntry(each, place, format)),
     ),
   );
 }
+
+const legendEntry = ({ label, points }, place, format) =>
+  el(
+    "li",
+    {},
+    svg("svg", { width: 22, height: 8 }, svg("polyline", { ...look(place), points: "1,4 21,4" })),
+    `${label} `,
+    el("b", {}, format(points.at(-1)[1])),
+  );

@@ -105,6 +105,11 @@ class SchedulerLoop:
             return "the store cannot save changes, so no job starts; see the server's log"
         return _STORE_STALLED if self._commits.waited_s > _STALLED_S else None
 
+    @property
+    def connected(self) -> bool:
+        """Whether the scheduler is registered with a master. It never waits."""
+        return self._core.connected
+
     def post(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
         self._inbox.put(partial(self._handle, event, committed))
 

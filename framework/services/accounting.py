@@ -1,58 +1,94 @@
 """What the cluster's history adds up to, and the limits in force."""
 
+import math
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from gangline.errors import InvalidRequestError
-from gangline.framework.core.state.jobs import Attempt, Job
+from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
+from gangline.framework.store.attempts import StoredAttempt
 from gangline.framework.store.database import Store
 from gangline.protocol.api_types import GpuHours, LimitsView, TeamView, TraceRow, UserLimits
+
+_By = Literal["user", "team"]
+_STEPS = 96
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsageOverTime(GpuHours):
+    mean_gpus: list[float]
+    """In each of the period's equal steps."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UsageHistory:
+    since: float
+    until: float
+    users: list[UsageOverTime]
+    teams: list[UsageOverTime]
 
 
 @dataclass
 class _Tally:
-    jobs: set[int] = field(default_factory=set)
-    gpu_s: float = 0
-    failed_gpu_s: float = 0
-    preempted_gpu_s: float = 0
+    """An attempt has all its GPUs from its launch to its end. Only the period counts."""
 
-    def add(self, job: Job, attempt: Attempt, gpu_s: float) -> None:
-        self.jobs.add(job.id)
-        self.gpu_s += gpu_s
-        if attempt.failure and attempt.failure.fault == "preemption":
-            self.preempted_gpu_s += gpu_s
-        elif attempt.failure:
-            self.failed_gpu_s += gpu_s
+    since: float
+    until: float
+    jobs: set[int] = field(default_factory=set)
+    gpu_s_by_fault: defaultdict[str | None, float] = field(
+        default_factory=lambda: defaultdict(float)
+    )
+    mean_gpus: list[float] = field(default_factory=lambda: [0.0] * _STEPS)
+
+    def add(self, attempt: StoredAttempt) -> None:
+        start = max(self.since, attempt.launched_at)
+        end = min(self.until, attempt.ended_at or self.until)
+        if end <= start or not attempt.gpus:
+            return
+        self.jobs.add(attempt.job_id)
+        self.gpu_s_by_fault[attempt.fault] += (end - start) * attempt.gpus
+        step_s = (self.until - self.since) / _STEPS
+        first, last = (start - self.since) / step_s, min(_STEPS, (end - self.since) / step_s)
+        for step in range(int(first), math.ceil(last)):
+            self.mean_gpus[step] += (min(last, step + 1) - max(first, step)) * attempt.gpus
+
+    def hours(self, name: str | None) -> GpuHours:
+        gpu_s = self.gpu_s_by_fault
+        return GpuHours(
+            name=name,
+            jobs=len(self.jobs),
+            gpu_hours=sum(gpu_s.values()) / 3600,
+            failed_gpu_hours=(gpu_s["job"] + gpu_s["cluster"]) / 3600,
+            preempted_gpu_hours=gpu_s["preemption"] / 3600,
+        )
+
+    def over_time(self, name: str | None) -> UsageOverTime:
+        means = [round(gpus, 4) for gpus in self.mean_gpus]
+        return UsageOverTime(**vars(self.hours(name)), mean_gpus=means)
 
 
 class AccountingService:
     def __init__(self, loop: SchedulerLoop, store: Store, limits: LimitsFile) -> None:
         self._loop, self._store, self._limits = loop, store, limits
 
-    def gpu_hours(self, since: float, until: float, by: Literal["user", "team"]) -> list[GpuHours]:
-        """An attempt has all its GPUs from its launch to its end. Only the period counts."""
-        until, limits = _end_of_period(since, until), self._limits.reload()
-        tallies: defaultdict[str | None, _Tally] = defaultdict(_Tally)
-        for job in self._store.jobs_unfinished_at(since):
-            for attempt in job.attempts:
-                seconds = min(until, attempt.ended_at or until) - max(since, attempt.launched_at)
-                if seconds > 0 and attempt.gpus:
-                    name = job.user if by == "user" else attempt.team or limits.team_of(job.user)
-                    tallies[name].add(job, attempt, seconds * attempt.gpus)
-        return [
-            GpuHours(
-                name=name,
-                jobs=len(tally.jobs),
-                gpu_hours=tally.gpu_s / 3600,
-                failed_gpu_hours=tally.failed_gpu_s / 3600,
-                preempted_gpu_hours=tally.preempted_gpu_s / 3600,
-            )
-            for name, tally in sorted(tallies.items(), key=lambda pair: (not pair[0], pair[0]))
-        ]
+    def gpu_hours(self, since: float, until: float, by: _By) -> list[GpuHours]:
+        tallies = self._tallies(since, _end_of_period(since, until), [by])[by]
+        return [tally.hours(name) for name, tally in tallies]
+
+    def history(self, last_s: float) -> UsageHistory:
+        until = time.time()
+        tallies = self._tallies(until - last_s, until, ["user", "team"])
+        return UsageHistory(
+            since=until - last_s,
+            until=until,
+            users=[tally.over_time(name) for name, tally in tallies["user"]],
+            teams=[tally.over_time(name) for name, tally in tallies["team"]],
+        )
 
     def trace(self, since: float, until: float) -> list[TraceRow]:
         """The finished jobs that joined the queue in the period and ran on GPUs."""
@@ -93,6 +129,25 @@ class AccountingService:
             max_grace_s=limits.max_grace_s,
             quarantine_time_s=limits.quarantine_s,
         )
+
+    def _tallies(
+        self, since: float, until: float, groupings: list[_By]
+    ) -> dict[_By, list[tuple[str | None, _Tally]]]:
+        """In order of name, with the users who are in no team last."""
+        limits, new_tally = self._limits.reload(), partial(_Tally, since, until)
+        tallies = {by: defaultdict[str | None, _Tally](new_tally) for by in groupings}
+        for attempt in self._store.attempts_since(since):
+            team = attempt.team or limits.team_of(attempt.user)
+            for by, by_name in tallies.items():
+                by_name[attempt.user if by == "user" else team].add(attempt)
+        return {
+            by: [
+                (name, by_name[name])
+                for name in sorted(by_name, key=lambda name: (not name, name))
+                if by_name[name].jobs
+            ]
+            for by, by_name in tallies.items()
+        }
 
 
 def _end_of_period(since: float, until: float) -> float:

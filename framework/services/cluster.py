@@ -10,7 +10,7 @@ from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.runtime.limits_file import LimitsFile
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.services import cluster_views
-from gangline.framework.services.gpu_map import MappedHost, draw
+from gangline.framework.services.gpu_map import GpuMap, draw
 from gangline.framework.services.tokens import Caller, require_admin
 from gangline.protocol.api_types import ClusterView, Cordon, Drain, Stray, Usage
 from gangline.units import parse_seconds
@@ -44,8 +44,17 @@ class ClusterService:
             cordons=tuple(self._loop.query(Scheduler.cordons)),
         )
 
-    def gpu_map(self) -> list[MappedHost]:
-        return self._loop.query_in_slices(draw)
+    def host(self, name: str) -> cluster_views.HostPage:
+        view = self.cluster(only_host=name)
+        return self._loop.query(lambda core: cluster_views.host_page(core, name, view, time.time()))
+
+    def gpu_map(self) -> GpuMap:
+        hosts = self._loop.query_in_slices(partial(draw, now=time.time()))
+        return self._loop.query(
+            lambda core: GpuMap(
+                hosts=hosts, cordons=core.cordons(), reservations=core.reservations()
+            )
+        )
 
     def strays(self, caller: Caller) -> list[Stray]:
         require_admin(caller, "see stray tasks")
@@ -102,5 +111,7 @@ class ClusterService:
         return lifted
 
     def _locate(self, target: str, device: str | None) -> cluster_views.Place:
-        found = self._loop.query_in_slices(lambda core: cluster_views.locate(core, target, device))
+        found = self._loop.query_in_slices(
+            lambda core: cluster_views.locate(core, target, device, time.time())
+        )
         return cluster_views.only_place(set(found), target, device)

@@ -1,6 +1,7 @@
 """Build the API's view of hosts and devices, and find the one that a cordon request names."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -11,10 +12,40 @@ from gangline.framework.core.explain.pending import UNNAMED_GPU
 from gangline.framework.core.explain.unschedulable import device_problems, loopback_problem
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
-from gangline.protocol.api_types import Drain, HostView
+from gangline.framework.services.job_views import live_use
+from gangline.protocol.api_types import ClusterView, Cordon, Drain, HostView, ReservationView
+from gangline.protocol.executor_messages import DeviceUse
 
 Place = tuple[str, str | None]
 """A host's name, and a device's id or None for the whole host."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostPage:
+    """What the dashboard shows of one host."""
+
+    host: HostView | None
+    lost_at: float | None
+    devices: tuple[dict[str, Any], ...]
+    use: dict[str, DeviceUse]
+    """By device id."""
+    cordons: list[Cordon]
+    reservations: list[ReservationView]
+
+
+def host_page(core: Scheduler, name: str, view: ClusterView, now: float) -> HostPage:
+    """`view` has no other host."""
+    host = view.hosts[0] if view.hosts else None
+    jobs = filter(None, map(core.unfinished_job, host.jobs if host else ()))
+    tasks = (task for job in jobs for task in job.attempt.live_tasks if task.hostname == name)
+    return HostPage(
+        host=host,
+        lost_at=next((lost.at for lost in core.lost_hosts(now) if lost.name == name), None),
+        devices=view.devices,
+        use={use.device_id: use for task in tasks for use in live_use(task, now)},
+        cordons=[cordon for cordon in view.cordons if cordon.host == name],
+        reservations=[each for each in core.reservations() if name in each.hosts],
+    )
 
 
 def present_hosts(
@@ -39,10 +70,11 @@ def present_drain(core: Scheduler, host: str) -> Drain:
     )
 
 
-def locate(core: Scheduler, target: str, device: str | None) -> Iterator[Place | None]:
+def locate(core: Scheduler, target: str, device: str | None, now: float) -> Iterator[Place | None]:
     """The places that HOST, HOST DEVICE or DEVICE may mean, for a query in slices."""
     named = [host for host in core.hosts() if host.name == target]
-    if device is None and (named or any(each.host == target for each in core.cordons())):
+    absent = [each.host for each in core.cordons()] + [each.name for each in core.lost_hosts(now)]
+    if device is None and (named or target in absent):
         yield target, None
         return
     hosts, wanted = (named, device) if device else (list(core.hosts()), target)

@@ -2,14 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gangline.framework.core.placement.host_hold import HostHold
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.hosts import Host
+from gangline.framework.services.job_views import live_use
+from gangline.protocol.api_types import Cordon, ReservationView
 
-Cell = tuple[Literal["free", "held", "running", "cordoned"], int | None]
-"""A GPU's state, and the job that it runs or is held for."""
+_UNLISTED = "its agent counts this GPU, but the driver does not list it"
+
+
+class Cell(NamedTuple):
+    state: Literal["free", "held", "running", "cordoned", "faulty", "lost"]
+    job: int | None = None
+    """The one that it runs, or is held for."""
+    busy_percent: int | None = None
+    out_of_service: str | None = None
+    """The reason. A GPU that is cordoned while it runs a job has one too."""
+
+
+_FREE = Cell("free")
 
 
 @dataclass(frozen=True)
@@ -17,32 +30,60 @@ class MappedHost:
     name: str
     models: str
     gpus: list[Cell]
+    lost_at: float | None = None
 
 
-def draw(core: Scheduler) -> Iterator[MappedHost]:
+@dataclass(frozen=True, kw_only=True)
+class GpuMap:
+    hosts: list[MappedHost]
+    cordons: list[Cordon]
+    reservations: list[ReservationView]
+
+
+def draw(core: Scheduler, now: float) -> Iterator[MappedHost]:
+    for lost in core.lost_hosts(now):
+        yield MappedHost(lost.name, "", [Cell("lost")] * lost.gpus, lost.at)
     for host in list(core.hosts()):
         if host.active:
             models = ", ".join(dict.fromkeys(device.name for device in host.agents_devices))
-            yield MappedHost(host.name, models, _cells(host, core.holds().get(host.id)))
+            yield MappedHost(host.name, models, _cells(host, core.holds().get(host.id), now))
 
 
-def _cells(host: Host, held: HostHold | None) -> list[Cell]:
+def _cells(host: Host, held: HostHold | None, now: float) -> list[Cell]:
     """A job whose GPUs are not known, as before a probe, is shown on the first free ones."""
-    ids = [device.id for device in host.agents_devices]
-    ids += [f"unknown {place}" for place in range(len(ids), host.size.gpus)]
-    cells: dict[str, Cell] = {}
+    cells = _idle_cells(host)
     unplaced: list[Cell] = []
 
-    def mark(cell: Cell, count: int, named: set[str]) -> None:
-        known = named.intersection(ids) - cells.keys()
-        cells.update(dict.fromkeys(known, cell))
+    def mark(cell: Cell, count: int, named: set[str], busy: dict[str, int | None]) -> None:
+        known = [key for key in named if key in cells and cells[key].job is None]
+        for key in known:
+            cells[key] = Cell(cell.state, cell.job, busy.get(key), cells[key].out_of_service)
         unplaced.extend([cell] * (count - len(known)))
 
     for job, task in host.tasks.values():
-        mark(("running", job.id), task.resources.gpus, set(task.device_ids))
+        busy = {use.device_id: use.busy_percent for use in live_use(task, now)}
+        mark(Cell("running", job.id), task.resources.gpus, set(task.device_ids), busy)
     if held:
-        mark(("held", held.job.id), held.resources.gpus, set(held.device_ids))
-    spare = (key for key in ids if key not in cells and key not in host.cordons)
-    cells |= dict(zip(spare, unplaced, strict=False))
-    mark(("cordoned", None), 0, {key for key in ids if {key, None} & host.cordons.keys()})
-    return [cells.get(key, ("free", None)) for key in ids]
+        mark(Cell("held", held.job.id), held.resources.gpus, set(held.device_ids), {})
+    if unplaced:
+        spare = [key for key, cell in cells.items() if cell.job is None]
+        spare.sort(key=lambda key: cells[key].state != "free")
+        for key, cell in zip(spare, unplaced, strict=False):
+            cells[key] = cell._replace(out_of_service=cells[key].out_of_service)
+    return list(cells.values())
+
+
+def _idle_cells(host: Host) -> dict[str, Cell]:
+    """By device id, each GPU as it would be drawn without a job."""
+    problems = {device.id: device.problem for device in host.agents_devices}
+    # A device that has fallen off the bus is known only by its cordon.
+    problems |= {key: None for key in host.cordons if key and key not in problems}
+    for place in range(len(problems), host.size.gpus):
+        problems[f"unknown {place}"] = _UNLISTED if host.inventory else None
+
+    def cell(key: str, problem: str | None) -> Cell:
+        if (reason := host.cordons.get(key, host.cordons.get(None))) is not None:
+            return Cell("cordoned", out_of_service=reason)
+        return Cell("faulty", out_of_service=problem) if problem else _FREE
+
+    return {key: cell(key, problem) for key, problem in problems.items()}

@@ -10,7 +10,7 @@ from gangline.framework.core.state import port_layout
 from gangline.framework.core.state.jobs import Attempt, Job, Task
 from gangline.framework.core.state.public_words import public_failure, public_moments
 from gangline.protocol.api_types import AttemptView, HostShare, JobView, Why
-from gangline.protocol.executor_messages import RankStatus
+from gangline.protocol.executor_messages import DeviceUse, RankStatus
 from gangline.units import counted, format_seconds, listed
 
 _IDLE_S = 60
@@ -32,10 +32,10 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
     hangs = _hang_warnings(job, now) if core and core.up_to_date else ()
     return JobView(
         id=job.id,
-        name=job.name if with_output else job.public_name or job.name,
+        name=name(job, owned=with_output),
         user=job.user,
         state=job.state,
-        gpus=last.gpus if last and job.state != "pending" else job.demand.gpus,
+        gpus=gpus(job),
         priority=job.priority,
         preemptible=job.demand.preemptible,
         time_limit_s=job.demand.time_limit_s,
@@ -53,6 +53,15 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
         member_of=job.member_of,
         script=job.demand.script,
     )
+
+
+def name(job: Job, owned: bool) -> str:
+    return job.name if owned else job.public_name or job.name
+
+
+def gpus(job: Job) -> int:
+    """Those that it got, or while it is pending, those that it asks for."""
+    return job.attempt.gpus if job.attempts and job.state != "pending" else job.demand.gpus
 
 
 def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
@@ -112,6 +121,11 @@ def _exited_ranks(task: Task) -> int:
     if task.phase == "ended":
         return task.ranks
     return sum(each.exit_code is not None for each in task.rank_statuses)
+
+
+def live_use(task: Task, now: float) -> tuple[DeviceUse, ...]:
+    """Nothing if its executor has fallen silent, since old readings would pass for current ones."""
+    return task.use if _age_s(task, now) <= _UNHEARD_S and not task.unreachable_at else ()
 
 
 def _hang_warnings(job: Job, now: float) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""How the server itself is doing, for /health and /metrics."""
+"""How the server itself is doing, for /health, /metrics and the dashboard's banner."""
 
 from prometheus_client.core import GaugeMetricFamily
 
@@ -7,6 +7,11 @@ from gangline.framework.runtime.output.job_output import JobOutput
 from gangline.framework.runtime.uploads import Uploads
 from gangline.framework.store.database import Store
 from gangline.protocol.api_types import Health
+
+_NO_MASTER = (
+    "the scheduler is not connected to the Mesos master, so no job starts, and what it knows of "
+    "hosts and running jobs may be out of date"
+)
 
 
 class MonitoringService:
@@ -19,6 +24,11 @@ class MonitoringService:
         """It never waits, and names no path, job or user: anyone may ask."""
         problems = tuple(filter(None, (self._loop.trouble(), self._store.trouble())))
         return Health(ok=not problems, problems=problems)
+
+    def problems(self) -> tuple[str, ...]:
+        """Those of `health`, and a lost master, which is no fault of this server's."""
+        lost = () if self._loop.connected else (_NO_MASTER,)
+        return (*self.health().problems, *lost)
 
     def metrics(self) -> bytes:
         """In Prometheus's text format."""

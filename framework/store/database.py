@@ -10,7 +10,7 @@ from pathlib import Path
 from gangline.discovery import Inventory
 from gangline.errors import NotFoundError
 from gangline.framework.core.state.jobs import Job
-from gangline.framework.store import job_rows, listing, secrets, specs
+from gangline.framework.store import attempts, job_rows, listing, search, secrets, specs
 from gangline.framework.store.connections import Connections, as_unavailable
 from gangline.framework.store.job_filter import JobFilter
 from gangline.framework.store.job_rows import Record, Submission
@@ -144,9 +144,16 @@ class Store:
     def jobs_ended_since(self, at: float) -> Iterator[Job]:
         return self._jobs_where("ended_at >= ?", at)
 
-    def jobs_unfinished_at(self, at: float) -> Iterator[Job]:
-        """Also those that were submitted later."""
-        return self._jobs_where("ended_at IS NULL OR ended_at >= ?", at)
+    def search(self, wanted: search.JobSearch, count: int) -> list[int]:
+        with self._db.reading() as db:
+            return search.first_ids(db, wanted, count)
+
+    def attempts_since(self, at: float) -> Iterator[attempts.StoredAttempt]:
+        """All the attempts of the jobs that had not ended before that time."""
+        for ids in self._batches_where("ended_at IS NULL OR ended_at >= ?", at):
+            with self._db.reading() as db:
+                found = attempts.of_jobs(db, ids)
+            yield from found
 
     def spec(self, job_id: int) -> JobSpec:
         """It has no values of secrets. Raises NotFoundError."""
@@ -256,12 +263,16 @@ class Store:
         return self._db.write(lambda db: db.execute(statement, values).lastrowid or 0)
 
     def _jobs_where(self, condition: str, *values: object) -> Iterator[Job]:
-        """In order of id, and read in batches."""
+        for ids in self._batches_where(condition, *values):
+            yield from self.jobs(ids)
+
+    def _batches_where(self, condition: str, *values: object) -> Iterator[list[int]]:
+        """Jobs' ids, in order."""
         query = f"SELECT json_group_array(id) FROM jobs WHERE {condition}"
         with self._db.reading() as db:
             ids = sorted(json.loads(db.execute(query, values).fetchone()[0]))
         for first in range(0, len(ids), _JOBS_PER_READ):
-            yield from self.jobs(ids[first : first + _JOBS_PER_READ])
+            yield ids[first : first + _JOBS_PER_READ]
 
 
 def _save(

@@ -71,6 +71,12 @@ MIGRATIONS: tuple[str | Callable[[sqlite3.Connection], None], ...] = (
         reason TEXT NOT NULL
     );
     """,
+    """
+    DROP INDEX jobs_by_end;
+    -- It has every column that a search tests, so a search reads no job's record.
+    CREATE INDEX jobs_by_end
+    ON jobs (ended_at, id, member_of, user, state, submitted_at, name, public_name);
+    """,
 )
 
 

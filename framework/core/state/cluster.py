@@ -13,6 +13,7 @@ from gangline.framework.core.state import device_matching
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host, HostInfo, IdleExecutor, Offer
 from gangline.framework.core.state.jobs import Job, Task
+from gangline.framework.core.state.lost_hosts import LostHost, LostHosts
 from gangline.framework.core.state.pulled_images import PulledImages
 from gangline.framework.core.state.quota import AgentUsage, Quota
 from gangline.framework.core.state.resources import NOTHING, Resources
@@ -96,6 +97,7 @@ class Cluster:
         self.by_expected = GpuIndex()
         """Active hosts, by `Host.expected_gpus`."""
         self.pulled_images = PulledImages()
+        self.lost_hosts = LostHosts()
         self.ended_tasks = 0
         """How many of our tasks have ended so far."""
         self.version = 0
@@ -118,11 +120,11 @@ class Cluster:
             self._total_gpus = (self.version, gpus)
         return self._total_gpus[1]
 
-    def survey(self, infos: tuple[HostInfo, ...]) -> None:
+    def survey(self, infos: tuple[HostInfo, ...], now: float) -> None:
         self.surveyed = True
         for host_id in self.hosts.keys() - {info.id for info in infos}:
             if not self.hosts[host_id].offers:  # An offer is more up to date than a survey.
-                self.lose(host_id)
+                self.lose(host_id, now)
         for info in infos:
             host = self._find_or_add(info)
             size = info.total or NOTHING
@@ -209,8 +211,10 @@ class Cluster:
     def _find_or_add(self, info: HostInfo) -> Host:
         return self.hosts.get(info.id) or self.hosts.setdefault(info.id, Host(info))
 
-    def lose(self, host_id: str) -> None:
+    def lose(self, host_id: str, now: float) -> None:
         if host := self.hosts.get(host_id):
+            if host.active and len(self.named(host.name)) == 1:
+                self.lost_hosts.add(LostHost(host.name, host.size.gpus, now))
             host.active = False
             self.unprobed.pop(host_id, None)
             self.release(host)
@@ -300,6 +304,7 @@ class Cluster:
     def shift(self, step_s: float) -> None:
         """Maintenance stays where it is, since an admin scheduled it by the calendar."""
         self.version += 1  # Holds must work out again when they expect to start.
+        self.lost_hosts.shift(step_s)
         for host in self.hosts.values():
             host.avoid_until = host.avoid_until and host.avoid_until + step_s
             if host.trust_only_offers_until:
@@ -442,6 +447,7 @@ class Cluster:
     def _activate(self, host: Host) -> None:
         """Probe a host that is new, back or changed. Until then its last inventory is used."""
         host.active = True
+        self.lost_hosts.remove(host.name)
         self.want_probe(host)
         host.inventory, host.isolated = self._inventories.get(host.id, (None, host.isolated))
         host.awaits_probe = host.inventory is None and host.id in self.unprobed

@@ -31,8 +31,10 @@ def request(site, method, path, body=None, token=None):
 def test_every_route_but_health_needs_a_token(site, token):
     paths = create_app(None).openapi()["paths"]
     assert len(paths) > 10
-    paths |= {f"/ui/{name}": ["get"] for name in ("map", "host", "use/1")}
-    paths |= {f"/ui/{name}": ["post"] for name in ("tickets", "passes")}
+    paths |= {
+        f"/ui/{name}": ["get"] for name in ("status", "map", "host", "jobs", "usage", "use/1")
+    }
+    paths |= {f"/ui/{name}": ["post"] for name in ("tickets", "passes", "sign-out")}
     for path in paths.keys() - {"/health"}:
         for method in paths[path]:
             assert request(site, method.upper(), re.sub("{.*}", "1", path), token=token)[0] == 401

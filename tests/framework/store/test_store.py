@@ -8,6 +8,7 @@ from gangline.errors import UnavailableError
 from gangline.framework.store import new_jobs
 from gangline.framework.store.database import Record, Store, Submission
 from gangline.framework.store.job_filter import JobFilter
+from gangline.framework.store.search import JobSearch
 from gangline.protocol.api_types import Cordon, Reservation
 from gangline.spec.model import parse_spec
 from support.core_harness import CoreHarness, host, rank_failed
@@ -50,6 +51,8 @@ def test_a_store_of_each_released_version_opens_whole(tmp_path, dump):
         assert failed.attempt.failure.exit_code == 3
         assert store.spec(running.id).env == {"A": "1"}
         assert store.finished_jobs(10, JobFilter(name_contains="ru", submitted_since=1)) == [failed]
+        assert store.search(JobSearch(), 10) == [running.id, sweep.id, failed.id]
+        assert [(each.job_id, each.gpus) for each in store.attempts_since(0)] == [(1, 1), (2, 2)]
         assert store.cordons() == [Cordon(host="c", reason="fans", cause="admin")]
         assert store.inventories()[0][1].devices[0].id == "cpu-0"
 

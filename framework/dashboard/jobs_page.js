@@ -1,0 +1,17 @@
+// Every job, to search.
+
+import { address } from "./address.js";
+import { el } from "./dom.js";
+import { jobSearch } from "./job_search.js";
+import { setTitle } from "./parts.js";
+
+export function jobsPage() {
+  function onChange() {
+    const user = address().get("user");
+    setTitle(user ? `Jobs of ${user}` : "Jobs");
+  }
+
+  onChange();
+  const { node, refresh } = jobSearch({ onChange });
+  return { node: el("div", {}, el("h1", {}, "Jobs"), el("section", {}, node)), refresh };
+}
