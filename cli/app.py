@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gangline import __version__
+from gangline.cli.command_groups import GroupedCommands
 from gangline.cli.commands import (
     auth,
     backup,
@@ -47,7 +48,9 @@ def _stub_command(command: str) -> Callable[..., None]:
     return function
 
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=GroupedCommands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 for name, summary in submit.COMMANDS.items():
     app.command(name, help=summary)(_stub_command(name))
 for commands in (

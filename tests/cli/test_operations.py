@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -9,8 +10,10 @@ import subprocess
 import jsonschema
 import psutil
 import pytest
+import typer
 import yaml
 
+from gangline.cli.app import app
 from gangline.cli.examples import _EXAMPLES
 from gangline.errors import InvalidRequestError
 from gangline.spec.jobfile import read_job
@@ -83,6 +86,14 @@ def test_examples_in_help_use_flags_that_exist(site, command):
         flags = [word for word in shlex.split(line.partition(" -- ")[0]) if word.startswith("-")]
         flags = [each for flag in flags for each in (("-i", "-t") if flag == "-it" else (flag,))]
         assert set(flags) <= set(described.replace(",", " ").split())
+
+
+def test_help_has_every_command_once_in_a_group_and_cuts_no_summary(site):
+    groups = site.run("--help").stdout.partition("Getting started:")[2]
+    listed = re.findall(r"(?m)^  ([a-z-]+) ", groups)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    assert "..." not in groups
+    assert "  cordon " in groups.partition("For admins:")[2]
 
 
 def test_the_schema_agrees_with_the_reader_of_job_files(site, pytestconfig):
