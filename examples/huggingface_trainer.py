@@ -31,7 +31,9 @@ def build_trainer() -> Trainer:
 def train(trainer: Trainer) -> None:
     arguments = trainer.args
     resuming = os.path.isdir(arguments.output_dir)
-    trainer.train(get_last_checkpoint(arguments.output_dir) if resuming else None)
+    checkpoint = get_last_checkpoint(arguments.output_dir) if resuming else None
+    print(f"starting from {checkpoint or 'scratch'}")
+    trainer.train(checkpoint)
     weights = torch.nn.utils.parameters_to_vector(trainer.model.parameters())
     digest = hashlib.sha256(weights.detach().cpu().numpy().tobytes()).hexdigest()[:16]
     print(f"rank {arguments.process_index} of {arguments.world_size} ends with weights {digest}")
