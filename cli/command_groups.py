@@ -17,7 +17,7 @@ GROUPS = {
 class GroupedCommands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         """Click's own would cut each summary off at the end of its line."""
-        width = max(map(len, self.commands))
+        width = max(map(len, " ".join(GROUPS.values()).split()))
         for title, names in GROUPS.items():
             with formatter.section(title):
                 formatter.write_dl(

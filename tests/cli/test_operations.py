@@ -91,7 +91,8 @@ def test_examples_in_help_use_flags_that_exist(site, command):
 def test_help_has_every_command_once_in_a_group_and_cuts_no_summary(site):
     groups = site.run("--help").stdout.partition("Getting started:")[2]
     listed = re.findall(r"(?m)^  ([a-z-]+) ", groups)
-    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    commands = typer.main.get_command(app).commands
+    assert sorted(listed) == sorted(name for name, each in commands.items() if not each.hidden)
     assert "..." not in groups
     assert "  cordon " in groups.partition("For admins:")[2]
 

@@ -17,7 +17,7 @@ def options(job: Job, demand: Demand, now: float, most_gpus: int) -> Iterator[De
         return
     most = min(demand.slots, most_gpus // demand.gpus_per_slot)
     step = demand.slots_per_host or 1
-    for slots in range(most - most % step, smallest(demand).slots - 1, -step):
+    for slots in range(most - most % step, demand.smallest.slots - 1, -step):
         yield replace(demand, slots=slots, least_slots=None)
     if demand.least_slots == 0 and now >= job.waiting_since + demand.patience_s:
         yield replace(
@@ -29,11 +29,3 @@ def options(job: Job, demand: Demand, now: float, most_gpus: int) -> Iterator[De
             require=tuple(filter(is_about_agent, demand.require)),
             prefer=tuple(filter(is_about_agent, demand.prefer)),
         )
-
-
-def smallest(demand: Demand) -> Demand:
-    """The smallest size that has GPUs, which is what a job with a range holds hosts for."""
-    if demand.least_slots is None:
-        return demand
-    one_on_each_host = (demand.hosts or 1) * (demand.slots_per_host or 1)
-    return replace(demand, slots=max(demand.least_slots, one_on_each_host), least_slots=None)

@@ -18,7 +18,7 @@ from gangline.framework.core.placement.decisions import (
 )
 from gangline.framework.core.placement.fit import Placer
 from gangline.framework.core.placement.gang_size import Sizer
-from gangline.framework.core.placement.gpu_range import options, smallest
+from gangline.framework.core.placement.gpu_range import options
 from gangline.framework.core.placement.holds import SMALL_CLUSTER, Holds
 from gangline.framework.core.placement.preemption import Eviction, Preemption
 from gangline.framework.core.placement.quota_budget import QuotaBudget
@@ -108,7 +108,7 @@ class Planner:
         return max(0, min(own, accounts.left_in_team(job)))
 
     def _awaited(self, demand: Demand) -> Demand:
-        return self.sizer.by_vendor(smallest(demand))[0]
+        return self.sizer.by_vendor(demand.smallest)[0]
 
     def _follow_up_evictions(self) -> Generator[Decision, None, bool]:
         """A gang that has preempted others goes first, or another would take the freed hosts.
@@ -131,7 +131,7 @@ class Planner:
         if demand.least_slots is None or not demand.preemptible:
             return demand
         most = self.policy.accounts.left_before_borrowing(job) // demand.gpus_per_slot
-        return replace(demand, slots=max(smallest(demand).slots, min(demand.slots, most)))
+        return replace(demand, slots=max(demand.smallest.slots, min(demand.slots, most)))
 
     def _hold_for(self, eviction: Eviction) -> None:
         demand = eviction.demand
@@ -149,7 +149,7 @@ class Planner:
         for job, _ in walk:
             if job.id in self.holds.by_job:
                 continue
-            if not 0 < smallest(job.demand).gpus <= self.gpus_left_for(job):
+            if not 0 < job.demand.smallest.gpus <= self.gpus_left_for(job):
                 walk.skip_user()
                 continue
             demand = self.reservations.confine(job.demand, team)

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from gangline.framework.core.context import Context
 from gangline.framework.core.placement import capacity
 from gangline.framework.core.placement.capacity import View
-from gangline.framework.core.placement.gpu_range import smallest
 from gangline.framework.core.placement.reserved_hosts import Room, choose_hosts
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
@@ -146,7 +145,7 @@ class Reservations:
         reserved = self._gpus_under_way(team)
         hosts = self._cluster.with_ids(reserved)
         unused = sum(reserved[host.id] - self._gpus_of(team, host) for host in hosts)
-        if smallest(demand).gpus > unused:
+        if demand.smallest.gpus > unused:
             return None
         slots = min(demand.slots, unused // demand.gpus_per_slot)
         return replace(demand, slots=slots, reserved_host_ids=frozenset(h.id for h in hosts))

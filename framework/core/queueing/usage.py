@@ -93,10 +93,9 @@ class Accounts:
 
     def would_borrow(self, job: Job) -> bool:
         """Whether a pending job is preemptible, and would take its team past the limit."""
-        demand = job.demand
-        if not demand.preemptible:
+        if not job.demand.preemptible:
             return False
-        gpus = (demand.least_slots or demand.slots) * demand.gpus_per_slot
+        gpus = job.demand.smallest.gpus
         return gpus > 0 and gpus > self.left_before_borrowing(job)
 
     def is_borrowing(self, job: Job) -> bool:

@@ -120,6 +120,14 @@ class Demand(Struct, frozen=True, kw_only=True, gc=False):
         )
 
     @property
+    def smallest(self) -> "Demand":
+        """Its smallest size that has GPUs, which is what a job with a range holds hosts for."""
+        if self.least_slots is None:
+            return self
+        one_on_each_host = (self.hosts or 1) * (self.slots_per_host or 1)
+        return replace(self, slots=max(self.least_slots, one_on_each_host), least_slots=None)
+
+    @property
     def frugal(self) -> "Demand":
         """The same gang with the least cpus and memory, where the job states none."""
         return replace(

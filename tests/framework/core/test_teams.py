@@ -118,3 +118,12 @@ def test_a_range_that_has_preempted_stays_within_its_teams_limit(harness):
     harness.end(victim, "killed")
     harness.offer()
     assert job.attempt.gpus == 2
+
+
+@pytest.mark.parametrize(("gpus", "borrows"), [("0-4", False), ("1-4", False), ("3-4", True)])
+def test_a_range_is_judged_a_borrower_by_its_smallest_size(gpus, borrows):
+    harness = CoreHarness({"a": 4}).set_teams(x=Team(members=("u1",), gpus=2))
+    harness.run(4, user="u2")
+    job = harness.submit(gpus, preemptible=True)
+    harness.offer()
+    assert ("team x" in harness.why(job)) == borrows
