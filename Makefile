@@ -58,6 +58,7 @@ bench: packages-for-bench .venv/dev .image-tools/ready
 	$(if $(TRACES),$(BIN)/python benchmarks/waits.py $(TRACES))
 	$(BIN)/python benchmarks/scale.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/load.py
+	PYTHONPATH=tests scripts/with-mesos.sh $(BIN)/python benchmarks/dashboard.py
 	scripts/with-mesos.sh $(BIN)/python benchmarks/launch.py
 	PYTHONPATH=tests scripts/with-mesos.sh $(BIN)/python benchmarks/images.py
 	PYTHONPATH=tests scripts/with-mesos.sh $(BIN)/python benchmarks/terminals.py

@@ -185,13 +185,15 @@ class Load:
         self.errors[f"follow: {error}"] += 1
 
     def _show_dashboard(self, number, dashboards):
-        """Most show the overview. Like a browser, send a page's requests at once, then pause."""
+        """Most show the cluster. Like a browser, send a page's requests at once, then pause."""
         job = self.server.history.printers[-1]
-        states = [
-            f"/v1/jobs?state={state}&limit=101" for state in ("pending", "starting", "running")
-        ]
-        pages = {3: [f"/v1/jobs/{job}", f"/ui/use/{job}"], 7: ["/ui/host?name=gpu-2"]}
-        paths = pages.get(number % 10, ["/ui/map", *states, "/v1/jobs?limit=10"])
+        lists = [f"/ui/jobs?state={state}&rows=20" for state in ("pending", "launched", "ended")]
+        pages = {
+            3: [f"/v1/jobs/{job}", f"/ui/use/{job}"],
+            5: ["/ui/jobs?text=llama-12"],
+            7: ["/ui/host?name=gpu-2"],
+        }
+        paths = ["/ui/status", *pages.get(number % 10, ["/ui/map", *lists])]
         fetch = partial(get, self.server.users[USERS[number % len(USERS)]])
         time.sleep(REFRESH_S * number / dashboards)
         with ThreadPoolExecutor(len(paths)) as pool:
