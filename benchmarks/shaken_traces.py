@@ -42,7 +42,7 @@ def _users_limit_s(duration_s, accuracy, asks_for_the_most):
 
 
 def _mt19937_64(seed):
-    """C++'s std::mt19937_64, so that a simulator in C++ can make the very same inputs."""
+    """C++'s std::mt19937_64. The published waits were measured on the inputs that it makes."""
     size, mask, low = 312, 2**64 - 1, 2**31 - 1
     state = [seed]
     for n in range(1, size):

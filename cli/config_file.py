@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from gangline.cli.render.tables import duration
+from gangline.cli.options import duration
 from gangline.errors import InvalidRequestError
 from gangline.yamlfile import read_yaml
 

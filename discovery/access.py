@@ -10,6 +10,7 @@ import glob
 import os
 import pwd
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 from gangline.discovery.devices import Device, Inventory
@@ -33,7 +34,9 @@ def missing_group(found_gpus: bool) -> str | None:
     patterns = _COMPUTE_NODES if found_gpus else (*_COMPUTE_NODES, _RENDER_NODES)
     nodes = (node for pattern in patterns for node in sorted(glob.glob(pattern)))
     if closed := next((node for node in nodes if _refusal(node) == errno.EACCES), None):
-        user = pwd.getpwuid(os.getuid()).pw_name
+        user = str(os.getuid())
+        with suppress(KeyError):  # In a container, a user may have only a number.
+            user = pwd.getpwuid(os.getuid()).pw_name
         return f"user {user} may not open {closed}; add the user to its group (video or render)"
     return None
 

@@ -57,7 +57,7 @@ def save(inventory: Inventory) -> None:
 
 
 def _read(owner: int) -> Inventory | None:
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError):  # A missing or damaged file is a cache miss.
         with open(os.open(_path(owner), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
             if os.fstat(file.fileno()).st_uid != owner:
                 return None
@@ -84,13 +84,13 @@ def _fingerprint() -> str:
     )
     facts: list[object] = [__version__, sys.prefix, env]
     for path in _FINGERPRINT_FILES:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # That driver is not installed.
             facts.append(Path(path).read_bytes())
     facts += [sorted(glob.glob(pattern)) for pattern in _FINGERPRINT_GLOBS]
     drivers = ["/etc/ld.so.cache", f"{os.environ.get('OCL_ICD_VENDORS', '/etc/OpenCL/vendors')}/*"]
     for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")):
         drivers += [f"{folder}/libnvidia-ml.so.1", f"{folder}/libcuda.so.1"]
     for path in sorted(path for pattern in drivers for path in glob.glob(pattern)):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):  # It is a dangling link.
             facts.append((path, os.stat(path).st_mtime_ns))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

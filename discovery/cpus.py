@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gangline.discovery import pocl
 from gangline.discovery.devices import Device, DiscoveryError
 
 CPU_DEVICES = "GANGLINE_CPU_DEVICES"
@@ -36,8 +37,8 @@ def stand_ins(devices: Sequence[Device], count: int) -> list[Device]:
     If OpenCL lists too few, return placeholders, which can be scheduled but cannot run kernels.
     """
     cpus = [device for device in devices if device.type == "cpu"]
-    pocl = [d for d in cpus if d.opencl and d.opencl.platform == "Portable Computing Language"]
-    chosen = (pocl or cpus)[:count]
+    of_pocl = [d for d in cpus if d.opencl and d.opencl.platform == pocl.PLATFORM]
+    chosen = (of_pocl or cpus)[:count]
     if len(chosen) < count:
         chosen = [Device(name="CPU without OpenCL", vendor="unknown", type="cpu")] * count
     return [replace(device, id=cpu_device_id(n), index=n) for n, device in enumerate(chosen)]

@@ -30,6 +30,10 @@ _CURES = {
 }
 # A kernel from a cache would hide a broken compiler or linker.
 _NO_KERNEL_CACHE = {"PYOPENCL_NO_CACHE": "1", "POCL_KERNEL_CACHE": "0", "CUDA_CACHE_DISABLE": "1"}
+WRONG_COUNT_CURE = (
+    "if a GPU is missing, look for it in `dmesg`; otherwise restart the agent with the flags "
+    "that `gangline devices --format mesos` prints on that host"
+)
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,7 @@ def check_count(host: str, advertised: int, found: int) -> Finding:
     return Finding(
         "problem",
         f"{what} but has {found}",
-        "if a GPU is missing, look for it in `dmesg`; otherwise restart the agent with the flags "
-        "that `gangline devices --format mesos` prints on that host",
+        WRONG_COUNT_CURE,
     )
 
 

@@ -12,7 +12,7 @@ from gangline.discovery import access, cache, cpus
 from gangline.discovery.devices import Device, Inventory
 from gangline.discovery.masks import unmasked
 from gangline.discovery.merging import merge
-from gangline.discovery.probing import Findings, run_probe
+from gangline.discovery.probing import ProbeResult, run_probe
 
 # When two probes disagree about a device, the earlier one in this list wins.
 _PROBES = ("NVML", "CUDA", "OpenCL")
@@ -83,7 +83,7 @@ def _probe_drivers(timeout_factor: int) -> Inventory:
     )
 
 
-def _with_cuda_problem(device: Device, cuda: Findings) -> Device:
+def _with_cuda_problem(device: Device, cuda: ProbeResult) -> Device:
     """NVML lists GPUs even where CUDA cannot start, but no job could use them."""
     if device.vendor == "NVIDIA" and cuda.notes and not cuda.devices:
         return replace(device, problem=cuda.notes[0])
@@ -93,7 +93,7 @@ def _with_cuda_problem(device: Device, cuda: Findings) -> Device:
 def _with_numa_info(device: Device) -> Device:
     """Add the device's NUMA node from sysfs, and its nearby cpus if no driver reported them."""
     folder = Path(f"/sys/bus/pci/devices/{device.pci_address}")
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError):  # It has no PCI address or NUMA node.
         if (node := int((folder / "numa_node").read_text())) >= 0:
             spans = [span.split("-") for span in (folder / "local_cpulist").read_text().split(",")]
             near = tuple(cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1))

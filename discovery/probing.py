@@ -26,7 +26,7 @@ _MAX_FAILURES = 4  # Each failure can take as long as the probe timeout.
 
 
 @dataclass
-class Findings:
+class ProbeResult:
     devices: list[Device] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     complete: bool = True
@@ -35,13 +35,13 @@ class Findings:
 
 def run_probe(
     name: str, extra_env: Mapping[str, str] | None = None, timeout_factor: int = 1
-) -> Findings:
+) -> ProbeResult:
     """Run the probe `gangline.discovery.probes.<name>`, with `name` in lower case."""
     pieces_to_skip: list[str] = []
     failures: list[str] = []
     timeout_s = probe_timeout_s() * timeout_factor
     for _ in range(_MAX_FAILURES):
-        found, reading = Findings(), None
+        found, reading = ProbeResult(), None
         for step in _steps(name.lower(), pieces_to_skip, extra_env or {}, timeout_s):
             match step:
                 case {"reading": piece}:
@@ -59,7 +59,7 @@ def run_probe(
         if reading is None:
             break
         pieces_to_skip.append(reading)
-    return Findings(found.devices, failures + found.notes, found.complete and not failures)
+    return ProbeResult(found.devices, failures + found.notes, found.complete and not failures)
 
 
 def _steps(
@@ -90,10 +90,15 @@ def _steps(
     except (TimeoutError, subprocess.TimeoutExpired):
         yield {"failed": f"no answer in {timeout_s:g} s"}
     finally:
-        child.kill()
+        kill_child(child)
+
+
+def kill_child(child: "subprocess.Popen[bytes]") -> None:
+    child.kill()
+    if child.stdout:
         child.stdout.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in a driver call.
-            child.wait(1)
+    with contextlib.suppress(subprocess.TimeoutExpired):  # It may be stuck in a driver call.
+        child.wait(1)
 
 
 def read_lines(pipe: IO[bytes], timeout_s: float) -> Iterator[bytes]:

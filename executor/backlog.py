@@ -16,7 +16,7 @@ class Backlog:
         self._held = b""
         self._dropped_bytes = 0
         self.cause = ""
-        """Why the last write that failed did."""
+        """The error of the last write that failed."""
 
     @property
     def unwritten_bytes(self) -> int:

@@ -119,9 +119,9 @@ def _usable(launch: Launch, inventory: Inventory) -> Sequence[Device]:
     if launch.eligible_ids is not None:
         named = {find_device(inventory.devices, name) for name in launch.eligible_ids}
         return [device for device in working if device in named]
-    alone = launch.gpus == sum(launch.ranks_by_host) == 1
+    has_one_gpu = launch.gpus == launch.world_size == 1
     ordinary = (d for d in working if d.type != "accelerator" and not d.only_on_request)
-    return [device for device in ordinary if alone or not device.is_slice]
+    return [device for device in ordinary if has_one_gpu or not device.is_slice]
 
 
 def _shortage(launch: Launch, inventory: Inventory) -> TaskError:

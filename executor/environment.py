@@ -15,7 +15,7 @@ from gangline.executor.steps.mpi import mpi_variables
 from gangline.protocol.executor_messages import Launch
 from gangline.spec import reserved_env
 
-_LONGEST_VALUE = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
+_LONGEST_VALUE_BYTES = 120_000  # Linux refuses to start a program with a variable of 128 KiB.
 
 
 def devices_by_rank(launch: Launch, devices: Sequence[Device]) -> dict[int, Sequence[Device]]:
@@ -40,9 +40,9 @@ def rank_environments(
     for rank, own in devices_by_rank(launch, devices).items():
         # A rank with several GPUs sees only its own, because a single LOCAL_RANK could not tell it
         # which of the gang's GPUs to use.
-        alone = launch.visible == "rank" or (launch.visible == "gang" and len(own) > 1)
-        visible = None if launch.visible == "all" else own if alone else devices
-        place = _torchrun(launch) if launch.per_host else _training(launch, rank, alone)
+        sees_only_own = launch.visible == "rank" or (launch.visible == "gang" and len(own) > 1)
+        visible = None if launch.visible == "all" else own if sees_only_own else devices
+        place = _torchrun(launch) if launch.per_host else _training(launch, rank, sees_only_own)
         if launch.workers:
             task = {"type": "worker", "index": rank}
             place["TF_CONFIG"] = json.dumps({"cluster": {"worker": launch.workers}, "task": task})
@@ -69,11 +69,11 @@ def script_environment(
     own |= pin(devices, None if launch.visible == "all" else devices, by_uuid)
     env = _layered(launch, defaults, inherited, own)
     path = f"{steps.programs}:{env.get('PATH', os.defpath)}"
-    return env | {"PATH": path, reserved_env.STEPS_FOLDER: str(steps.path)}
+    return env | {"PATH": path, reserved_env.STEPS_FOLDER: steps.path}
 
 
 def _base(launch: Launch, image_env: dict[str, str] | None) -> dict[str, str]:
-    return image_env or inherited_environment(launch) | {"GANGLINE_PYTHON": sys.executable}
+    return image_env or (inherited_environment(launch) | {"GANGLINE_PYTHON": sys.executable})
 
 
 def _layered(
@@ -100,7 +100,7 @@ def _trainer_defaults(
     launch: Launch, own: Sequence[Device], place: dict[str, str]
 ) -> dict[str, str]:
     """Defaults without which Lightning and Hugging Face would train each rank on its own."""
-    if sum(launch.ranks_by_host) == 1 and not (launch.per_host and launch.gpus > 1):
+    if launch.world_size == 1 and not (launch.per_host and launch.gpus > 1):
         return {}
     env = {}
     if all(device.type == "cpu" for device in own):
@@ -124,7 +124,7 @@ def _resource_variables(launch: Launch) -> dict[str, str]:
     )
     for name, port in launch.named_ports.items():
         env[reserved_env.PORT_PREFIX + name.upper()] = str(port)
-    if len(hosts := ",".join(launch.hostnames)) <= _LONGEST_VALUE:
+    if len(hosts := ",".join(launch.hostnames)) <= _LONGEST_VALUE_BYTES:
         env["GANGLINE_HOSTS"] = hosts
     return env
 
@@ -144,7 +144,7 @@ def _jax(
         JAX_LOCAL_DEVICE_IDS=",".join(map(str, indices)),
         SLURM_JOB_ID=launch.job_id,
         SLURM_STEP_NODELIST=rendezvous.address,
-        SLURM_NTASKS=sum(launch.ranks_by_host),
+        SLURM_NTASKS=launch.world_size,
         SLURM_PROCID=rank,
         SLURM_LOCALID=rank - launch.ranks.start,
     )
@@ -174,14 +174,16 @@ def _torchrun(launch: Launch) -> dict[str, str]:
     )
 
 
-def _training(launch: Launch, rank: int, alone: bool) -> dict[str, str]:
+def _training(launch: Launch, rank: int, sees_only_own: bool) -> dict[str, str]:
     """PyTorch's and Horovod's variables.
 
     Scripts index the visible GPUs by their local rank. So a rank that sees only its own is
     described as the only rank of its host.
     """
-    world = sum(launch.ranks_by_host)
-    groups, group = ((1,) * world, rank) if alone else (launch.ranks_by_host, launch.host_index)
+    world = launch.world_size
+    groups, group = (
+        ((1,) * world, rank) if sees_only_own else (launch.ranks_by_host, launch.host_index)
+    )
     local_rank = rank - sum(groups[:group])
     rendezvous = launch.rendezvous
     return _as_text(

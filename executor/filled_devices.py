@@ -9,7 +9,7 @@ import psutil
 
 from gangline.discovery import Device
 from gangline.discovery.health import Reading
-from gangline.discovery.probing import read_lines
+from gangline.discovery.probing import kill_child, read_lines
 from gangline.executor.monitoring import is_monitored, start_monitor
 from gangline.protocol import codec
 from gangline.units import format_mib
@@ -44,10 +44,7 @@ def _read_once(devices: Sequence[Device]) -> list[Reading]:
         try:
             return codec.decode(next(read_lines(child.stdout, _TIMEOUT_S), b""), list[Reading])
         finally:
-            child.kill()
-            child.stdout.close()
-            with suppress(subprocess.TimeoutExpired):  # It may be stuck in a driver call.
-                child.wait(1)
+            kill_child(child)
     except (OSError, ValueError) as error:
         log.warning("the driver did not say which processes use the GPUs: %r", error)
         return []

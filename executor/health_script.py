@@ -9,12 +9,10 @@ import time
 from contextlib import suppress
 from typing import IO
 
-import psutil
-
 from gangline.executor.errors import TaskError
 from gangline.executor.inbox import Inbox, Kill, Shutdown
 from gangline.executor.plain_text import one_line
-from gangline.executor.process_tree import is_alive, send_signal
+from gangline.executor.process_tree import living_descendants, send_signal
 
 TIMEOUT_S = 60
 _POLL_S = 0.02
@@ -80,7 +78,7 @@ def _wait(script: subprocess.Popen[bytes], inbox: Inbox) -> int | None:
 def _kill_descendants() -> None:
     """Give up after a while: a process that is stuck in a driver or a mount outlives SIGKILL."""
     deadline = time.monotonic() + _CLEANUP_S
-    while left := list(filter(is_alive, psutil.Process().children(recursive=True))):
+    while left := living_descendants():
         if time.monotonic() >= deadline:
             return
         send_signal(left, signal.SIGKILL)

@@ -5,6 +5,7 @@ and neither does the standalone backend. In those cases an executor that runs as
 the user when it starts the ranks.
 """
 
+import codecs
 import contextlib
 import os
 import pwd
@@ -60,6 +61,7 @@ def with_umask(umask: int | None) -> Iterator[None]:
 
 def become(identity: Identity) -> None:
     """Take the job user's permissions for good."""
+    codecs.lookup("idna")  # Sockets import it on first use, and that user may be unable to.
     os.setgroups(identity.groups)
     os.setgid(identity.gid)
     os.setuid(identity.uid)

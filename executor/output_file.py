@@ -87,11 +87,11 @@ def open_output_files(launch: Launch, home: str, cleanup: ExitStack) -> dict[int
     """Open each rank's file for appending, so that ranks and attempts can share one file."""
     if not launch.output:
         return {}
-    is_gang = sum(launch.ranks_by_host) > 1 and not launch.script
+    is_gang = launch.world_size > 1 and not launch.script
     shared = is_gang and _path(launch, home, 0) == _path(launch, home, 1)
     shared |= launch.output_shared_with_other_jobs
     files = {}
-    for rank in launch.commands:
+    for rank in launch.ranks_with_command:
         path = _path(launch, home, rank)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +107,7 @@ def check_output_files(launch: Launch, home: str) -> None:
     """Raise what `open_output_files` would, but create nothing and look in no upload."""
     if not launch.output or _is_in_upload(launch):
         return
-    for rank in launch.commands:
+    for rank in launch.ranks_with_command:
         path = _path(launch, home, rank)
         try:
             if os.path.exists(path):

@@ -210,3 +210,7 @@ def _open_file(process: Process, descriptor: int) -> str:
     with suppress(OSError):  # The process has exited, or there is no /proc.
         return os.readlink(f"/proc/{process.pid}/fd/{descriptor}")
     return ""
+
+
+def living_descendants() -> list[Process]:
+    return list(filter(is_alive, Process().children(recursive=True)))

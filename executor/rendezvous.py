@@ -19,7 +19,7 @@ from gangline.protocol.executor_messages import Launch
 _MAX_VALUE_BYTES = 16 << 20
 
 
-def check_worker_ports(launch: Launch) -> None:
+def check_rank_ports(launch: Launch) -> None:
     workers = [_port(launch.workers[rank]) for rank in launch.ranks if launch.workers]
     for port in (*workers, *launch.named_ports.values()):
         try:
@@ -98,8 +98,8 @@ class _Request(BaseHTTPRequestHandler):
         if not super().parse_request():
             return False
         secret, _, self.key = self.path.lstrip("/").partition("/")
-        if allowed := hmac.compare_digest(secret.encode(), self.server.secret.encode()):
-            return allowed
+        if hmac.compare_digest(secret.encode(), self.server.secret.encode()):
+            return True
         self._answer(403)
         return False
 

@@ -35,7 +35,7 @@ from gangline.executor.output_file import OutputFile
 from gangline.executor.pinning import near_cpus
 from gangline.executor.processes import Ranks
 from gangline.executor.rank_status import rank_failure, rank_status
-from gangline.executor.rendezvous import check_worker_ports, host_rendezvous
+from gangline.executor.rendezvous import check_rank_ports, host_rendezvous
 from gangline.executor.spawner import Spawner, bound_to
 from gangline.executor.ssh.supervisor import SshServer, refuse_exec_by_message
 from gangline.executor.stacks import StackReader
@@ -151,7 +151,7 @@ class TaskRunner:
             )
         self._launch = workplace.launch
         self._notes += workplace.notes
-        check_worker_ports(launch)
+        check_rank_ports(launch)
         if launch.host_index == 0:
             self._rendezvous_used = host_rendezvous(launch, cleanup)
         ssh = SshServer(launch, self._inbox, cleanup)
@@ -159,8 +159,8 @@ class TaskRunner:
         return workplace, ssh
 
     def _wait_for_go(self) -> bool:
-        alone = len(self._launch.ranks_by_host) == 1 and not self._launch.wait_for_go
-        if alone and self._inbox.empty():
+        starts_at_once = len(self._launch.ranks_by_host) == 1 and not self._launch.wait_for_go
+        if starts_at_once and self._inbox.empty():
             return True
         self._report("ready")
         while True:
@@ -176,7 +176,8 @@ class TaskRunner:
         ranks = Ranks(self._inbox, launch, spawner)
         time_limit = TimeLimit(launch)
         for env in workplace.environments.values():
-            env |= time_limit.variables | env
+            for name, value in time_limit.variables.items():
+                env.setdefault(name, value)
         self._stacks = StackReader(launch, identity, self._link, ranks, self._exits)
         try:
             self._start_ranks(ranks, workplace, ssh)
@@ -189,7 +190,9 @@ class TaskRunner:
         finally:
             self._monitor.stop()
             # Without a rank of our own to stop, `ranks` cannot tell that a stop cut the task short.
-            cut_short = not launch.commands or (launch.awaits_client and 0 not in self._exits)
+            cut_short = not launch.ranks_with_command or (
+                launch.awaits_client and 0 not in self._exits
+            )
             self._stop(ranks, ssh)
         if not (cut_short or ranks.interrupted or any(each.code for each in self._exits.values())):
             self._failure, self._killed = None, False  # They finished before any stop reached them.
@@ -207,7 +210,7 @@ class TaskRunner:
         devices = devices_by_rank(launch, self._claim.devices)
         try:
             with ExitStack() as sinks:
-                for rank in launch.commands:
+                for rank in launch.ranks_with_command:
                     output = Output(self._folder, rank, self._output_files.get(rank))
                     self._outputs[rank] = output
                     sinks.callback(os.close, output.sink)
@@ -238,7 +241,7 @@ class TaskRunner:
         sampled = False
         monitor_notes: tuple[str, ...] = ()
         # A host that has no command of its own waits for steps until it is stopped.
-        while len(self._exits) < (len(self._launch.commands) or math.inf):
+        while len(self._exits) < (len(self._launch.ranks_with_command) or math.inf):
             if time.monotonic() >= time_limit.warn_at:
                 time_limit.mark_warned()
                 self._warn_of_time_limit(ranks)

@@ -36,11 +36,13 @@ def prepare_workplace(
 
     Also opens the files of `--output`. Raises TaskError if the command cannot run.
     """
-    if not launch.commands:  # This host only waits for steps, so only its directory is checked.
+    if (
+        not launch.ranks_with_command
+    ):  # This host only waits for steps, so only its directory is checked.
         launch = replace(launch, command=("/bin/sh",))
     hostfile = write_hostfile(launch, folder, cleanup)
     steps = make_steps_folder(launch, folder, hostfile, cleanup) if launch.script else None
-    own_files = [hostfile, *([str(steps.path)] if steps else [])]
+    own_files = [hostfile, *([steps.path] if steps else [])]
     inside = image and TaskContainer(launch, image, claim.devices, own_files, cleanup)
     image_env = inside.env if inside else None
     if steps:

@@ -25,7 +25,7 @@ class WorldCheck:
         self._started_at = time.monotonic()
         self._alone = False
         self._launchers: set[str] = set()
-        applies = launch.host_index == 0 and sum(launch.ranks_by_host) > 1 and not launch.script
+        applies = launch.host_index == 0 and launch.world_size > 1 and not launch.script
         self.look_at = self._started_at + _LOOK_EVERY_S if applies else math.inf
         """When to call `look`, on the monotonic clock."""
 

@@ -98,7 +98,7 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
     _lock_home(settings.home, stack)
     http = HttpServer(settings.listen, settings.port, settings.tls_cert, settings.tls_key)
     stack.callback(http.close)
-    store = Store(settings.home / "jobs.db")
+    store = Store(settings.home / home.STORE_NAME)
     stack.callback(store.close)
     store.maintain()
     stack.callback(Worker("store", store.maintain, _MAINTAIN_EVERY_S).stop)
@@ -133,13 +133,14 @@ def _start(settings: ServerSettings, stack: ExitStack) -> Server:
         stack.callback(Worker("pruning", partial(_prune, store, loop, keep_s), _PRUNE_EVERY_S).stop)
 
     tokens = Tokens(store)
-    token = tokens.owners_token(home.read_line(settings.home / "token"))
+    token = tokens.owners_token(home.read_stripped(settings.home / "token"))
+    lookup = JobLookup(loop, store)
     services = Services(
         jobs=JobService(loop, store, logs, uploads, limits),
         search=JobSearchService(loop, store),
-        output=OutputService(JobLookup(loop, store), logs),
-        entry=EntryService(loop, JobLookup(loop, store), backend),
-        cleaning=CleaningService(JobLookup(loop, store), store, logs, uploads),
+        output=OutputService(lookup, logs),
+        entry=EntryService(loop, lookup, backend),
+        cleaning=CleaningService(lookup, store, logs, uploads),
         uploads=UploadService(uploads, limits),
         cluster=ClusterService(loop, limits),
         accounting=AccountingService(loop, store, limits),

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from gangline.errors import GanglineError
 
+STORE_NAME = "jobs.db"
+
 
 def home() -> Path:
     return Path(os.environ.get("GANGLINE_HOME") or "~/.gangline").expanduser().absolute()
@@ -17,7 +19,9 @@ def save_login(folder: Path, url: str, token: str, ca_file: Path | None) -> None
         if ca_file:
             # Copy only the certificates, never a private key that is in the same file.
             pem = r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
-            write_private(folder / "ca.pem", "\n".join(re.findall(pem, read_line(ca_file) or "")))
+            write_private(
+                folder / "ca.pem", "\n".join(re.findall(pem, read_stripped(ca_file) or ""))
+            )
         else:
             (folder / "ca.pem").unlink(missing_ok=True)
         write_private(folder / "token", f"{token}\n")
@@ -26,7 +30,7 @@ def save_login(folder: Path, url: str, token: str, ca_file: Path | None) -> None
         raise GanglineError(f"cannot save the login in {folder}: {error.strerror}") from None
 
 
-def read_line(path: Path) -> str | None:
+def read_stripped(path: Path) -> str | None:
     try:
         return path.read_text("utf-8-sig", errors="replace").strip()
     except FileNotFoundError:
@@ -40,7 +44,7 @@ def write_private(path: Path, text: str) -> None:
 
     If the content is unchanged, nothing is written, so this then succeeds even on a full disk.
     """
-    if read_line(path) != text.strip():
+    if read_stripped(path) != text.strip():
         replace_file(path, text, 0o600)
 
 

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from itertools import pairwise
 
 SHELLS = ("sh", "ash", "bash", "dash", "ksh", "zsh")
 
+_TAKE_A_VALUE = ("-W", "-X", "--check-hash-based-pycs")  # Python's own options
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "horovodrun")
 _LAUNCHER_OF_MODULE = {
     "torch.distributed.run": "torchrun",
@@ -25,7 +27,8 @@ def launcher_named(word: str) -> str | None:
 def program_of(arguments: Sequence[str]) -> str:
     """What a process runs. For Python that is its script or module."""
     if arguments and os.path.basename(arguments[0]).startswith("python"):
-        return next((word for word in arguments[1:] if not word.startswith("-")), "")
+        words = (word for before, word in pairwise(arguments) if before not in _TAKE_A_VALUE)
+        return next((word for word in words if not word.startswith("-")), "")
     return arguments[0] if arguments else ""
 
 

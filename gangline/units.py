@@ -62,7 +62,7 @@ def format_seconds(seconds: float) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{count:g} {noun}{'' if count == 1 else 's'}"
+    return f"{count:.15g} {noun}{'' if count == 1 else 's'}"
 
 
 def number_ranges(numbers: Iterable[int], most: int | None = None) -> str:
@@ -80,3 +80,13 @@ def listed(items: Sequence[str], most: int = 4) -> str:
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def named_jobs(ids: Iterable[int], most: int = 4) -> str:
+    """Such as "job 7" or "jobs 7 and 9"."""
+    numbers = list(map(str, sorted(ids)))
+    return f"{'job' if len(numbers) == 1 else 'jobs'} {listed(numbers, most)}"
+
+
+def named_ranks(ranks: Sequence[int], most: int | None = None) -> str:
+    return f"{'rank' if len(ranks) == 1 else 'ranks'} {number_ranges(ranks, most)}"

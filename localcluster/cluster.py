@@ -115,7 +115,7 @@ class LocalCluster:
             daemon.kill_with_descendants()
         while survivors := self._sandboxed_processes():
             for process in survivors:
-                with contextlib.suppress(psutil.NoSuchProcess):
+                with contextlib.suppress(psutil.NoSuchProcess):  # It has already exited.
                     process.kill()
             time.sleep(0.01)
         self._port_claims.close()
@@ -128,7 +128,7 @@ class LocalCluster:
         """Call the leading master's operator API. Raises OSError."""
         for other in self.masters:
             if other is not self.master:
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError):  # It is down, or does not lead.
                     return self._call(kind, arguments)
                 self.master = other
         return self._call(kind, arguments)
@@ -150,7 +150,7 @@ class LocalCluster:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while time.monotonic() < deadline:
             self.check()
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # The master is not up yet.
                 if sum(a["active"] for a in self.call("GET_AGENTS").get("agents", [])) >= count:
                     return
             time.sleep(0.02)
@@ -160,7 +160,7 @@ class LocalCluster:
         """The processes that this cluster's agents started, even if the agent has been killed."""
         found = []
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error):  # It has exited, or is another user's.
                 env = process.environ()
                 folder = env.get("MESOS_SANDBOX") or env.get(FOLDER_VARIABLE, "")
                 if folder.startswith(f"{self.folder}/"):

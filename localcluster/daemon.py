@@ -60,7 +60,7 @@ class Daemon:
             while daemon.status() not in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE):
                 time.sleep(0.001)
             for process in daemon.children(recursive=True):
-                with contextlib.suppress(psutil.NoSuchProcess):
+                with contextlib.suppress(psutil.NoSuchProcess):  # It has already exited.
                     process.kill()
         self.kill()
 

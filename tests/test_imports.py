@@ -131,6 +131,10 @@ def test_a_submit_loads_nothing_heavy(site):
     assert not {"typer", "pydantic", "msgspec", "yaml", "rich"} & set(loaded)
 
 
+def test_run_does_not_load_typer():
+    assert "typer" not in loaded_by("import gangline.cli.commands.run")
+
+
 def test_the_executor_loads_neither_the_client_nor_pydantic():
     loaded = loaded_by("import gangline.executor.task, gangline.executor.mesos_link")
     heavy = {"gangline.client", "gangline.protocol.api_types", "pydantic", "asyncio", "asyncssh"}

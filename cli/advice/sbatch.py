@@ -118,11 +118,14 @@ def _shape(options: Mapping[str, str]) -> tuple[Flags, list[str]]:
     flags: Flags = [("gpus", gpus)]
     if exact_hosts or gpus_per_host:
         flags.append(("hosts", hosts))
+    used = ["nodes", *(name for name in requests if "," not in options[name])]
+    # Gangline has no ranks that share a GPU, have none, or have more than others.
+    if ranks == hosts or (gpus and gpus % ranks == 0):
+        used += ["ntasks", "ntasks-per-node"]
+    else:
+        ranks = gpus or hosts
     if gpus > ranks:
         flags.append(("per-host", True) if ranks == hosts else ("gpus-per-rank", gpus // ranks))
-    used = ["nodes", *(name for name in requests if "," not in options[name])]
-    if gpus >= ranks or ranks == hosts:  # Gangline has no ranks that share a GPU or have none.
-        used += ["ntasks", "ntasks-per-node"]
     # A site's name for a model, like a100-80gb, may order the words differently from the driver's
     # name, so require each word separately.
     flags += [("require", f"model~{word}") for each in models for word in re.split("[-_]", each)]

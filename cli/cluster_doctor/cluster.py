@@ -1,7 +1,6 @@
 """Check each free host by itself, and then the network between those that ran their jobs."""
 
 import json
-import signal
 import time
 from collections.abc import Iterator
 
@@ -9,8 +8,9 @@ import msgspec
 
 from gangline.cli.cluster_doctor import hosts, network
 from gangline.cli.cluster_doctor.hosts import Host
-from gangline.cli.cluster_doctor.jobs import STOP_SIGNALS, Check, run_checks
+from gangline.cli.cluster_doctor.jobs import Check, run_checks
 from gangline.cli.render.stderr import say
+from gangline.cli.signals import stop_on_signals
 from gangline.client.api import Api
 from gangline.discovery import Device
 from gangline.discovery.doctor import Finding
@@ -20,15 +20,14 @@ from gangline.units import counted, listed
 _POLL_S = 1
 _PORTS_SHARE_OF_TIMEOUT = 1 / 8
 
-Findings = dict[str | None, list[Finding]]
+FindingsByHost = dict[str | None, list[Finding]]
 """By host name, with None for the cluster as a whole."""
 
 
-def check_cluster(api: Api, directory: str, timeout_s: float) -> Findings:
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)  # so that the jobs get cancelled
+def check_cluster(api: Api, directory: str, timeout_s: float) -> FindingsByHost:
+    stop_on_signals()  # so that the jobs get cancelled
     version = json.loads(api.connection.send("GET", "/v1/openapi.json"))["info"]["version"]
-    found: Findings = {}
+    found: FindingsByHost = {}
     free = []
     for host in _hosts(_once_probed(api, timeout_s)):
         found[host.view.name] = list(hosts.known_problems(host))

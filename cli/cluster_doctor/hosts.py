@@ -7,17 +7,16 @@ from dataclasses import dataclass, field
 from gangline.cli.cluster_doctor.jobs import Check, host_requirement
 from gangline.cli.cluster_doctor.ranks import check_isolation, check_views
 from gangline.discovery import Device
-from gangline.discovery.doctor import Finding
+from gangline.discovery.doctor import WRONG_COUNT_CURE, Finding
 from gangline.executor.checks import DriverView
 from gangline.protocol.api_types import HostView
-from gangline.units import counted, listed
+from gangline.units import counted, named_jobs
 
 NO_GPU = {"gpus": 0, "cpus_per_rank": 0.5}
 _ON_THAT_HOST = "run `gangline doctor` on that host, and follow its cure"
 # By a phrase of the scheduler's entry in `HostView.problems`.
 _CURES = {
-    "advertises": "if a GPU is missing, look for it in `dmesg`; otherwise restart the agent with "
-    "the flags that `gangline devices --format mesos` prints on that host",
+    "advertises": WRONG_COUNT_CURE,
     "name no device": "restart the agent with the flags of `gangline devices --format mesos`",
     "could not be probed": "check that `serve --executor-command` works on that host, and that the "
     "probe user exists there; the executor's stderr is in the agent's sandbox",
@@ -41,8 +40,8 @@ def why_not_free(view: HostView) -> Finding | None:
     if view.cordon is not None:
         what = f"not checked, since it is cordoned: {view.cordon}".removesuffix(": ")
         return Finding("warning", what, f"to check it, first run `gangline uncordon {view.name}`")
-    if jobs := [str(job) for job in (*view.jobs, view.held_for) if job is not None]:
-        what = f"not checked, since it is busy with job{'s' * (len(jobs) > 1)} {listed(jobs)}"
+    if jobs := [job for job in (*view.jobs, view.held_for) if job is not None]:
+        what = f"not checked, since it is busy with {named_jobs(jobs)}"
         return Finding("warning", what, "run this again when it is free")
     return None
 

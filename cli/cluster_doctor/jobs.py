@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from gangline.cli.render.stderr import say
+from gangline.cli.signals import STOP_SIGNALS
 from gangline.client.api import Api
 from gangline.discovery.doctor import Finding
 from gangline.errors import GanglineError, InvalidRequestError
@@ -16,7 +17,6 @@ from gangline.protocol import codec
 from gangline.protocol.api_types import FINAL_STATES, JobView
 from gangline.units import format_seconds
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _POLL_S = 0.25
 _READERS = 16
 _TOO_OLD = 86

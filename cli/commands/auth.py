@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from gangline.cli.options import AsJson
 from gangline.cli.render.stderr import say
-from gangline.cli.render.tables import AsJson, print_json, print_table
+from gangline.cli.render.tables import print_json, print_table
 from gangline.client.connection import Connection
 from gangline.errors import InvalidRequestError
 from gangline.home import home, save_login

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gangline.cli.commands.serve import stop_on_signals
-from gangline.home import home
+from gangline.cli.signals import stop_on_signals
+from gangline.home import STORE_NAME, home
 from gangline.units import format_bytes
 
 app = typer.Typer()
@@ -22,5 +22,5 @@ def backup(
     from gangline.framework.store.backup import back_up
 
     stop_on_signals()  # so that a partial copy is removed
-    size = back_up(home() / "jobs.db", file)
+    size = back_up(home() / STORE_NAME, file)
     print(f"wrote {format_bytes(size)} to {file}")

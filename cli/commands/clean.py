@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gangline.cli.commands.jobs import connect
+from gangline.cli.following import connect
 from gangline.cli.render.stderr import say
 from gangline.units import counted, format_bytes
 

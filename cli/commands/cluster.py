@@ -6,14 +6,15 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gangline.cli.commands.devices import cordoned_name
-from gangline.cli.commands.jobs import connect
+from gangline.cli.following import connect
+from gangline.cli.options import duration
+from gangline.cli.render.cordons import cordoned_name
 from gangline.cli.render.stderr import say
-from gangline.cli.render.tables import duration, print_table
+from gangline.cli.render.tables import print_table
 from gangline.client.api import Api
 from gangline.client.connection import Connection
 from gangline.protocol.api_types import Stray
-from gangline.units import format_seconds, listed
+from gangline.units import format_seconds, named_jobs
 
 app = typer.Typer()
 
@@ -55,20 +56,24 @@ def drain(
     if not found.jobs:
         say(f"cordoned {host}, which has no jobs")
     elif by_s is None:
-        say(f"cordoned {host}; {_named(found.jobs)} may finish, as only --by requeues jobs")
+        say(f"cordoned {host}; {_all_named(found.jobs)} may finish, as only --by requeues jobs")
     else:
         requeued = [job for job in found.jobs if job not in found.no_requeue]
         when = f"in {format_seconds(by_s)}, if still there" if by_s else "now"
-        say(f"cordoned {host}" + (f"; requeueing {_named(requeued)} {when}" if requeued else ""))
+        say(
+            f"cordoned {host}" + (f"; requeueing {_all_named(requeued)} {when}" if requeued else "")
+        )
         if found.no_requeue:
-            say(f"warning: because of --no-requeue, {_named(found.no_requeue)} will fail {when}")
+            say(
+                f"warning: because of --no-requeue, {_all_named(found.no_requeue)} will fail {when}"
+            )
     if wait:
         api.wait_until_drained(host)
         say(f"{host} is drained")
 
 
-def _named(jobs: Sequence[int]) -> str:
-    return f"{'job' if len(jobs) == 1 else 'jobs'} {listed(list(map(str, jobs)), most=len(jobs))}"
+def _all_named(jobs: Sequence[int]) -> str:
+    return named_jobs(jobs, most=len(jobs))
 
 
 @app.command()

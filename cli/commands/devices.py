@@ -9,25 +9,21 @@ import msgspec
 import typer
 from typer import Option
 
+from gangline.cli.local_devices import NO_DEVICES, local_inventory
+from gangline.cli.options import AsJson, CpuDevices
 from gangline.cli.render.cordons import print_cordons
 from gangline.cli.render.stderr import say
-from gangline.cli.render.tables import AsJson, print_json, print_table
+from gangline.cli.render.tables import print_json, print_table
 from gangline.client.api import Api
 from gangline.errors import GanglineError, InvalidRequestError
-from gangline.protocol.api_types import ClusterView, Cordon
+from gangline.protocol.api_types import ClusterView
 from gangline.units import format_bytes, format_mib
 
 if TYPE_CHECKING:
-    from gangline.discovery import Device, Inventory
-    from gangline.framework.server import Standalone
+    from gangline.discovery import Device
 
 app = typer.Typer()
 
-NO_DEVICES = "this machine has no GPU; to try CPU devices instead, add --cpu-devices 2"
-CpuDevices = Annotated[
-    int | None,
-    Option(metavar="N", min=1, max=256, help="Use N CPU OpenCL devices in place of GPUs."),
-]
 _COLUMNS = ("ID", "TYPE", "NAME", "MEMORY", "UNITS", "LOCAL", "OPENCL", "CUDA", "CAPABILITY")
 
 
@@ -36,23 +32,6 @@ class Format(StrEnum):
     JSON = "json"
     MESOS = "mesos"
     SPARK = "spark"
-
-
-def cpu_device_env(count: int | None) -> dict[str, str]:
-    return {"GANGLINE_CPU_DEVICES": str(count)} if count else {}
-
-
-def local_inventory(cpu_devices: int | None, include_cpus: bool = False) -> "Inventory":
-    from gangline.discovery import discover
-
-    os.environ.update(cpu_device_env(cpu_devices))
-    return discover(include_cpus=include_cpus)
-
-
-def this_machine(cpu_devices: int | None) -> "Standalone":
-    from gangline.framework.server import Standalone
-
-    return Standalone(local_inventory(cpu_devices))
 
 
 @app.command()
@@ -107,10 +86,6 @@ def devices(
             say(note)
     else:
         say(nothing)
-
-
-def cordoned_name(cordon: Cordon) -> str:
-    return f"{cordon.device} on {cordon.host}" if cordon.device else cordon.host
 
 
 def _row(device: "Device") -> tuple[object, ...]:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from gangline.cli.commands.devices import CpuDevices, local_inventory
-from gangline.cli.commands.jobs import connect
+from gangline.cli.following import connect
+from gangline.cli.local_devices import local_inventory
+from gangline.cli.options import AsJson, CpuDevices, duration
 from gangline.cli.render.stderr import plain, say
-from gangline.cli.render.tables import AsJson, duration, print_json
+from gangline.cli.render.tables import print_json
 from gangline.client.api import Api
 from gangline.client.submit import working_directory
 from gangline.errors import GanglineError, InvalidRequestError, NotConfiguredError

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gangline.cli.commands.jobs import JobId, connect
+from gangline.cli.commands.jobs import JobId
+from gangline.cli.following import connect
 from gangline.cli.render.stderr import say
 from gangline.errors import InvalidRequestError
 

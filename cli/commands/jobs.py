@@ -1,19 +1,17 @@
 """Commands about jobs that have been submitted."""
 
-import sys
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
+from gangline.cli.following import connect, each_gang, exit_code_for
+from gangline.cli.options import AsJson, moment
 from gangline.cli.render.job_status import print_jobs, print_status
 from gangline.cli.render.rank_output import print_output
 from gangline.cli.render.stacks import stack_lines
 from gangline.cli.render.stderr import plain, say
-from gangline.cli.render.tables import AsJson, moment, print_json
-from gangline.client.api import Api
+from gangline.cli.render.tables import print_json
 from gangline.errors import InvalidRequestError
-from gangline.protocol.api_types import JobView
 from gangline.spec import sweeps
 from gangline.units import counted
 
@@ -22,29 +20,6 @@ app = typer.Typer()
 JobId = Annotated[int, typer.Argument(metavar="ID", min=1, help="The job's id.")]
 _User = Annotated[str | None, typer.Option("--user", help="Only this user's jobs.")]
 _State = Annotated[str | None, typer.Option("--state", help="Only jobs in this state.")]
-
-
-def connect(url: str | None = None, token: str | None = None) -> Api:
-    api = Api(url, token)
-    api.on_outage = lambda error: say(f"{error}; trying again")
-    return api
-
-
-def each_gang(api: Api, job: JobView, raw: bool) -> Iterator[JobView]:
-    """Yield the job itself or, for a sweep, each member after printing a heading for it."""
-    if not job.members:
-        yield job
-    for member in (next(api.watch(key)) for key in job.members):  # `watch` survives a restart.
-        heading = plain(f"==> job {member.id}: {member.name} <==")
-        print(heading, file=sys.stderr if raw else sys.stdout, flush=True)
-        yield member
-
-
-def exit_code_for(job: JobView) -> int:
-    """0 if the job succeeded. Otherwise print why not, and return the job's exit code or 1."""
-    if job.state != "succeeded":
-        say(f"job {job.id} {job.state}" + (f": {job.reason}" if job.reason != job.state else ""))
-    return 1 if job.exit_code is None else job.exit_code
 
 
 @app.command("list")

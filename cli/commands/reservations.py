@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from gangline.cli.commands.jobs import connect
+from gangline.cli.following import connect
+from gangline.cli.options import AsJson, moment
 from gangline.cli.render.stderr import say
-from gangline.cli.render.tables import AsJson, moment, print_json, print_table
+from gangline.cli.render.tables import print_json, print_table
 from gangline.protocol.api_types import ReservationView
-from gangline.units import counted, listed
+from gangline.units import counted, listed, named_jobs
 
 app = typer.Typer()
 
@@ -65,9 +66,8 @@ def _row(each: ReservationView) -> tuple[object, ...]:
 def _problem(each: ReservationView) -> str | None:
     if (kept := sum(each.hosts.values())) < each.gpus:
         return f"only {kept} of its GPUs are in service"
-    if jobs := [str(job) for job in each.jobs_in_the_way]:
-        named = f"{'jobs' if jobs[1:] else 'job'} {listed(jobs, most=8)}"
-        return f"{named} started earlier, and may not be gone in time"
+    if jobs := each.jobs_in_the_way:
+        return f"{named_jobs(jobs, most=8)} started earlier, and may not be gone in time"
     return None
 
 

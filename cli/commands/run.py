@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gangline.cli.commands.devices import NO_DEVICES, this_machine
-from gangline.cli.commands.jobs import connect, each_gang, exit_code_for
+from gangline.cli.following import connect, each_gang, exit_code_for
+from gangline.cli.local_devices import NO_DEVICES, this_machine
 from gangline.cli.render.rank_output import print_output
 from gangline.cli.render.stderr import say, upload_progress
 from gangline.client.api import Api

@@ -3,30 +3,23 @@
 import getpass
 import logging
 import shlex
-import signal
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
-from gangline.cli.commands.devices import NO_DEVICES, CpuDevices, cpu_device_env, this_machine
 from gangline.cli.config_file import load_config
+from gangline.cli.local_devices import NO_DEVICES, cpu_device_env, this_machine
+from gangline.cli.options import CpuDevices, duration
 from gangline.cli.render.log_format import log_to_stderr
-from gangline.cli.render.tables import duration
+from gangline.cli.signals import stop_on_signals
 from gangline.cli.systemd import notify_ready
 from gangline.errors import GanglineError, InvalidRequestError
-from gangline.home import home, read_line
+from gangline.home import home, read_stripped
 from gangline.images.mounts import parse_mount
 
 app = typer.Typer()
-
-
-def stop_on_signals() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # Under nohup, SIGHUP is ignored and must stay ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
 
 
 @app.command()
@@ -211,7 +204,7 @@ def demo() -> None:
 
 def _local_cluster_credential(master: str) -> Path | None:
     """The credential file that `gangline cluster` wrote, if `master` is that cluster's master."""
-    local = read_line(home() / "cluster-master")
+    local = read_stripped(home() / "cluster-master")
     return (
         home() / "cluster-credential" if local == master.replace("localhost", "127.0.0.1") else None
     )

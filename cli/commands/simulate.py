@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from gangline.cli.render.tables import AsJson, duration, print_json, print_table
+from gangline.cli.options import AsJson, duration
+from gangline.cli.render.tables import print_json, print_table
 from gangline.errors import InvalidRequestError
 from gangline.units import format_seconds
 

@@ -14,7 +14,7 @@ from typing import Any
 from gangline.cli.advice.launchers import launcher_warnings
 from gangline.cli.advice.shell_scripts import commands_run_by, read_script, script_of
 from gangline.cli.examples import examples
-from gangline.cli.render.stderr import say, upload_progress
+from gangline.cli.render.stderr import say, say_retrying, upload_progress
 from gangline.client.connection import Connection
 from gangline.client.submit import submit
 from gangline.errors import InvalidRequestError
@@ -76,9 +76,7 @@ def submit_or_run(name: str, arguments: list[str], command: list[str]) -> int:
         from gangline.cli.commands.run import run
 
         return run(fields, cpu_devices, raw)
-    status = submit(
-        Connection(), fields, lambda error: say(f"{error}; trying again"), upload_progress
-    )
+    status = submit(Connection(), fields, say_retrying, upload_progress)
     job = json.loads(status)
     for warning in job["warnings"]:
         say(f"warning: {warning}")
@@ -165,7 +163,10 @@ def _warn_of_command(fields: Mapping[str, Any]) -> None:
             say(f"warning: {warning}")
     for name in fields.get("sweep", {}).keys() & {"job", "rank", "attempt"}:
         if f"{{{name}}}" in fields.get("output", ""):
-            say(f"warning: {{{name}}} in --output is not the sweep's {name}; rename that to use it")
+            say(
+                f"warning: {{{name}}} in --output is not the sweep's {name}, but Gangline's own; "
+                "give the sweep's another name"
+            )
 
 
 def _sbatch_advice(script: str, command: list[str], given: Mapping[str, Any]) -> str | None:

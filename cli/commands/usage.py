@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from gangline.cli.commands.jobs import connect
+from gangline.cli.following import connect
+from gangline.cli.options import AsJson, moment
 from gangline.cli.render.stderr import plain
-from gangline.cli.render.tables import AsJson, moment, print_csv, print_json, print_table
+from gangline.cli.render.tables import print_csv, print_json, print_table
 from gangline.errors import InvalidRequestError
 from gangline.protocol.api_types import GpuHours, LimitsView, TraceRow, Usage
 from gangline.units import format_bytes, format_seconds

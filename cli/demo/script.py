@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from gangline.cli.commands.devices import local_inventory
 from gangline.cli.demo.local_mesos import local_cluster
+from gangline.cli.local_devices import local_inventory
 from gangline.cli.render.rank_output import print_output
 from gangline.client.api import Api
 from gangline.discovery import Device, pocl

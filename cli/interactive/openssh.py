@@ -1,19 +1,16 @@
 """Let OpenSSH, and the editors that use it, reach a job as the host `gangline-ID`."""
 
 import asyncio
-import os
 import re
 import shlex
 import sys
-import tempfile
 import time
 from contextlib import suppress
-from pathlib import Path
 
 from gangline.client.connection import Connection
 from gangline.client.tunnel import fetch_keys, open_tunnel
 from gangline.errors import InvalidRequestError
-from gangline.home import home
+from gangline.home import home, replace_file
 from gangline.ssh.relay import BUFFER_BYTES, relay
 
 _KEEP_KEYS_S = 86400
@@ -49,8 +46,8 @@ def save_keys(host: str) -> None:
         with suppress(FileNotFoundError):  # Another ssh has just done the same.
             if old.stat().st_mtime < time.time() - _KEEP_KEYS_S:
                 old.unlink()
-    _replace(folder / f"{host}.key", keys.private_key)
-    _replace(folder / f"{host}.host", f"* {keys.host_key}\n")
+    replace_file(folder / f"{host}.key", keys.private_key, 0o600)
+    replace_file(folder / f"{host}.host", f"* {keys.host_key}\n", 0o600)
 
 
 def proxy(host: str) -> None:
@@ -74,10 +71,3 @@ def _job_and_rank(host: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"gangline-(\d{1,18})(?:-(\d{1,9}))?", host, re.ASCII)):
         raise InvalidRequestError(f"{host} is not like gangline-ID or gangline-ID-RANK")
     return int(match[1]), int(match[2] or 0)
-
-
-def _replace(path: Path, text: str) -> None:
-    """Another ssh may be reading it."""
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-        file.write(text)
-    os.replace(file.name, path)

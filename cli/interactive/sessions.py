@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from gangline.cli.interactive.console import Console
 from gangline.cli.interactive.entering import entered
 from gangline.cli.render.rank_output import print_output
-from gangline.cli.render.stderr import say
+from gangline.cli.render.stderr import say, say_retrying
 from gangline.client.api import Api
 from gangline.client.connection import Connection, ConnectionLostError
 from gangline.client.tunnel import UpgradeRefusedError
@@ -70,7 +70,7 @@ async def _attach(api: Api, job: JobView, terminal: bool, raw: bool) -> threadin
                 raise
             if not told_of_loss:
                 told_of_loss = True
-                say(f"{error}; trying again")
+                say_retrying(error)
         await asyncio.sleep(_RECONNECT_EVERY_S)
 
 

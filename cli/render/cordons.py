@@ -27,3 +27,7 @@ def _deadline(cordon: Cordon) -> str | None:
     if cordon.drain_at > now:
         return f"requeues its jobs in {format_seconds(cordon.drain_at - now)}"
     return f"requeued its jobs {format_seconds(now - cordon.drain_at)} ago"
+
+
+def cordoned_name(cordon: Cordon) -> str:
+    return f"{cordon.device} on {cordon.host}" if cordon.device else cordon.host

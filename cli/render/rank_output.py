@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from gangline.cli.render.stderr import say
-from gangline.client.output_text import cut_words
+from gangline.client.output_text import gap_message
 from gangline.protocol.api_types import LogChunk
 
 _HOLD_S = 2
@@ -121,7 +121,7 @@ class _Printer:
 
     def _mark_cut(self, number: int, size: int) -> None:
         self._end_line(number)
-        rank, words = self._ranks[number], cut_words(size)
+        rank, words = self._ranks[number], gap_message(size)
         rank.shown = b""
         if self._raw:
             say(f"rank {number}: {words}")

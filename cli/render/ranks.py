@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from gangline.protocol.executor_messages import RankStatus
-from gangline.units import format_seconds, number_ranges
+from gangline.units import format_seconds, named_ranks
 
 _MOST_SINGLE_LINES = 8
 _ALIKE_S = 10
@@ -20,10 +20,6 @@ def rank_lines(statuses: Sequence[RankStatus]) -> Iterator[str]:
         least, most = format_seconds(group[0].silent_s), format_seconds(group[-1].silent_s)
         silence = least if least == most else f"{least} to {most}"
         yield f"{named_ranks([each.rank for each in group])}: running, silent for {silence}"
-
-
-def named_ranks(ranks: Sequence[int]) -> str:
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {number_ranges(ranks)}"
 
 
 def _by_silence(statuses: Iterable[RankStatus]) -> list[list[RankStatus]]:

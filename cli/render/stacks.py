@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gangline.cli.render.ranks import named_ranks
 from gangline.protocol.api_types import JobStacks
+from gangline.units import named_ranks
 
 
 def stack_lines(stacks: JobStacks) -> Iterator[str]:

@@ -13,6 +13,10 @@ def say(message: str) -> None:
     print(f"gangline: {plain(message)}", file=sys.stderr, flush=True)
 
 
+def say_retrying(error: Exception) -> None:
+    say(f"{error}; trying again")
+
+
 def upload_progress(blocks: Sequence[bytes]) -> Iterable[bytes]:
     """Show the upload's progress: a bar on a terminal, and otherwise a single line."""
     from rich.console import Console

@@ -39,7 +39,7 @@ def pieces() -> Iterator[Piece]:
 
 def _load_sorted(order: str | None) -> list[Device]:
     os.environ["OCL_ICD_PLATFORM_SORT"] = order or "devices"
-    with contextlib.suppress(cl.Error):
+    with contextlib.suppress(cl.Error):  # `pieces` repeats the call, and reports the error.
         cl.get_platforms()
     return []
 

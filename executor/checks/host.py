@@ -26,7 +26,7 @@ def check_settings(directory: str) -> Iterator[Finding]:
 
 
 def check_images() -> Finding:
-    """A lack is only a warning, since most jobs need no image."""
+    """It only warns if images cannot run, since most jobs need none."""
     if not (problem := image_problem()):
         return Finding("ok", "jobs can run in container images")
     lack, _, cure = problem.rpartition("; ")

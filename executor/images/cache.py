@@ -89,7 +89,7 @@ class Entry:
             descriptor = os.open(self.folder, os.O_RDONLY | os.O_DIRECTORY)
         except FileNotFoundError:
             return None
-        with suppress(BlockingIOError, FileNotFoundError):
+        with suppress(BlockingIOError, FileNotFoundError):  # It is locked, or was just evicted.
             fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
             if os.path.samestat(os.fstat(descriptor), self.folder.stat()):
                 return descriptor

@@ -113,7 +113,7 @@ class ImagePull:
     def _wait(
         self, puller: subprocess.Popen[bytes], entry: Entry, is_stop: Callable[[Message], bool]
     ) -> bool:
-        """The progress is that of whichever task on this host has the pull in hand."""
+        """Report the progress, even if another task on this host is doing the pull."""
         report_at = progress_at = time.monotonic()
         last_written, progress = None, "starting"
         while puller.poll() is None:

@@ -4,7 +4,6 @@ It is a process of its own so that it runs wholly as the job's user, and can be 
 point. If it fails, it prints a `Failure`.
 """
 
-import codecs
 import ctypes
 import errno
 import fcntl
@@ -52,7 +51,6 @@ def main() -> None:
     try:
         # The user changes only now, since that user may be unable to read Python's own files.
         if identity := order.identity:
-            codecs.lookup("idna")  # Sockets would import it on first use.
             become(identity)
             die_with_parent()
         cache = ImageCache()

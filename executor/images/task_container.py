@@ -49,7 +49,7 @@ class TaskContainer:
         try:
             self.container = build_container(image.root, mounts, nvidia, cleanup)
         except TaskError as error:
-            raise _reviewed(error, launch.image) from None
+            raise _with_fault_assigned(error, launch.image) from None
         self.directory = self._starting_directory()
         self.env["PWD"] = self.directory
 
@@ -113,7 +113,7 @@ class TaskContainer:
         return env
 
 
-def _reviewed(error: TaskError, image: Image) -> TaskError:
+def _with_fault_assigned(error: TaskError, image: Image) -> TaskError:
     """A container that cannot be built is the host's fault, unless the job has asked too much."""
     if "stat /bin/sh" in (said := str(error)):
         return _images_fault("the image has no /bin/sh, which Apptainer needs", exit_code=126)

@@ -5,7 +5,6 @@ SIGHUP, which means that the executor has died, it kills them.
 """
 
 import asyncio
-import codecs
 import concurrent.futures.thread  # noqa: F401 (asyncio would import it on first use)
 import os
 import signal
@@ -27,7 +26,6 @@ def main() -> None:
     adopt_orphans()
     # The user changes only now, since that user may be unable to read Python's own files.
     if setup.identity:
-        codecs.lookup("idna")  # Sockets would import it on first use.
         become(setup.identity)
         die_with_parent(signal.SIGHUP)
     if os.getppid() == setup.executor_pid:
@@ -43,7 +41,9 @@ async def _serve(setup: Setup, keys: Keys) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     sessions = Sessions(setup, children)
     workplace = setup.workplace
-    requests = Requests(workplace) if workplace.steps and workplace.launch.commands else None
+    requests = (
+        Requests(workplace) if workplace.steps and workplace.launch.ranks_with_command else None
+    )
     async with await listen(setup, keys, sessions):
         await told_to_stop.wait()
         await asyncio.gather(children.stop_all(), *([requests.stop()] if requests else []))

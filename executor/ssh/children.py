@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from gangline.executor.process_tree import is_alive, send_signal
+from gangline.executor.process_tree import living_descendants, send_signal
 from gangline.executor.spawner import Spawner
 from gangline.executor.ssh.pipes import Pipe
 from gangline.executor.ssh.setup import Setup
@@ -122,7 +122,7 @@ class Children:
         """Send SIGTERM to these descendants, and SIGKILL after the grace period."""
         kill_at = time.monotonic() + self._grace_s
         signalled: set[psutil.Process] = set()
-        while left := {each for each in _descendants() if matches(each)}:
+        while left := {each for each in living_descendants() if matches(each)}:
             if time.monotonic() < kill_at:
                 send_signal(left - signalled, signal.SIGTERM)
             else:
@@ -138,19 +138,15 @@ class Children:
         if self._running:
             await asyncio.wait([command.exited for command in self._running.values()])
         orphans = OrderlyStop(())
-        while _descendants():
+        while living_descendants():
             orphans.advance()
             await asyncio.sleep(_POLL_S)
 
     def kill_all_and_exit(self) -> None:
-        while left := _descendants():
+        while left := living_descendants():
             send_signal(left, signal.SIGKILL)
             time.sleep(_POLL_S)
         os._exit(1)
-
-
-def _descendants() -> list[psutil.Process]:
-    return list(filter(is_alive, psutil.Process().children(recursive=True)))
 
 
 def _set_size(terminal: int, columns: int, lines: int) -> None:

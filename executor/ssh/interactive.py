@@ -47,7 +47,8 @@ class InteractiveRank:
         elif self._command.has_terminal and (terminal := carrying.terminal_of(session)):
             self._command.resize(*terminal.size)
         else:
-            raise CannotStartError("rank 0 has had its client, and has no terminal to return to", 2)
+            problem = "rank 0 has had its client; only a job with a terminal can be attached again"
+            raise CannotStartError(problem, 2)
         self._timer.cancel()
         if self._client:  # Its connection is probably dead, and we have yet to notice.
             self._connection.abort()

@@ -30,7 +30,7 @@ class Keys:
 async def listen(setup: Setup, keys: Keys, sessions: Sessions) -> asyncssh.SSHAcceptor:
     return await asyncssh.listen(
         sock=socket.socket(fileno=setup.listener),
-        server_factory=partial(_Caller, setup.workplace.launch, keys),
+        server_factory=partial(_Connection, setup.workplace.launch, keys),
         process_factory=sessions.serve,
         sftp_factory=partial(Files, setup.workplace),
         allow_scp=True,
@@ -42,7 +42,7 @@ async def listen(setup: Setup, keys: Keys, sessions: Sessions) -> asyncssh.SSHAc
     )
 
 
-class _Caller(asyncssh.SSHServer):
+class _Connection(asyncssh.SSHServer):
     """One connection. Its sessions find `rank` and `cleanup` in its extra information."""
 
     def __init__(self, launch: Launch, keys: Keys) -> None:

@@ -89,7 +89,7 @@ class SshServer:
         return None
 
     def stop_its_ranks(self) -> None:
-        """They get the whole grace period. Mere visitors are stopped after the task's ranks."""
+        """Steps and an interactive rank 0 get the whole grace. Other sessions stop after ranks."""
         if self._has_ranks and self._process and self._process.returncode is None:
             with suppress(ProcessLookupError):  # It has just died.
                 os.kill(self._process.pid, signal.SIGTERM)
@@ -142,7 +142,7 @@ class SshServer:
 
 def refuse_exec_by_message(folder: Path, message: Exec) -> None:
     """Only a scheduler from before the SSH server, or a task that one launched, would ask this."""
-    problem = "an older scheduler launched this task, so it has no way in; requeue the job"
+    problem = "an older scheduler launched this task, so `exec` cannot reach it; requeue the job"
     path = folder / sandbox_paths.exec_name(message.exec_id)
     with suppress(OSError):  # The client then waits until it is interrupted.
         path.write_bytes(codec.encode(ExecChunk(exit_code=126, problem=problem)) + b"\n")

@@ -45,6 +45,7 @@ class Caller:
             self._err = await self._open_for_writing("err", process)
             signals = Pipe(os.open(self._paths["signals"], os.O_RDONLY | os.O_NONBLOCK))
             self._opened.callback(signals.close)
+            # asyncio keeps only a weak reference to a task.
             self._listening = asyncio.create_task(self._listen(signals))
             if not is_alive(process):  # Its FIFO would then never signal an end.
                 self.stop()

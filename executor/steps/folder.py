@@ -14,7 +14,8 @@ from gangline.protocol.executor_messages import Launch
 
 REMOTE_SHELL = "remote-shell"
 _PREFIX = "gangline-steps-"
-_CLIENT = Path(__file__).with_name("client.sh").read_bytes()  # The job's user may be unable to.
+# It is read now, since the job's user may be unable to read this file.
+_CLIENT = Path(__file__).with_name("client.sh").read_bytes()
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def make_steps_folder(
             (folder.programs / name).chmod(0o700)
         hosts = zip(launch.hostnames, launch.gpus_by_host, strict=True)
         folder.hydra_hostfile.write_text("".join(f"{name}:{max(1, n)}\n" for name, n in hosts))
-        if launch.commands:
+        if launch.ranks_with_command:
             os.mkfifo(folder.requests, 0o600)
     except OSError as error:
         raise TaskError("cluster", f"cannot make the folder for steps: {error}") from error

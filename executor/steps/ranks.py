@@ -30,14 +30,14 @@ from gangline.protocol.ssh_orders import Order, StepRank
 from gangline.spec import reserved_env
 from gangline.ssh.calling import CannotStartError
 
-# A step has them as its host does, and not as the script did on another.
+# A step takes these from the host that it runs on, and not from the script's environment.
 _OF_THE_HOST = ("GANGLINE_DEADLINE", "GANGLINE_HOSTFILE")
 
 
 class StepRanks:
     def __init__(self, setup: Setup, children: Children) -> None:
         self._workplace, self._claim, self._children = setup.workplace, setup.claim, children
-        self._ends_of_users: dict[Device, asyncio.Future[None]] = {}
+        self._device_released: dict[Device, asyncio.Future[None]] = {}
         """For each device, the end of the rank that had it last."""
 
     async def run_rank(self, session: Session, order: Order) -> int:
@@ -47,10 +47,12 @@ class StepRanks:
         devices = [self._claim.devices[index] for index in step.device_indices]
         own = devices_by_rank(launch, devices)[rank]
         # If a connection was lost, its step's GPUs count as free while its ranks are still saving.
-        while busy := [end for d in own if (end := self._ends_of_users.get(d)) and not end.done()]:
+        while busy := [
+            end for d in own if (end := self._device_released.get(d)) and not end.done()
+        ]:
             await asyncio.wait(busy)
         ended = asyncio.get_running_loop().create_future()
-        self._ends_of_users |= dict.fromkeys(own, ended)
+        self._device_released |= dict.fromkeys(own, ended)
         try:
             with bound_to(near_cpus(own, launch.cpus_per_rank or 1)):
                 command = self._start_rank(launch, step, devices, session.get_extra_info("cleanup"))
@@ -68,7 +70,7 @@ class StepRanks:
             raise CannotStartError("the job has no --script", 2)
         launch, claim = self._launch_from(order), self._claim
         env = script_environment(launch, claim.devices, claim.by_uuid, _image_env(launch), steps)
-        return self._start(order.command, self._with_hosts(env), launch)
+        return self._start(order.command, self._with_host_variables(env), launch)
 
     def _start_rank(
         self, launch: Launch, step: StepRank, devices: list[Device], until_step_ends: ExitStack
@@ -77,7 +79,9 @@ class StepRanks:
             raise CannotStartError("the job has no --script", 2)
         try:
             by_rank = rank_environments(launch, devices, self._claim.by_uuid, _image_env(launch))
-            env = self._with_hosts(by_rank[step.rank]) | {reserved_env.STEP: str(step.step)}
+            env = self._with_host_variables(by_rank[step.rank]) | {
+                reserved_env.STEP: str(step.step)
+            }
             env["GANGLINE_HOSTFILE"] = write_hostfile(launch, Path(steps.path), until_step_ends)
             check = partial(runnable_command, launch, env.get("PATH", os.defpath))
             container = self._workplace.container
@@ -110,13 +114,12 @@ class StepRanks:
         """The job's `env` still overrides Gangline's variables, with the script's values."""
         assert order.origin
         launch = self._workplace.launch
-        env = {name: value for name, value in order.origin.env.items() if name != "PYOPENCL_CTX"}
         directory = os.path.normpath(os.path.join(launch.directory or "", order.origin.directory))
         return replace(
             launch,
             command=order.command,
             env={name: value for name, value in order.origin.env.items() if name in launch.env},
-            inherited_env=env,
+            inherited_env=order.origin.env,
             directory=directory,
             umask=order.origin.umask,
         )
@@ -140,7 +143,7 @@ class StepRanks:
             rendezvous=step.rendezvous,
         )
 
-    def _with_hosts(self, env: dict[str, str]) -> dict[str, str]:
+    def _with_host_variables(self, env: dict[str, str]) -> dict[str, str]:
         own = next(iter(self._workplace.environments.values()))
         return env | {name: own[name] for name in _OF_THE_HOST if name in own}
 

@@ -20,7 +20,7 @@ async def cluster(context: Authenticated) -> Response:
 _Reason = Annotated[str, Field(max_length=500)]
 
 
-class CordonRequest(BaseModel):
+class CordonRequest(BaseModel):  # A release has ignored unknown keys, so it must go on doing so.
     target: str
     """A host's name, or the id of a device that one host has."""
     device: str | None = None

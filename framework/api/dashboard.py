@@ -37,7 +37,7 @@ async def new_ticket(context: Authenticated) -> Response:
     return json_response(context.services.sessions.new_ticket(context.secret))
 
 
-@router.post("/ui/passes")
+@router.post("/ui/sessions")
 async def redeem(request: Request, ticket: Annotated[str, Depends(bearer_secret)]) -> Response:
     return json_response(request.app.state.services.sessions.redeem(ticket))
 

@@ -10,9 +10,11 @@ from gangline.protocol import api_types
 
 router = APIRouter()
 
-_LATEST = 10**11
-_QueryTime = Annotated[float, Query(ge=-_LATEST, le=_LATEST, description="Unix seconds.")]
-_Time = Annotated[float, Field(ge=0, le=_LATEST)]
+_LATEST_TIME_S = 10**11
+_QueryTime = Annotated[
+    float, Query(ge=-_LATEST_TIME_S, le=_LATEST_TIME_S, description="Unix seconds.")
+]
+_Time = Annotated[float, Field(ge=0, le=_LATEST_TIME_S)]
 
 
 @router.get("/usage", response_model=list[api_types.Usage])
@@ -24,7 +26,7 @@ async def usage(context: Authenticated) -> Response:
 async def gpu_hours(
     context: Authenticated,
     since: _QueryTime = 0,
-    until: _QueryTime = _LATEST,
+    until: _QueryTime = _LATEST_TIME_S,
     by: Literal["user", "team"] = "user",
 ) -> Response:
     return await context.answer(lambda: context.services.accounting.gpu_hours(since, until, by))
@@ -32,7 +34,7 @@ async def gpu_hours(
 
 @router.get("/trace", response_model=list[api_types.TraceRow])
 async def trace(
-    context: Authenticated, since: _QueryTime = 0, until: _QueryTime = _LATEST
+    context: Authenticated, since: _QueryTime = 0, until: _QueryTime = _LATEST_TIME_S
 ) -> Response:
     """The cluster's history, as `gangline simulate` takes it."""
     return await context.answer(lambda: context.services.accounting.trace(since, until))

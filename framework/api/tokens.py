@@ -14,7 +14,7 @@ async def whoami(context: Authenticated) -> Response:
     return json_response(context.caller)
 
 
-class TokenRequest(BaseModel):
+class TokenRequest(BaseModel):  # A release has ignored unknown keys, so it must go on doing so.
     user: str
     admin: bool = False
 

@@ -7,17 +7,27 @@ from typing import Protocol
 
 from gangline.discovery import Inventory
 from gangline.framework.core import actions
-from gangline.framework.core.events import Event, TaskUpdated
+from gangline.framework.core.events import Event, PullReported, StacksTaken, TaskUpdated
 from gangline.framework.core.state.jobs import TaskHandle
 from gangline.protocol import codec
-from gangline.protocol.executor_messages import Fetch, Launch, Probe, Report, ToExecutor
+from gangline.protocol.executor_messages import (
+    Fetch,
+    Go,
+    Launch,
+    Probe,
+    Pulling,
+    Report,
+    SetTimeLimit,
+    Stacks,
+    TakeStacks,
+    ToExecutor,
+)
 
 EXECUTOR_COMMAND = (sys.executable, "-P", "-m", "gangline.executor")
 
+ExecutorCall = actions.StartRanks | actions.TellTimeLimit | actions.AskForStacks
 Call = (
-    actions.StartRanks
-    | actions.TellTimeLimit
-    | actions.AskForStacks
+    ExecutorCall
     | actions.KillTask
     | actions.RetireExecutor
     | actions.DeclineOffers
@@ -59,6 +69,27 @@ def update_from(report: Report, host_id: str) -> TaskUpdated:
         health_problem=report.health_problem,
         ssh_port=report.ssh_port,
     )
+
+
+def message_for(call: ExecutorCall) -> ToExecutor:
+    match call:
+        case actions.StartRanks(task):
+            return Go(task_id=task.id)
+        case actions.TellTimeLimit(task, limit_s):
+            return SetTimeLimit(task_id=task.id, time_limit_s=limit_s)
+        case actions.AskForStacks(task, request_id):
+            return TakeStacks(task_id=task.id, request_id=request_id)
+
+
+def pass_on(message: Fetch | Stacks | Pulling, post: Post, fetch: Callable[[Fetch], None]) -> None:
+    """For an executor's messages other than reports, which each backend treats in its own way."""
+    match message:
+        case Fetch():
+            fetch(message)
+        case Stacks():
+            post(StacksTaken(message))
+        case Pulling():
+            post(PullReported(message.task_id, message.progress))
 
 
 class Backend(Protocol):

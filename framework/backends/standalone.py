@@ -13,7 +13,14 @@ from pathlib import Path
 import psutil
 
 from gangline.discovery import Inventory
-from gangline.framework.backends.base import Call, LaunchRequest, Post, update_from
+from gangline.framework.backends.base import (
+    Call,
+    LaunchRequest,
+    Post,
+    message_for,
+    pass_on,
+    update_from,
+)
 from gangline.framework.backends.local_executor import LocalExecutor
 from gangline.framework.core import actions, events
 from gangline.framework.core.state.hosts import HostInfo, Offer
@@ -24,11 +31,7 @@ from gangline.protocol.executor_messages import (
     FINAL_PHASES,
     Failure,
     Fetch,
-    Go,
-    Pulling,
-    SetTimeLimit,
-    Stacks,
-    TakeStacks,
+    Report,
     ToExecutor,
     ToScheduler,
 )
@@ -89,12 +92,8 @@ class StandaloneBackend:
 
     def call(self, call: Call) -> None:
         match call:
-            case actions.StartRanks(task):
-                self.tell(task, Go(task_id=task.id))
-            case actions.TellTimeLimit(task, limit_s):
-                self.tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
-            case actions.AskForStacks(task, request_id):
-                self.tell(task, TakeStacks(task_id=task.id, request_id=request_id))
+            case actions.StartRanks() | actions.TellTimeLimit() | actions.AskForStacks():
+                self.tell(call.task, message_for(call))
             case actions.KillTask(task_id, _, grace_s) if executor := self._executors.get(task_id):
                 executor.stop_task(grace_s)
             case actions.RetireExecutor(key) if executor := self._executors.get(key):
@@ -125,6 +124,7 @@ class StandaloneBackend:
 
     def discard_files(self, task: TaskHandle, folder: str) -> None:
         for each in (folder, sandbox_paths.upload_folder(task.id)):
+            # Most tasks have no upload, and a folder that stays only takes room.
             shutil.rmtree(self._sandbox / each, ignore_errors=True)
 
     def read_file(self, task: TaskHandle, path: str, offset: int, length: int) -> bytes:
@@ -152,12 +152,8 @@ class StandaloneBackend:
         executor.start(partial(self._on_message, task), partial(self._on_exit, task))
 
     def _on_message(self, task: TaskHandle, message: ToScheduler) -> None:
-        if isinstance(message, Fetch):
-            self._fetch(message)
-        elif isinstance(message, Stacks):
-            self._post(events.StacksTaken(message))
-        elif isinstance(message, Pulling):
-            self._post(events.PullReported(message.task_id, message.progress))
+        if not isinstance(message, Report):
+            pass_on(message, self._post, self._fetch)
         elif message.phase in FINAL_PHASES:
             self._results[task.id] = update_from(message, task.host_id)
         else:

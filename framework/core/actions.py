@@ -47,7 +47,7 @@ class Assignment:
 
 
 @dataclass(frozen=True, slots=True)
-class ProbeAssignment:
+class ProbeOrCheck:
     task: Task
     timeout_factor: int = 1
     start_check: Assignment | None = None
@@ -63,7 +63,7 @@ class LaunchTasks:
 
     host_id: str
     offer_ids: tuple[str, ...]
-    assignments: tuple[Assignment | ProbeAssignment, ...]
+    assignments: tuple[Assignment | ProbeOrCheck, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,7 +110,10 @@ class Context:
         """A timer for an answer that has not come. It waits until we have caught up."""
 
         def expire() -> None:
-            self.set_deadline(key, self.caught_up_at, overdue) if self.catching_up else overdue()
+            if self.catching_up:
+                self.set_deadline(key, self.caught_up_at, overdue)
+            else:
+                overdue()
 
         self.timers.set(key, at, expire)
 

@@ -316,12 +316,12 @@ class Scheduler:
 
     def _plan(self) -> None:
         self._context.replan = False
-        if self._planner.put_off():
+        if self._planner.defer_if_too_soon():
             return
         for source in (self._probes, self._start_checks, self._health_script):
-            self._launcher.launch_probes(source.launch())
+            self._launcher.launch_probes_and_checks(source.launch())
         if self._queue.has_image_jobs:
-            self._launcher.launch_probes(self._image_checks.launch())
+            self._launcher.launch_probes_and_checks(self._image_checks.launch())
         for decision in self._planner.plan():
             self._apply_decision(decision)
         if self._staged.under_way:
@@ -366,15 +366,17 @@ class Scheduler:
         self._context.limits = limits
         self._accounts.set_teams(limits, self._jobs.launched.values(), self._context.now)
         self._queue.sort_anew()
-        self._planner.reservations.reconsider()
-        self._context.replan_and_revive()
+        self._planner.reservations.reconsider()  # which also replans
 
     def _change_cordon(self, event: events.CordonChanged) -> None:
         cordon = event.cordon
         if event.lifted:
             self._cordons.lift(cordon.host, cordon.device)
             return
-        self._cordons.restore(cordon) if event.restored else self._cordons.impose(cordon)
+        if event.restored:
+            self._cordons.restore(cordon)
+        else:
+            self._cordons.impose(cordon)
         self._requeues.schedule_drain(cordon)
         if not self._context.settings.health_script:  # Nothing else would ever lift it.
             self._cordons.lift(cordon.host, cordon.device, "health_script")

@@ -11,7 +11,7 @@ const endSession = (bearer) =>
 
 export async function redeem(ticket) {
   const earlier = secret.get();
-  secret.set(await ask("ui/passes", { method: "POST", bearer: ticket }));
+  secret.set(await ask("ui/sessions", { method: "POST", bearer: ticket }));
   // It may have ended already. Either way, this browser no longer has its secret.
   if (earlier) endSession(earlier).catch(() => {});
 }

@@ -2,7 +2,6 @@
 
 import math
 from array import array
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -47,19 +46,22 @@ class GpuHistory:
 
     def __init__(self) -> None:
         self._jobs: dict[int, tuple[int, dict[tuple[int, str], _Series]]] = {}
-        self._ended: deque[int] = deque()
+        self._ended: dict[int, None] = {}
+        """The first to end first."""
 
     def add(self, job: Job, uses: tuple[DeviceUse, ...], now: float) -> None:
         if uses and self._jobs.get(job.id, (0,))[0] != job.attempt.number:
             self._jobs[job.id] = (job.attempt.number, {})
+            self._ended.pop(job.id, None)
         for use in uses:
             self._jobs[job.id][1].setdefault((use.rank, use.device_id), _Series()).add(now, use)
 
     def retire(self, job: Job) -> None:
         if job.id in self._jobs:
-            self._ended.append(job.id)
+            self._ended[job.id] = None
             if len(self._ended) > _MOST_ENDED:
-                self._jobs.pop(self._ended.popleft(), None)
+                oldest = next(iter(self._ended))
+                del self._ended[oldest], self._jobs[oldest]
 
     def of(self, job_id: int) -> Iterator[Plot]:
         _, series = self._jobs.get(job_id, (0, {}))

@@ -315,11 +315,17 @@ class SchedulerLoop:
 
     def _handle(self, event: events.Event, committed: Callable[[], None] | None = None) -> None:
         now = self._now()
-        if isinstance(event, events.UseSampled) and (live := self._core.live_task(event.task_id)):
-            self.gpu_history.add(live[0], event.use, now)
+        if isinstance(event, events.UseSampled | events.TaskUpdated):
+            self._note_use(event, now)
         self._apply(event, now)
         if committed:
             self._commits.after(committed)
+
+    def _note_use(self, event: events.UseSampled | events.TaskUpdated, now: float) -> None:
+        """The standalone backend has no other way than updates to send its readings."""
+        is_live = isinstance(event, events.UseSampled) or event.status == "running"
+        if is_live and (live := self._core.live_task(event.task_id)):
+            self.gpu_history.add(live[0], event.use, now)
 
     def _apply(self, event: events.Event, now: float) -> None:
         try:

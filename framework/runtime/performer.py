@@ -21,7 +21,7 @@ from gangline.spec.model import JobSpec
 
 log = logging.getLogger(__name__)
 
-_Assignment = actions.Assignment | actions.ProbeAssignment
+_Assignment = actions.Assignment | actions.ProbeOrCheck
 _SLOW_COMMIT_S = 1
 
 
@@ -76,7 +76,7 @@ class Performer:
 
     def _read_spec(self, assignment: _Assignment) -> JobSpec | None:
         """Writer thread only. A check of a job's start is not given the job's secrets."""
-        if isinstance(assignment, actions.ProbeAssignment):
+        if isinstance(assignment, actions.ProbeOrCheck):
             failed = assignment.start_check
             try:
                 return self._store.spec(failed.job.id) if failed else None

@@ -1,7 +1,7 @@
 """The folders that users have uploaded, kept for as long as their jobs' output is.
 
 A file is named `OWNER-KEY.tgz`. OWNER is a hash of the user's name, and KEY a hash of that name and
-the upload's id. Release 0.1.0 wrote `KEY.tgz`. Such a file keeps its name, and its owner is found
+the upload's id. Release fd31358 wrote `KEY.tgz`. Such a file keeps its name, and its owner is found
 from the jobs that use it.
 """
 
@@ -177,7 +177,7 @@ class Uploads:
                     self._sizes.set(path, owner, path.lstat().st_size)
                 elif path.suffix == ".part":  # It was arriving when the server stopped.
                     path.unlink()
-                elif path.name.startswith("tmp"):  # The same, under release 0.1.0.
+                elif path.name.startswith("tmp"):  # The same, under release fd31358.
                     shutil.rmtree(path)
             except OSError as error:
                 log.warning("cannot take stock of the upload %s: %s", path, error)
@@ -190,7 +190,7 @@ class Uploads:
         return old_path if old_path.exists() else path
 
     def _paths(self, user: str, upload_id: str) -> tuple[Path, Path]:
-        """The file's name, and the one that release 0.1.0 gave it."""
+        """The file's name, and the one that release fd31358 gave it."""
         both = _hash(f"{user} {upload_id}")
         return self._folder / f"{_owner(user)}-{both}.tgz", self._folder / f"{both}.tgz"
 

@@ -110,7 +110,7 @@ class AccountingService:
             per_user=UserLimits(gpus=limits.gpus_per_user, **vars(limits.bounds)),
             users={
                 user: UserLimits(
-                    gpus=limits.users.get(user, limits.gpus_per_user),
+                    gpus=limits.gpu_limit(user),
                     **vars(limits.bounds_for(user)),
                 )
                 for user in sorted({*limits.users, *limits.bounds_by_user})
@@ -122,7 +122,7 @@ class AccountingService:
                 )
                 for name, team in limits.teams.items()
             },
-            default_time_limit_s=limits.default_time_limit_s or limits.max_time_limit_s,
+            default_time_limit_s=limits.implied_time_limit_s,
             max_time_limit_s=limits.max_time_limit_s,
             min_run_time_s=limits.min_run_s,
             default_stall_timeout_s=limits.default_stall_timeout_s,

@@ -28,7 +28,7 @@ class ClusterService:
             Usage(
                 user=user,
                 gpus=gpus,
-                gpu_limit=limits.users.get(user, limits.gpus_per_user),
+                gpu_limit=limits.gpu_limit(user),
                 recent_gpu_hours=recent_s / 3600,
                 share=recent_s / (total_s or 1),
             )

@@ -13,7 +13,7 @@ from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.services.job_views import present
-from gangline.framework.services.tokens import Caller, owns
+from gangline.framework.services.tokens import Caller, is_owner_or_admin
 from gangline.framework.store.database import Store
 from gangline.framework.store.job_filter import JobFilter
 from gangline.framework.store.listing import Ending
@@ -45,7 +45,9 @@ class JobListing:
                 for job in jobs:
                     if wanted.admits(job):
                         views = just_ended if job.finished else unfinished
-                        views[job.id] = codec.encode_answer(present(job, core, owns(caller, job)))
+                        views[job.id] = codec.encode_answer(
+                            present(job, core, is_owner_or_admin(caller, job))
+                        )
                         if (shown := shown + 1) == limit:
                             break
                     yield None
@@ -60,12 +62,14 @@ class JobListing:
         views: dict[int, bytes] = {}
         for first in range(0, len(endings), _PAGE):
             page = endings[first : first + _PAGE]
-            keys = {each.job_id: (each, owns(caller, each)) for each in page}
+            keys = {each.job_id: (each, is_owner_or_admin(caller, each)) for each in page}
             with self._cache_lock:
                 cached = {n: view for n, key in keys.items() if (view := self._cache.get(key))}
             views |= cached
             for job in self._store.jobs(keys.keys() - cached) if len(cached) < len(page) else ():
-                view = views[job.id] = codec.encode_answer(present(job, None, owns(caller, job)))
+                view = views[job.id] = codec.encode_answer(
+                    present(job, None, is_owner_or_admin(caller, job))
+                )
                 if job.finished and len(view) <= _CACHE_BYTES:  # It may just have been retried.
                     with self._cache_lock:
                         self._cache[keys[job.id]] = view

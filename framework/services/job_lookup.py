@@ -7,7 +7,7 @@ from gangline.errors import ForbiddenError, InvalidRequestError
 from gangline.framework.core.scheduler import Scheduler
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.loop import SchedulerLoop
-from gangline.framework.services.tokens import Caller, owns
+from gangline.framework.services.tokens import Caller, is_owner_or_admin
 from gangline.framework.store.database import Store
 
 _T = TypeVar("_T")
@@ -57,7 +57,7 @@ class JobLookup:
 
 
 def owned(caller: Caller, job: Job) -> Job:
-    if not owns(caller, job):
+    if not is_owner_or_admin(caller, job):
         raise ForbiddenError(f"job {job.id} belongs to {job.user}")
     return job
 

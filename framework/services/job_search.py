@@ -9,7 +9,7 @@ from gangline.framework.core.state.jobs import Job
 from gangline.framework.runtime.loop import SchedulerLoop
 from gangline.framework.services import job_views
 from gangline.framework.services.job_lookup import JobLookup
-from gangline.framework.services.tokens import Caller, owns
+from gangline.framework.services.tokens import Caller, is_owner_or_admin
 from gangline.framework.store.database import Store
 from gangline.framework.store.search import JobSearch, StateGroup
 from gangline.protocol.api_types import State
@@ -61,15 +61,15 @@ class JobSearchService:
 
 
 def _row(caller: Caller, job: Job, core: Scheduler | None) -> JobRow:
-    is_own = owns(caller, job)
+    sees_private = is_owner_or_admin(caller, job)
     waited_s, ran_s = waited_and_ran_s(job, job.ended_at or time.time())
     return JobRow(
         id=job.id,
-        name=job_views.name(job, is_own),
+        name=job_views.name(job, sees_private),
         user=job.user,
         state=job.state,
         gpus=job_views.gpus(job),
-        reason=job_views.reason(job, core, is_own),
+        reason=job_views.reason(job, core, sees_private),
         is_sweep=job.sweep is not None,
         submitted_at=job.submitted_at,
         ended_at=job.ended_at,

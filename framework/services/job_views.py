@@ -19,11 +19,11 @@ _SILENT_S = 600
 _MOST_NOTES = 8  # A limit is needed because each host of a large gang may add different notes.
 
 
-def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
+def present(job: Job, core: Scheduler | None, sees_private: bool) -> JobView:
     """Build a job's view. For a finished job `core` may be None, and any thread may call this.
 
-    `with_output` is for the job's user and admins. Without it, the view quotes nothing of the job's
-    command, paths, environment or output.
+    `sees_private` is for the job's user and admins. Without it, the view quotes nothing of the
+    job's command, paths, environment or output.
     """
     last = job.attempts[-1] if job.attempts else None
     unknown_names = core.requirement_warnings(job) if core and not job.finished else ()
@@ -32,7 +32,7 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
     hangs = _hang_warnings(job, now) if core and core.up_to_date else ()
     return JobView(
         id=job.id,
-        name=name(job, owned=with_output),
+        name=name(job, sees_private=sees_private),
         user=job.user,
         state=job.state,
         gpus=gpus(job),
@@ -43,11 +43,11 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
         started_at=last.started_at if last else None,
         ended_at=job.ended_at,
         exit_code=_exit_code(job),
-        reason=reason(job, core, owned=with_output),
+        reason=reason(job, core, sees_private=sees_private),
         warnings=(*unknown_names, *hangs, *(_warnings(last) if last else ())),
-        notes=_notes(job) if with_output else (),
-        attempts=tuple(_attempt(job, attempt, with_output, now) for attempt in job.attempts),
-        timeline=tuple(job.timeline) if with_output else public_moments(job, job.timeline),
+        notes=_notes(job) if sees_private else (),
+        attempts=tuple(_attempt(job, attempt, sees_private, now) for attempt in job.attempts),
+        timeline=tuple(job.timeline) if sees_private else public_moments(job, job.timeline),
         after=job.after,
         members=tuple(job.members),
         member_of=job.member_of,
@@ -55,8 +55,8 @@ def present(job: Job, core: Scheduler | None, with_output: bool) -> JobView:
     )
 
 
-def name(job: Job, owned: bool) -> str:
-    return job.name if owned else job.public_name or job.name
+def name(job: Job, sees_private: bool) -> str:
+    return job.name if sees_private else job.public_name or job.name
 
 
 def gpus(job: Job) -> int:
@@ -64,10 +64,10 @@ def gpus(job: Job) -> int:
     return job.attempt.gpus if job.attempts and job.state != "pending" else job.demand.gpus
 
 
-def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
-    """Why the job is in its state. `owned` is whether the job's user or an admin is asking."""
+def reason(job: Job, core: Scheduler | None, sees_private: bool) -> str:
+    """Why the job is in its state. See `present` for `sees_private`."""
     latest = job.timeline[-1]
-    shown = latest if owned else public_moments(job, [latest])[0]
+    shown = latest if sees_private else public_moments(job, [latest])[0]
     if job.finished or core is None:
         return shown.what
     if job.state == "pending" or job.sweep:
@@ -75,7 +75,7 @@ def reason(job: Job, core: Scheduler | None, owned: bool = False) -> str:
         return core.why_pending(job).replace(latest.what, shown.what)
     attempt = job.attempt
     if failure := attempt.failure:
-        return f"stopping: {(failure if owned else public_failure(failure)).message}"
+        return f"stopping: {(failure if sees_private else public_failure(failure)).message}"
     if job.stopping:
         return "stopping: cancelled" if job.cancelling else "stopping: its script has ended"
     if lost := next((task for task in attempt.live_tasks if task.unreachable_at), None):
@@ -183,9 +183,9 @@ def _exit_code(job: Job) -> int | None:
     return 0 if job.state == "succeeded" else None
 
 
-def _attempt(job: Job, attempt: Attempt, with_output: bool, now: float) -> AttemptView:
+def _attempt(job: Job, attempt: Attempt, sees_private: bool, now: float) -> AttemptView:
     failure = attempt.failure
-    if failure and not with_output:
+    if failure and not sees_private:
         failure = public_failure(failure)
     if failure and attempt.excused:
         failure = replace(failure, fault="cluster")
@@ -200,7 +200,7 @@ def _attempt(job: Job, attempt: Attempt, with_output: bool, now: float) -> Attem
             use=task.use,
             rank_statuses=_rank_statuses(task, now),
             pulling=_pull_progress(task),
-            ports=_named_ports(job, task, ranks) if with_output else {},
+            ports=_named_ports(job, task, ranks) if sees_private else {},
         )
         for task, ranks in attempt.ranks_by_task()
     )
@@ -211,5 +211,5 @@ def _attempt(job: Job, attempt: Attempt, with_output: bool, now: float) -> Attem
         ended_at=attempt.ended_at,
         hosts=tuple(hosts),
         failure=failure,
-        stacks=attempt.stacks if with_output else None,
+        stacks=attempt.stacks if sees_private else None,
     )

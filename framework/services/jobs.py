@@ -30,7 +30,7 @@ from gangline.framework.services.limits import check_time_limit, within_limits
 from gangline.framework.services.retry import jobs_involved, retry_request, stored_or_pruned
 from gangline.framework.services.running_jobs import check_requeue, check_stacks
 from gangline.framework.services.secrets import check_secrets
-from gangline.framework.services.tokens import Caller, owns, require_admin
+from gangline.framework.services.tokens import Caller, is_owner_or_admin, require_admin
 from gangline.framework.store import new_jobs, secrets
 from gangline.framework.store.database import Store, Submission
 from gangline.framework.store.job_filter import JobFilter
@@ -73,10 +73,12 @@ class JobService:
 
     def status(self, caller: Caller, job_id: int, with_fields: bool = False) -> JobView:
         def look(job: Job, core: Scheduler | None) -> tuple[JobView, bool]:
-            return present(job, core, owns(caller, job)), owns(caller, job)
+            return present(job, core, is_owner_or_admin(caller, job)), is_owner_or_admin(
+                caller, job
+            )
 
-        view, is_own = self._lookup.read(job_id, look)
-        if not (with_fields and is_own):
+        view, sees_private = self._lookup.read(job_id, look)
+        if not (with_fields and sees_private):
             return view
         fields = self._store.spec(job_id).model_dump(exclude_defaults=True)
         return replace(view, fields={k: v for k, v in fields.items() if k not in _FIELDS_NOT_SHOWN})

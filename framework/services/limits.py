@@ -16,7 +16,7 @@ def within_limits(spec: JobSpec, user: str, limits: Limits) -> JobSpec:
         )
     if spec.time_limit:
         check_time_limit(parse_seconds(spec.time_limit), limits)
-    elif default_s := limits.default_time_limit_s or limits.max_time_limit_s:
+    elif default_s := limits.implied_time_limit_s:
         spec = spec.model_copy(update={"time_limit": f"{default_s:.0f}s"})
     may_stall = spec.stall_timeout is None and not spec.interactive  # A shell may well sit idle.
     if may_stall and (default_s := limits.default_stall_timeout_s):

@@ -78,7 +78,7 @@ def require_admin(caller: Caller, what: str) -> None:
         raise ForbiddenError(f"only an admin can {what}")
 
 
-def owns(caller: Caller, job: Job | Ending) -> bool:
+def is_owner_or_admin(caller: Caller, job: Job | Ending) -> bool:
     return caller.admin or caller.user == job.user
 
 

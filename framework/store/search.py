@@ -10,6 +10,7 @@ import sqlite3
 from dataclasses import dataclass
 from typing import Literal
 
+from gangline.framework.core.state.jobs import parse_job_id
 from gangline.protocol.api_types import FINAL_STATES, State
 
 StateGroup = State | Literal["launched", "ended"]
@@ -37,8 +38,7 @@ class JobSearch:
 
     @property
     def job_id(self) -> int | None:
-        digits = self.text.removeprefix("#")
-        return int(digits) if digits.isdecimal() and len(digits) < 19 else None
+        return parse_job_id(self.text.removeprefix("#"))
 
     @property
     def states(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 from urllib.parse import SplitResult, urlencode, urlsplit
 
 from gangline import errors
-from gangline.home import home, read_line
+from gangline.home import home, read_stripped
 from gangline.spec import reserved_env
 
 _T = TypeVar("_T")
@@ -62,7 +62,7 @@ class Connection:
         self, url: str | None = None, token: str | None = None, ca_file: Path | None = None
     ) -> None:
         """The defaults come from GANGLINE_URL and GANGLINE_TOKEN, or else from GANGLINE_HOME."""
-        saved_url = read_line(home() / "url")
+        saved_url = read_stripped(home() / "url")
         url = url or os.environ.get("GANGLINE_URL") or saved_url
         if not url:
             raise errors.NotConfiguredError(
@@ -73,7 +73,7 @@ class Connection:
         token = token or os.environ.get(reserved_env.TOKEN)
         if saved_url and _normalised(saved_url) == self.url:
             # The saved token is sent only to the server for which it was saved.
-            token = token or read_line(home() / "token")
+            token = token or read_stripped(home() / "token")
             ca_file = ca_file or next(home().glob("ca.pem"), None)
         self.ca_file = ca_file
         if not token:

@@ -6,7 +6,7 @@ from gangline.protocol.api_types import LogChunk
 from gangline.units import format_bytes
 
 
-def cut_words(size: int) -> str:
+def gap_message(size: int) -> str:
     """What a jump in a rank's offsets means."""
     return f"{format_bytes(size)} of output cut here: only its start and end are kept"
 
@@ -25,7 +25,7 @@ def output_text(chunks: Iterable[LogChunk | None]) -> str:
             mark(chunk.problem)
         if chunk.data:
             if size := chunk.offset - offsets.get((chunk.attempt, chunk.rank), 0):
-                mark(cut_words(size))
+                mark(gap_message(size))
             offsets[chunk.attempt, chunk.rank] = chunk.offset + len(chunk.data)
             text.extend(chunk.data)
     return text.decode(errors="replace")

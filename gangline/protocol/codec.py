@@ -17,7 +17,7 @@ from typing import TypeGuard, TypeVar
 import msgspec
 
 _T = TypeVar("_T")
-_PIECE = 100
+_ITEMS_PER_PIECE = 100
 
 
 def encode(value: object) -> bytes:
@@ -38,7 +38,9 @@ def encode_in_pieces(value: object) -> bytes:
     The list may be the value itself, or a field of it.
     """
     if _is_long(value):
-        pieces = (value[at : at + _PIECE] for at in range(0, len(value), _PIECE))
+        pieces = (
+            value[at : at + _ITEMS_PER_PIECE] for at in range(0, len(value), _ITEMS_PER_PIECE)
+        )
         return b"[%b]" % b",".join(encode_answer(piece)[1:-1] for piece in pieces)
     if is_dataclass(value) and any(map(_is_long, vars(value).values())):
         entries = (b"%b:%b" % (encode(k), encode_in_pieces(v)) for k, v in vars(value).items())
@@ -47,11 +49,12 @@ def encode_in_pieces(value: object) -> bytes:
 
 
 def _is_long(value: object) -> TypeGuard[Sequence[object]]:
-    return isinstance(value, list | tuple) and len(value) > _PIECE
+    return isinstance(value, list | tuple) and len(value) > _ITEMS_PER_PIECE
 
 
 def decode(data: bytes | str, kind: type[_T]) -> _T:
     """Raises ValueError."""
+    # The standard library tries next.
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         return msgspec.json.decode(data, type=kind)
     try:

@@ -132,7 +132,11 @@ class Launch:
         return range(first, first + self.ranks_by_host[self.host_index])
 
     @property
-    def commands(self) -> range:
+    def world_size(self) -> int:
+        return sum(self.ranks_by_host)
+
+    @property
+    def ranks_with_command(self) -> range:
         """The ranks that run the job's command here. A script runs once, as rank 0."""
         return range(0 if self.host_index else 1) if self.script else self.ranks
 

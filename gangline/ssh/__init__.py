@@ -1,1 +1,1 @@
-"""SSH to a task: what its callers, which are clients, the server and steps, have in common."""
+"""SSH code that a task's server shares with its callers: the commands, the API and steps."""

@@ -25,6 +25,7 @@ def advice(site, arguments, script=""):
     [
         ("--gpus 2 -- /venv/bin/torchrun train.py", "leave torchrun out, or add --per-host"),
         ("--gpus 2 -- python -m torch.distributed.run train.py", "leave torchrun out"),
+        ("--gpus 2 -- python -W ignore -m torch.distributed.run a.py", "leave torchrun out"),
         ("--gpus 2 -- uv run --frozen accelerate launch train.py", "leave accelerate out\n"),
         ("--gpus 2 -- sh -c 'cd src && deepspeed train.py'", "leave deepspeed out\n"),
         ("--gpus 2 --hosts 2 --per-host -- deepspeed train.py", "each would train alone"),
@@ -129,6 +130,19 @@ def test_a_slurm_script_as_a_job_file_and_options_with_no_equivalent(site):
     error = site.run("submit", "job.sbatch", code=2).stderr
     assert "gangline submit --gpus 2 -- bash job.sbatch (not translated: partition)" in error
     assert "take srun out" in error
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        ("--gpus=8 --ntasks=3", "--gpus 8 --"),
+        ("-n 4 --mem=64G", "--gpus 0 --memory-per-rank 64G --"),
+    ],
+)
+def test_a_number_of_tasks_that_no_gang_can_have_is_not_translated(site, options, flags):
+    (site.folder / "job.sbatch").write_text(f"#!/bin/bash\n#SBATCH {options}\ntrue")
+    error = site.run("submit", "job.sbatch", code=2).stderr
+    assert f"gangline submit {flags} bash job.sbatch (not translated: ntasks)" in error
 
 
 def test_the_advice_on_a_python_script_stops_once_the_equivalent_flags_are_given(site):

@@ -185,5 +185,5 @@ def test_a_users_unread_answers_are_bounded(small):
 def test_one_users_browser_links_do_not_sign_out_another(site):
     ticket = site.ask("POST", "/ui/tickets", token=site.token_for("alice"))[1]
     tickets = [site.ask("POST", "/ui/tickets")[1] for _ in range(101)]
-    assert site.ask("POST", "/ui/passes", token=tickets[0])[0] == 401
-    assert site.ask("POST", "/ui/passes", token=ticket)[0] == 200
+    assert site.ask("POST", "/ui/sessions", token=tickets[0])[0] == 401
+    assert site.ask("POST", "/ui/sessions", token=ticket)[0] == 200

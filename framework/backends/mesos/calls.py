@@ -7,7 +7,7 @@ from typing import Any, assert_never
 
 from addict import Dict
 
-from gangline.framework.backends.base import Call, LaunchRequest, Post
+from gangline.framework.backends.base import Call, LaunchRequest, Post, message_for
 from gangline.framework.backends.mesos import translate
 from gangline.framework.backends.mesos.driver import CallError, SchedulerDriver
 from gangline.framework.backends.mesos.resources import Pool, usable
@@ -18,7 +18,7 @@ from gangline.framework.core.state.jobs import TaskHandle
 from gangline.framework.core.state.resources import Resources
 from gangline.mesos_compat import pymesos
 from gangline.protocol import codec
-from gangline.protocol.executor_messages import Go, Probe, SetTimeLimit, TakeStacks, ToExecutor
+from gangline.protocol.executor_messages import Probe, ToExecutor
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Calls:
         try:
             call(*arguments)
         except CallError as error:
-            if self._driver.connected:
+            if self._driver.connected:  # Otherwise the next subscription reconciles anyway.
                 log.warning("%s; subscribing again", error)
                 self._driver.reconnect()
 
@@ -106,12 +106,8 @@ class Calls:
     def _call(self, call: Call) -> None:
         driver = self._driver
         match call:
-            case actions.StartRanks(task):
-                self._tell(task, Go(task_id=task.id))
-            case actions.TellTimeLimit(task, limit_s):
-                self._tell(task, SetTimeLimit(task_id=task.id, time_limit_s=limit_s))
-            case actions.AskForStacks(task, request_id):
-                self._tell(task, TakeStacks(task_id=task.id, request_id=request_id))
+            case actions.StartRanks() | actions.TellTimeLimit() | actions.AskForStacks():
+                self._tell(call.task, message_for(call))
             case actions.KillTask(task_id, host_id, grace_s):
                 policy = translate.kill_policy(grace_s)
                 driver.send("KILL", task_id=_id(task_id), agent_id=_id(host_id), **policy)

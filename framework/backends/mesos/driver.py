@@ -98,4 +98,7 @@ class SchedulerDriver(Reconnecting, pymesos.MesosSchedulerDriver):  # type: igno
             raise CallError(f"{body['type']} failed: {reason}") from None
 
     def _leader_found(self, info: bytes | None) -> None:
-        self.onNewMasterDetectedMessage(info) if info else self.onNoMasterDetectedMessage()
+        if info:
+            self.onNewMasterDetectedMessage(info)
+        else:
+            self.onNoMasterDetectedMessage()

@@ -8,12 +8,16 @@ from addict import Dict
 from gangline.framework.core.state.resources import NOTHING, Resources
 
 
+def is_within(role: str, ancestor: str) -> bool:
+    return role == ancestor or role.startswith(f"{ancestor}/")
+
+
 def usable(resources: Iterable[Dict], role: str) -> list[Dict]:
     """The non-revocable resources that `role` may use. Reserved ones come first, to be used up."""
 
     def is_ours(resource: Dict) -> bool:
         owner = resource.reservations[-1].role if resource.reservations else None
-        return owner is None or role == owner or role.startswith(f"{owner}/")
+        return owner is None or is_within(role, owner)
 
     kept = [resource for resource in resources if "revocable" not in resource and is_ours(resource)]
     return sorted(kept, key=lambda resource: -len(resource.reservations))

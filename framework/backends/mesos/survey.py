@@ -6,7 +6,7 @@ from addict import Dict
 
 from gangline.framework.backends.mesos import translate
 from gangline.framework.backends.mesos.operator_api import operator_call
-from gangline.framework.backends.mesos.resources import amounts, usable
+from gangline.framework.backends.mesos.resources import amounts, is_within, usable
 from gangline.framework.backends.mesos.settings import MesosSettings
 from gangline.framework.core.events import HostsSurveyed
 from gangline.framework.core.state.hosts import HostInfo
@@ -55,9 +55,9 @@ def _held_back(name: str, role: str, configs: Sequence[Dict], resources: Sequenc
     """The unreserved amount that Mesos keeps for the guarantees of other roles."""
     held_back = 0.0
     for config in configs:
-        if name in config.guarantees and not _is_within(role, config.role):
+        if name in config.guarantees and not is_within(role, config.role):
             reserved = (r for r in resources if r.reservations)
-            own = [r for r in reserved if _is_within(r.reservations[-1].role, config.role)]
+            own = [r for r in reserved if is_within(r.reservations[-1].role, config.role)]
             held_back += max(0, config.guarantees[name].value - _sum(own))
     return min(held_back, _sum([r for r in resources if not r.reservations]))
 
@@ -73,10 +73,6 @@ def _usage(agent: Dict, role: str) -> AgentUsage:
         reserved=amounts(r for r in usable(agent.total_resources, role) if r.reservations),
         gpus_all_named=len(allocated.gpu_ids) >= allocated.gpus,
     )
-
-
-def _is_within(role: str, ancestor: str) -> bool:
-    return role == ancestor or role.startswith(f"{ancestor}/")
 
 
 def _sum(resources: Sequence[Dict]) -> float:

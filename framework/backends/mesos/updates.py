@@ -10,12 +10,12 @@ from functools import partial
 
 from addict import Dict
 
-from gangline.framework.backends.base import Post, update_from
+from gangline.framework.backends.base import Post, pass_on, update_from
 from gangline.framework.backends.mesos import translate
 from gangline.framework.backends.mesos.calls import END_OF_TASKS
 from gangline.framework.core import events
 from gangline.framework.worker import Worker
-from gangline.protocol.executor_messages import Fetch, Pulling, Report, Stacks, decode_for_scheduler
+from gangline.protocol.executor_messages import Fetch, Report, decode_for_scheduler
 
 log = logging.getLogger(__name__)
 
@@ -73,12 +73,8 @@ class Updates:
         # Drop a malformed message. Executors already allow for their messages being lost.
         with contextlib.suppress(ValueError):
             message = decode_for_scheduler(base64.b64decode(data))
-            if isinstance(message, Fetch):
-                self._fetch(message)
-            elif isinstance(message, Stacks):
-                self._post(events.StacksTaken(message))
-            elif isinstance(message, Pulling):
-                self._post(events.PullReported(message.task_id, message.progress))
+            if not isinstance(message, Report):
+                pass_on(message, self._post, self._fetch)
             else:
                 self._post(events.UseSampled(message.task_id, message.use, message.ranks))
 

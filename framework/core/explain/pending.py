@@ -1,7 +1,7 @@
 """Put the planner's verdicts on a pending job into words."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING
 from gangline.protocol.api_types import Reservation
-from gangline.units import counted, format_seconds, listed
+from gangline.units import counted, format_seconds, listed, named_jobs
 
 UNNAMED_GPU = "another framework holds one of its GPUs without naming it in gpu_ids"
 _MAINTENANCE = "maintenance is scheduled, and the job has no --time-limit that ends before it"
@@ -42,8 +42,8 @@ class Explainer:
         self._shared_obstacles.clear()
 
     def sentence(self, job: Job) -> str:
-        if awaited := self._dependencies.awaited.get(job.member_of or job.id):
-            return f"waits for {_jobs(list(awaited))} to succeed"
+        if awaited := self._dependencies.awaited.get(job.sweep_or_own_id):
+            return f"waits for {named_jobs(list(awaited))} to succeed"
         if job.sweep:
             return job.sweep.tally
         if job.gated:
@@ -95,7 +95,7 @@ class Explainer:
             avoided = listed(demand.avoided_hosts)
             return f"waiting a little for other hosts than {avoided}, where it failed"
         if eviction := self._planner.preemption.under_way.get(job.id):
-            return f"preempting {_jobs([victim.id for victim in eviction.victims])}"
+            return f"preempting {named_jobs([victim.id for victim in eviction.victims])}"
         if shortage := self._quota_shortage(job, demand):
             return shortage
         if hold := self._holds.by_job.get(job.id):
@@ -153,7 +153,7 @@ class Explainer:
         ):
             return _MAINTENANCE
         if self._holds.by_job:
-            return f"waiting behind {_jobs(list(self._holds.by_job))}"
+            return f"waiting behind {named_jobs(list(self._holds.by_job))}"
         return None
 
     def _quota_shortage(self, job: Job, demand: Demand) -> str | None:
@@ -165,7 +165,7 @@ class Explainer:
         if job.id not in budget.waiting:
             return None
         earlier = list(itertools.takewhile(lambda key: key != job.id, budget.waiting))
-        behind = f", behind {_jobs(earlier)}" if earlier else ""
+        behind = f", behind {named_jobs(earlier)}" if earlier else ""
         return f"waiting for other jobs to free some of role {quota.role}'s Mesos quota{behind}"
 
     def _holding(self, job: Job, hold: Hold) -> str:
@@ -186,7 +186,7 @@ class Explainer:
                 awaited.append(f"a check that {host.name} can run images")
             elif isinstance(verdict, Refusal):
                 jobs = [other.id for other, _ in host.tasks.values()]
-                awaited.append(f"{_jobs(jobs) if jobs else 'an offer'} on {host.name}")
+                awaited.append(f"{named_jobs(jobs) if jobs else 'an offer'} on {host.name}")
         parts = [f"holding {listed(held)}"] if held else []
         sentence = ", ".join([*parts, f"waiting for {listed(awaited or ['offers'])}"])
         if hold.firm and (left_s := hold.lending.until - self._context.now) > 0:
@@ -195,7 +195,7 @@ class Explainer:
 
     def _refusal(self, host: Host, job: Job, demand: Demand, refusal: Refusal) -> str:
         jobs = [other.id for other, _ in host.tasks.values()]
-        running = f", running {_jobs(jobs)}" if jobs else ""
+        running = f", running {named_jobs(jobs)}" if jobs else ""
         match refusal:
             case Refusal.UNFIT:
                 return host_misfit(demand, host)
@@ -218,7 +218,3 @@ class Explainer:
                 return f"held for job {self._holds.by_host[host.id].job.id}"
             case Refusal.BUSY:
                 return f"only {amounts(host.offered)} free{running}"
-
-
-def _jobs(ids: Sequence[int]) -> str:
-    return f"{'job' if len(ids) == 1 else 'jobs'} {listed([str(n) for n in sorted(ids)])}"

@@ -111,8 +111,8 @@ def loopback_problem(host: Host) -> str:
 def device_problems(host: Host) -> list[str]:
     """What its probes have found wrong. Each is a phrase that follows the host's name."""
     problems = [f"could not be probed: {host.probe_problem}"] if host.probe_problem else []
-    if host.script_problem:
-        problems.append(f"could not run the health script: {host.script_problem}")
+    if host.health_script_problem:
+        problems.append(f"could not run the health script: {host.health_script_problem}")
     if host.inventory is None or not host.has_faults:
         return problems
     unusable = [device.problem for device in host.agents_devices if device.problem]

@@ -23,6 +23,9 @@ class Cordons:
     def restore(self, cordon: Cordon) -> None:
         if cordon.cause == "quarantine":  # An earlier release quoted a job's failure after a colon.
             cordon = replace(cordon, reason=cordon.reason.partition(": ")[0])
+        self._set(cordon)
+
+    def _set(self, cordon: Cordon) -> None:
         self._cluster.set_cordon(cordon)
         if cordon.until is not None:
             lift = partial(self.lift, cordon.host, cordon.device, cordon.cause)
@@ -34,7 +37,7 @@ class Cordons:
         if old and _BY_PRECEDENCE.index(old.cause) < _BY_PRECEDENCE.index(cordon.cause):
             return False
         if old != cordon:
-            self.restore(cordon)
+            self._set(cordon)
             self._save(cordon)
         return True
 

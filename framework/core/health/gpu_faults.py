@@ -66,7 +66,7 @@ class GpuFaults:
 
     def acquit(self, job: Job) -> None:
         """The job, or another member of its sweep, has run well."""
-        self._suspicions.pop(job.member_of or job.id, None)
+        self._suspicions.pop(job.sweep_or_own_id, None)
 
     def shift(self, step_s: float) -> None:
         for suspicion in self._suspicions.values():
@@ -92,7 +92,7 @@ class GpuFaults:
 
     def _blames_job(self, job: Job, device: str, cordon: Cordon) -> bool:
         """Either cordon the device, or lift the cordons that the job has caused."""
-        context, key = self._context, job.member_of or job.id
+        context, key = self._context, job.sweep_or_own_id
         if key not in self._suspicions:
             self._suspicions[key] = _Suspicion()
             context.timers.set(("xid", key), context.now + _WITHIN_S, partial(self.acquit, job))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gangline.framework.core.actions import ProbeAssignment
+from gangline.framework.core.actions import ProbeOrCheck
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import TaskUpdated
 from gangline.framework.core.health.check_tasks import CheckTasks
@@ -44,13 +44,13 @@ class HealthScript:
             if task.hostname in attempt.failed_on:
                 self._want(task.host_id)
 
-    def launch(self) -> Iterator[ProbeAssignment]:
+    def launch(self) -> Iterator[ProbeOrCheck]:
         for host_id in [key for key in self._due if key not in self._busy]:
             host = self._cluster.hosts.get(host_id)
             if host and (task := self._tasks.launch(host, partial(self._finish, host))):
                 del self._due[host_id]
                 self._busy.add(host_id)
-                yield ProbeAssignment(task, health_script=self._script)
+                yield ProbeOrCheck(task, health_script=self._script)
 
     def _schedule_round(self) -> None:
         """All hosts are due together, since asking for one's offer makes Mesos offer them all."""
@@ -74,7 +74,7 @@ class HealthScript:
             self._want(host.id)
         else:
             # A script that cannot run cordons nothing, or a mistyped path would empty the cluster.
-            self._cluster.set_script_problem(
+            self._cluster.set_health_script_problem(
                 host, result.failure.message if result.failure else None
             )
             if problem := result.health_problem:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from gangline.discovery import Inventory
-from gangline.framework.core.actions import KillTask, ProbeAssignment, RetireExecutor, SaveInventory
+from gangline.framework.core.actions import KillTask, ProbeOrCheck, RetireExecutor, SaveInventory
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import TaskUpdated
 from gangline.framework.core.health.cordons import Cordons
@@ -43,7 +43,7 @@ class HostProbes:
         """By host id, how many probes in a row have failed or found a fault."""
         self._awaiting_offers = False
 
-    def launch(self) -> Iterator[ProbeAssignment]:
+    def launch(self) -> Iterator[ProbeOrCheck]:
         self._limit_wait_for_offers()
         for host in self._cluster.offering() if self._cluster.unprobed else ():
             if host.id in self._cluster.unprobed and (probe := self._launch_on(host)):
@@ -67,7 +67,7 @@ class HostProbes:
         while self._running:
             self._probe_again(self._running.popitem()[1])
 
-    def _launch_on(self, host: Host) -> ProbeAssignment | None:
+    def _launch_on(self, host: Host) -> ProbeOrCheck | None:
         """A probe for a host that is due one, if its offers allow."""
         executor = self._context.settings.executor
         gpus = Resources(gpus=host.size.gpus if host.isolated else 0)
@@ -81,7 +81,7 @@ class HostProbes:
         self._cluster.start_probe(host)
         deadline = self._context.now + self._context.settings.start_timeout_s
         self._context.set_deadline(task.id, deadline, partial(self._time_out, task.id))
-        return ProbeAssignment(task, min(1 + self._failures[host.id], _MOST_TIMEOUT_FACTOR))
+        return ProbeOrCheck(task, min(1 + self._failures[host.id], _MOST_TIMEOUT_FACTOR))
 
     def _limit_wait_for_offers(self) -> None:
         """Under a quota a free host may get no offer. Jobs must not wait for its probe for ever."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from gangline.framework.core.actions import ProbeAssignment
+from gangline.framework.core.actions import ProbeOrCheck
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import TaskUpdated
 from gangline.framework.core.health.check_tasks import CheckTasks
@@ -26,19 +26,19 @@ class ImageChecks:
         self._failures: Counter[str] = Counter()
         """By host id, how many checks in a row have failed."""
 
-    def launch(self) -> Iterator[ProbeAssignment]:
+    def launch(self) -> Iterator[ProbeOrCheck]:
         for host in self._cluster.offering():
             due = not host.images_checked and host.id not in self._running
             if due and (task := self._tasks.launch(host, partial(self._finish, host))):
                 self._running.add(host.id)
-                yield ProbeAssignment(task, image_check=True)
+                yield ProbeOrCheck(task, image_check=True)
 
     def attempt_ended(self, job: Job) -> None:
         attempt, failure = job.attempt, job.attempt.failure
         if job.demand.image and failure and failure.fault == "cluster" and not attempt.started_at:
             for name in attempt.failed_on:
                 for host in self._cluster.named(name).values():
-                    self._cluster.doubt_images(host)
+                    self._cluster.want_image_check(host)
 
     def _finish(self, host: Host, result: TaskUpdated | None) -> None:
         context = self._context
@@ -54,5 +54,5 @@ class ImageChecks:
         context.timers.set(("images", host.id), context.now + pause_s, partial(self._doubt, host))
 
     def _doubt(self, host: Host) -> None:
-        self._cluster.doubt_images(host)
+        self._cluster.want_image_check(host)
         self._context.replan_and_revive()

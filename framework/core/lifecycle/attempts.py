@@ -96,7 +96,10 @@ class Attempts:
                 job.attempt.time_limit_changed = True
             job.demand = structs.replace(job.demand, time_limit_s=time_limit_s)
             self._context.save(job, f"time limit set to {format_seconds(time_limit_s)}")
-        self.advance(job) if launched else self._admission.enqueue(job)
+        if launched:
+            self.advance(job)
+        else:
+            self._admission.enqueue(job)
         self._context.replan_and_revive()
 
     def stop(self, job: Job, why: Failure) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 
-from gangline.framework.core.actions import Assignment, DeclineOffers, LaunchTasks, ProbeAssignment
+from gangline.framework.core.actions import Assignment, DeclineOffers, LaunchTasks, ProbeOrCheck
 from gangline.framework.core.context import Context
 from gangline.framework.core.lifecycle.attempts import Attempts
 from gangline.framework.core.lifecycle.warm_executors import WarmExecutors
@@ -30,10 +30,10 @@ class Launcher:
     ) -> None:
         self._context, self._cluster = context, cluster
         self._attempts, self._executors = attempts, executors
-        self._assigned: defaultdict[Host, list[Assignment | ProbeAssignment]] = defaultdict(list)
+        self._assigned: defaultdict[Host, list[Assignment | ProbeOrCheck]] = defaultdict(list)
         """The tasks of the current pass, until `accept` sends them."""
 
-    def launch_probes(self, probes: Iterable[ProbeAssignment]) -> None:
+    def launch_probes_and_checks(self, probes: Iterable[ProbeOrCheck]) -> None:
         for probe in probes:
             self._assigned[self._cluster.hosts[probe.task.host_id]].append(probe)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from gangline.framework.core.actions import Assignment, ProbeAssignment
+from gangline.framework.core.actions import Assignment, ProbeOrCheck
 from gangline.framework.core.context import Context
 from gangline.framework.core.events import TaskUpdated
 from gangline.framework.core.health.check_tasks import CheckTasks
@@ -52,7 +52,7 @@ class StartChecks:
         context, attempt = self._context, job.attempt
         assert attempt.failure
         tried = {name for each in job.failed_starts for name in each.failed_on}
-        key = (job.member_of or job.id, attempt.failure.message.partition(": ")[2])
+        key = (job.sweep_or_own_id, attempt.failure.message.partition(": ")[2])
         inquiry = self._inquiries.get(key)
         if inquiry is None or inquiry.starts_on in tried:
             others = [
@@ -76,7 +76,7 @@ class StartChecks:
         else:
             verdict(inquiry.starts_elsewhere)
 
-    def launch(self) -> Iterator[ProbeAssignment]:
+    def launch(self) -> Iterator[ProbeOrCheck]:
         for key, inquiry in self._inquiries.items():
             for host_id in list(inquiry.unasked) if inquiry.launches_left else ():
                 host = self._cluster.hosts.get(host_id)
@@ -85,7 +85,7 @@ class StartChecks:
                     if task := self._tasks.launch(host, done):
                         inquiry.unasked.remove(host_id)
                         inquiry.launches_left -= 1
-                        yield ProbeAssignment(task, start_check=inquiry.sample)
+                        yield ProbeOrCheck(task, start_check=inquiry.sample)
 
     def _take_result(
         self, key: tuple[int, str], inquiry: _Inquiry, host_name: str, result: TaskUpdated | None

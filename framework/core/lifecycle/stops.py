@@ -15,6 +15,7 @@ from gangline.framework.core.health.cordons import Cordons
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.protocol.api_types import Cordon
+from gangline.units import listed
 
 _SHUT_DOWN_AFTER_S, _GIVE_UP_AFTER_S = 15, 30  # each on top of the grace period
 
@@ -41,7 +42,7 @@ class Stops:
             stop.grace_s, stop.step_began_at = grace_s, context.now
         live = job.attempt.live_tasks
         if context.now >= self._deadline(job, stop):
-            hosts = ", ".join(task.hostname for task in live[:8])
+            hosts = listed([task.hostname for task in live], most=8)
             if stop.shutting_down:
                 context.save(job, f"gave up waiting for its task on {hosts} to stop")
                 for task in live:
@@ -83,7 +84,7 @@ class Stops:
     def _deadline(self, job: Job, stop: _Stop) -> float:
         if stop.shutting_down:
             return self._context.deadline(stop.step_began_at, stop.grace_s + _GIVE_UP_AFTER_S)
-        ranks_may_run = job.attempt.released or job.attempt.started_at is not None
+        ranks_may_run = job.attempt.ranks_may_have_run
         grace_s = stop.grace_s if ranks_may_run else 0
         return self._context.deadline(stop.step_began_at, grace_s + _SHUT_DOWN_AFTER_S)
 

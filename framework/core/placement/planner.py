@@ -57,7 +57,7 @@ class Planner:
         self._settled_at: float | None = None
         self._planned_at = -math.inf
 
-    def put_off(self) -> bool:
+    def defer_if_too_soon(self) -> bool:
         """Whether it is too soon for a pass. If so, one is scheduled."""
         now, due_at = self._context.now, self._planned_at + _LEAST_GAP_S
         too_soon = self._planned_at < now < due_at and len(self._cluster.hosts) > SMALL_CLUSTER
@@ -177,7 +177,7 @@ class Planner:
                     if staged := self._fit_beyond_offers(job, more_gpus_than=found[0].gpus):
                         yield staged
                         return False
-                if allocation := self._sparer.improve(job, *found):
+                if allocation := self._sparer.avoid_held_hosts(job, *found):
                     yield self.placer.plan_launch(job, found[0], allocation)
                 else:
                     walk.rule_out(walk.least_needs)

@@ -66,7 +66,8 @@ class Preemption:
             if eviction.expires_at is None and not stopping:
                 eviction.expires_at = now + _OFFERS_DUE_S
                 self._context.replan_at(("eviction", key), eviction.expires_at)
-            if eviction.job.state != "pending" or (eviction.expires_at or now + 1) <= now:
+            has_expired = eviction.expires_at is not None and eviction.expires_at <= now
+            if eviction.job.state != "pending" or has_expired:
                 del self.under_way[key]
         return list(self.under_way.values())
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gangline.framework.core.context import Context
 from gangline.framework.core.placement import capacity
 from gangline.framework.core.placement.capacity import View
-from gangline.framework.core.placement.reserved_hosts import Room, choose_hosts
+from gangline.framework.core.placement.reserved_hosts import HostSupply, choose_hosts
 from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
 from gangline.framework.core.state.hosts import Host
@@ -73,8 +73,8 @@ class Reservations:
             if not kept.secure:
                 # A host that has become clear is on offer, before any job can take it again.
                 others = cluster.by_expected.descending() if changed else cluster.offering()
-                rooms = (self._room(kept, host) for host in dict.fromkeys([*own, *others]))
-                self._move(kept, choose_hosts(kept.terms.gpus, rooms, kept.gpus_by_host))
+                supplies = (self._supply(kept, host) for host in dict.fromkeys([*own, *others]))
+                self._move(kept, choose_hosts(kept.terms.gpus, supplies, kept.gpus_by_host))
                 kept.secure = self._is_secure(kept, cluster.with_ids(kept.gpus_by_host))
         self._version = cluster.version
 
@@ -86,7 +86,7 @@ class Reservations:
     def views(self) -> Iterator[ReservationView]:
         for kept in self._by_id.values():
             hosts = {h: kept.gpus_by_host[h.id] for h in self._cluster.with_ids(kept.gpus_by_host)}
-            crowded = (h for h, gpus in hosts.items() if self._room(kept, h).clear_gpus < gpus)
+            crowded = (h for h, gpus in hosts.items() if self._supply(kept, h).clear_gpus < gpus)
             in_the_way = {job.id for host in crowded for job, _ in self._outsiders(kept, host)}
             yield ReservationView(
                 **vars(kept.terms),
@@ -176,15 +176,15 @@ class Reservations:
         self._context.want_offers = True
 
     def _is_secure(self, kept: _Kept, hosts: Iterable[Host]) -> bool:
-        clear = (min(kept.gpus_by_host[h.id], self._room(kept, h).clear_gpus) for h in hosts)
+        clear = (min(kept.gpus_by_host[h.id], self._supply(kept, h).clear_gpus) for h in hosts)
         return sum(clear) >= kept.terms.gpus
 
-    def _room(self, kept: _Kept, host: Host) -> Room:
+    def _supply(self, kept: _Kept, host: Host) -> HostSupply:
         gpus = self._unreserved_gpus(kept, host)
         team, at = kept.terms.team, max(self._context.now, kept.terms.starts_at)
         taken = self._promised(host, at, self._outsiders(kept, host), but_for=team).gpus
         clear = min(gpus, max(0, _usable_gpus(host) - taken))
-        return Room(host, gpus, clear, self._gpus_of(team, host))
+        return HostSupply(host, gpus, clear, self._gpus_of(team, host))
 
     def _unreserved_gpus(self, kept: _Kept, host: Host) -> int:
         def overlaps(starts_at: float, ends_at: float) -> bool:

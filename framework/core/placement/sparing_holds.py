@@ -33,7 +33,9 @@ class HoldSparer:
             self._asked_at = None
         self.awaits_offers = False
 
-    def improve(self, job: Job, demand: Demand, allocation: Allocation) -> Allocation | None:
+    def avoid_held_hosts(
+        self, job: Job, demand: Demand, allocation: Allocation
+    ) -> Allocation | None:
         """The same hosts or better ones, or None if the job should wait a moment for offers."""
         wanted = self._holds.wanted_by_others(job)
         if not demand.gpus or not any(host.id in wanted for host, _ in allocation):

@@ -14,13 +14,13 @@ from gangline.framework.core.queueing.guesses import age_s, guess_s
 from gangline.framework.core.queueing.usage import Accounts
 from gangline.framework.core.state.jobs import Job
 
-_HOUR = 3600
-_DOUBLING_S = 32 * _HOUR  # How much later a job of twice the cost is due.
+_HOUR_S = 3600
+_DOUBLING_S = 32 * _HOUR_S  # How much later a job of twice the cost is due.
 _FAIR_SHARE_S = 2 * _DOUBLING_S  # How much later, for one who has had all the recent GPU time.
 _COSTLIEST_GPUS = 8  # No job costs more than one of this size that has no time limit.
-_LEAST_OVERDUE_S, _MOST_OVERDUE_S = _HOUR, 14 * 24 * _HOUR
+_LEAST_OVERDUE_S, _MOST_OVERDUE_S = _HOUR_S, 14 * 24 * _HOUR_S
 # Between these typical ages of running jobs, patience goes from 0 to 1.
-_SHORT_JOBS_S, _LONG_JOBS_S = _HOUR, 8 * _HOUR
+_SHORT_JOBS_S, _LONG_JOBS_S = _HOUR_S, 8 * _HOUR_S
 _USUAL_COST = _COSTLIEST_GPUS * guess_s(0)
 _LONGEST_CACHED_S, _NEGLIGIBLE_S = 600, 60
 

@@ -33,7 +33,10 @@ class TeamAccount:
         self.forget()
 
     def set_waiting(self, user: str, waiting: bool) -> None:
-        self._waiting.add(user) if waiting else self._waiting.discard(user)
+        if waiting:
+            self._waiting.add(user)
+        else:
+            self._waiting.discard(user)
         self._least_part = None
 
     def forget(self) -> None:

@@ -25,7 +25,7 @@ class Accounts:
         self._weighted = Account()
         """The sum of all teams' use, each divided by its weight."""
         self._queued: Counter[str] = Counter()
-        self._births = 0.0
+        self._start_times_sum = 0.0
         """When each job would have started had it run without a break, summed over its GPUs."""
         self._earlier_age_s = 0.0
 
@@ -69,7 +69,7 @@ class Accounts:
             team.set_waiting(user, not before)
 
     def shift(self, step_s: float) -> None:
-        self._births += self.gpus * step_s
+        self._start_times_sum += self.gpus * step_s
         teams = (team.account for team in self.teams.values())
         for account in (self._weighted, *teams, *self.users.values()):
             account.at += step_s
@@ -108,11 +108,11 @@ class Accounts:
 
     def typical_age_s(self, now: float) -> float:
         """The mean age of running jobs, weighted by GPUs."""
-        return max(now - self._births / self.gpus if self.gpus else 0, self._earlier_age_s)
+        return max(now - self._start_times_sum / self.gpus if self.gpus else 0, self._earlier_age_s)
 
     def _count(self, job: Job, gpus: int, now: float, gpu_seconds: float) -> None:
         self.gpus += gpus
-        self._births += gpus * (job.attempt.launched_at - job.ran_s)
+        self._start_times_sum += gpus * (job.attempt.launched_at - job.ran_s)
         self._charge(job.user, now, gpus, gpu_seconds)
 
     def _charge(self, user: str, now: float, gpus: int, gpu_seconds: float) -> None:

@@ -30,7 +30,10 @@ class Walk:
         users: Container[str] | None,
         groups: Mapping[str, str],
     ) -> None:
-        """`groups` has the users who may use hosts that others may not. Each is ruled out apart."""
+        """`groups` has the team of each user whose team has reserved hosts.
+
+        What is ruled out for one of those teams is not ruled out for another.
+        """
         self._groups = groups
         self._sort_key, self._misplaced, self._users = sort_key, misplaced, users
         self._cursors: list[_Cursor] = []

@@ -249,15 +249,15 @@ class Cluster:
     def set_probe_problem(self, host: Host, problem: str | None) -> None:
         host.probe_problem = problem
 
-    def set_script_problem(self, host: Host, problem: str | None) -> None:
-        host.script_problem = problem
+    def set_health_script_problem(self, host: Host, problem: str | None) -> None:
+        host.health_script_problem = problem
 
     def set_image_problem(self, host: Host, problem: str | None) -> None:
         host.images_checked, host.image_problem = True, problem
         if self.hosts.get(host.id) is host:
             self.reclassify(host)
 
-    def doubt_images(self, host: Host) -> None:
+    def want_image_check(self, host: Host) -> None:
         host.images_checked = False
 
     def awaits_image_check(self, host: Host, demand: Demand) -> bool:

@@ -99,7 +99,7 @@ class Host:
     """Mesos's isolator picks the devices here."""
     awaits_probe: bool = False
     probe_problem: str | None = None
-    script_problem: str | None = None
+    health_script_problem: str | None = None
     """Why the admin's health script could not run."""
     images_checked: bool = False
     image_problem: str | None = None

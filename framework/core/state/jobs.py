@@ -99,6 +99,10 @@ class Attempt:
         return sum(task.resources.gpus for task in self.tasks)
 
     @property
+    def ranks_may_have_run(self) -> bool:
+        return self.released or self.started_at is not None
+
+    @property
     def live_tasks(self) -> list[Task]:
         return [task for task in self.tasks if task.phase != "ended"]
 
@@ -174,6 +178,10 @@ class Job:
     @property
     def members(self) -> range:
         return range(self.id + 1, self.id + 1 + (self.sweep.size if self.sweep else 0))
+
+    @property
+    def sweep_or_own_id(self) -> int:
+        return self.member_of or self.id
 
     @property
     def waiting_since(self) -> float:
@@ -254,5 +262,9 @@ class Job:
 
 def job_of_task(task_id: str) -> int | None:
     """A task's id is JOB.ATTEMPT.HOST.NONCE. The nonce keeps it unique after a restored backup."""
-    job = task_id.partition(".")[0]
-    return int(job) if job.isdecimal() and len(job) < 19 else None
+    return parse_job_id(task_id.partition(".")[0])
+
+
+def parse_job_id(text: str) -> int | None:
+    """None unless it is a number that fits SQLite's 64 bits."""
+    return int(text) if text.isdecimal() and len(text) < 19 else None

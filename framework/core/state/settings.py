@@ -80,8 +80,16 @@ class Limits:
     def bounds_for(self, user: str) -> Bounds:
         return self.bounds_by_user.get(user, self.bounds)
 
+    @property
+    def implied_time_limit_s(self) -> float | None:
+        """What a job gets that states none."""
+        return self.default_time_limit_s or self.max_time_limit_s
+
+    def gpu_limit(self, user: str) -> int | None:
+        return self.users.get(user, self.gpus_per_user)
+
     def gpus_for(self, user: str) -> int:
-        limit = self.users.get(user, self.gpus_per_user)
+        limit = self.gpu_limit(user)
         return sys.maxsize if limit is None else limit
 
     def team_of(self, user: str) -> str | None:

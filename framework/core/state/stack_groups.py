@@ -6,7 +6,7 @@ from itertools import groupby, takewhile
 
 from gangline.protocol.api_types import JobStacks, StackGroup
 from gangline.protocol.executor_messages import Frame, RankStack
-from gangline.units import number_ranges
+from gangline.units import named_ranks
 
 _LIBRARY_PATHS = ("site-packages/", "dist-packages/", "lib/python3", "<frozen ")
 # How collectives' names begin, in lower case and without underscores.
@@ -99,7 +99,7 @@ def _summary(groups: Sequence[StackGroup], odd: set[tuple[int, ...]]) -> str:
 
 def _clause(group: StackGroup, several_wait: bool) -> str:
     one = len(group.ranks) == 1
-    ranks = f"{'rank' if one else 'ranks'} {number_ranges(group.ranks, _MAX_RANGES)}"
+    ranks = named_ranks(group.ranks, _MAX_RANGES)
     if group.problem or not group.frames:
         return f"{ranks} {group.problem or 'ran no Python code'}"
     own = next((frame for frame in group.frames if not _is_library(frame)), group.frames[0])

@@ -40,7 +40,7 @@ def newly_ended(job: Job, known: Container[str]) -> list[TaskOutput]:
 def _outputs(job: Job, only_ended: bool, known: Container[str]) -> list[TaskOutput]:
     outputs = []
     for attempt in job.attempts:
-        started = attempt.released or attempt.started_at is not None
+        started = attempt.ranks_may_have_run
         # A task that is alone in its gang starts its ranks unasked, and may end before we hear so.
         if not started and (len(attempt.tasks) > 1 or attempt.tasks[0].phase == "launched"):
             continue

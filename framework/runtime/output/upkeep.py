@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from gangline.errors import UnavailableError
-from gangline.framework.core.state.jobs import Job
+from gangline.framework.core.state.jobs import Job, parse_job_id
 from gangline.framework.runtime.output.copies import Copies
 from gangline.framework.runtime.output.task_output import TaskOutput, newly_ended
 from gangline.framework.store.database import Store
@@ -48,7 +48,7 @@ class Upkeep:
         pause_s, resumed = 0, False
         while not self._stopping.wait(pause_s):
             try:
-                incomplete = self._sweep(count=not resumed)
+                incomplete = self._expire_and_count(count=not resumed)
                 self.counted.set()
                 if not resumed:
                     self._resume_copies(incomplete)
@@ -57,10 +57,10 @@ class Upkeep:
                 log.warning("cannot look after jobs' output; trying again in a minute: %s", error)
                 pause_s = _RETRY_S
 
-    def _sweep(self, count: bool) -> list[int]:
+    def _expire_and_count(self, count: bool) -> list[int]:
         """With `count`, returns the jobs that have a copy that is not complete."""
         names = os.listdir(self._copies.folder)
-        ids = [int(name) for name in names if name.isdecimal() and len(name) < 19]
+        ids = [key for key in map(parse_job_id, names) if key is not None]
         incomplete = []
         for batch in self._batches(ids):
             last_id = self._store.last_id()  # First, so that a new job does not look pruned.

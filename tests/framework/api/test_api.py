@@ -34,7 +34,7 @@ def test_every_route_but_health_needs_a_token(site, token):
     paths |= {
         f"/ui/{name}": ["get"] for name in ("status", "map", "host", "jobs", "usage", "use/1")
     }
-    paths |= {f"/ui/{name}": ["post"] for name in ("tickets", "passes", "sign-out")}
+    paths |= {f"/ui/{name}": ["post"] for name in ("tickets", "sessions", "sign-out")}
     for path in paths.keys() - {"/health"}:
         for method in paths[path]:
             assert request(site, method.upper(), re.sub("{.*}", "1", path), token=token)[0] == 401

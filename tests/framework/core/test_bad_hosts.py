@@ -319,4 +319,4 @@ def test_a_health_script_that_cannot_run_cordons_nothing():
     harness = CoreHarness({"a": 1}, health_script="/chekc")
     health(harness, "a", failure=Failure(fault="cluster", message="no such file"))
     assert harness.cordons() == {}
-    assert [each.script_problem for each in harness.core.hosts()] == ["no such file"]
+    assert [each.health_script_problem for each in harness.core.hosts()] == ["no such file"]
