@@ -37,20 +37,54 @@ async function open(path, { bearer = secret.get(), ...options }) {
   return response;
 }
 
-export async function ask(path, { patienceMs = PATIENCE_MS, ...options } = {}) {
-  const response = await open(path, { signal: AbortSignal.timeout(patienceMs), ...options });
+export async function ask(path, { patienceMs = PATIENCE_MS, signal, ...options } = {}) {
+  const signals = [AbortSignal.timeout(patienceMs), signal].filter(Boolean);
+  const response = await open(path, { ...options, signal: AbortSignal.any(signals) });
   return response.json().catch(unanswered);
+}
+
+/**
+ * Each call of the result aborts the call before it, and so does leaving the page. An old answer is
+ * then never drawn over a new one, nor left holding one of the browser's six connections.
+ */
+export function latestOnly(pageSignal, work) {
+  let latest;
+  return async () => {
+    latest?.abort();
+    latest = new AbortController();
+    const signal = AbortSignal.any([pageSignal, latest.signal]);
+    try {
+      await work(signal);
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+  };
 }
 
 /** Yields the JSON lines of a streamed response, in the batches in which they arrive. */
 export async function* stream(path, signal) {
-  const reader = (await open(path, { signal })).body
-    .pipeThrough(new TextDecoderStream())
-    .getReader();
-  let rest = "";
-  for (let read; !(read = await reader.read().catch(unanswered)).done;) {
-    const lines = (rest + read.value).split("\n");
-    rest = lines.pop();
-    yield lines.filter(Boolean).map((line) => JSON.parse(line));
+  const connection = new AbortController();
+
+  /** The server sends empty lines while it has nothing to say, so silence means a dead connection. */
+  async function inTime(promise) {
+    const timer = setTimeout(() => connection.abort(), PATIENCE_MS);
+    return promise.finally(() => clearTimeout(timer));
+  }
+
+  try {
+    const response = await inTime(
+      open(path, { signal: AbortSignal.any([signal, connection.signal]) }),
+    );
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    let rest = "";
+    while (true) {
+      const { done, value } = await inTime(reader.read()).catch(unanswered);
+      if (done) return;
+      const lines = (rest + value).split("\n");
+      rest = lines.pop();
+      yield lines.filter(Boolean).map((line) => JSON.parse(line));
+    }
+  } finally {
+    connection.abort();
   }
 }

@@ -29,6 +29,8 @@ const problems = { signIn: [], server: [], page: [] };
 const scrollByStep = new Map();
 let showing = new AbortController();
 let step, answeredAt;
+/** Who the server last said is signed in, and with which secret. */
+let viewer;
 
 function report(kind, ...texts) {
   problems[kind] = texts.filter(Boolean);
@@ -51,13 +53,16 @@ async function route() {
   if (!secret.get()) return showSignIn(...problems.signIn);
 
   let isShown = false;
-  repeat(signal, REFRESH_MS, async () => {
-    const viewer = await checkServer(signal);
-    if (viewer && !isShown) {
-      isShown = true;
-      showPage(viewer, scrolled, signal);
-    }
-  });
+  function showOnceKnown() {
+    if (isShown || signal.aborted || viewer?.secret !== secret.get()) return;
+    isShown = true;
+    drawHeader(viewer.user);
+    showPage(scrolled, signal);
+  }
+
+  main.replaceChildren();
+  showOnceKnown();
+  repeat(signal, () => checkServer(signal).then(showOnceKnown));
 }
 
 /** Notes how far the page that is being left was scrolled. Returns the same of the new one. */
@@ -68,16 +73,13 @@ function enterStep() {
   return scrollByStep.get(step) ?? 0;
 }
 
-/** Returns who is signed in, unless the server does not say. */
 async function checkServer(signal) {
   const asked = secret.get();
   try {
-    const status = await ask("ui/status", { patienceMs: STATUS_PATIENCE_MS });
-    if (signal.aborted) return;
+    const status = await ask("ui/status", { patienceMs: STATUS_PATIENCE_MS, signal });
     answeredAt = Date.now() / 1000;
     report("server", ...status.problems);
-    drawHeader(status.user);
-    return status;
+    viewer = { user: status.user, admin: status.admin, secret: asked };
   } catch (error) {
     if (signal.aborted || secret.get() !== asked) return; // Another tab has changed the session.
     if (error.status === 401) return showSignIn(error.message);
@@ -86,13 +88,13 @@ async function checkServer(signal) {
   }
 }
 
-function showPage(viewer, scrolled, signal) {
+function showPage(scrolled, signal) {
   const name = Object.keys(PAGES).find((each) => address().has(each));
   const page = (PAGES[name] ?? clusterPage)({ viewer, signal });
   main.replaceChildren(page.node);
   main.focus({ preventScroll: true });
   let filled = false;
-  repeat(signal, page.refreshMs ?? REFRESH_MS, async () => {
+  repeat(signal, async () => {
     try {
       await page.refresh();
     } catch (error) {
@@ -106,13 +108,14 @@ function showPage(viewer, scrolled, signal) {
     report("page");
     if (!filled) scrollTo(0, scrolled);
     filled = true;
+    return page.refreshMs;
   });
 }
 
-/** Calls `work` now, and then after each pause in which the tab is in view. */
-async function repeat(signal, pauseMs, work) {
+/** Calls `work` now, and then whenever the tab is in view. It may return how long to pause. */
+async function repeat(signal, work) {
   while (!signal.aborted) {
-    await work();
+    const pauseMs = (await work()) ?? REFRESH_MS;
     await new Promise((resolve) => setTimeout(resolve, pauseMs));
     if (document.hidden) {
       await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true }));

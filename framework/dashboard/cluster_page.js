@@ -15,7 +15,7 @@ const LISTS = [
   { title: "Ended", state: "ended", rows: 10, whenEmpty: "No job has ended." },
 ];
 
-export function clusterPage() {
+export function clusterPage({ signal }) {
   setTitle("Cluster");
   const [lost, restrictions] = [
     el("div", { id: "lost", role: "status" }),
@@ -27,12 +27,13 @@ export function clusterPage() {
       id: title.toLowerCase(),
       query: () => ({ state, rows }),
       whenEmpty,
+      pageSignal: signal,
       footer: (hasMore) => hasMore && el("p", {}, link({ jobs: "", state }, "Show all")),
     }),
   );
 
   async function refreshMap() {
-    const cluster = await ask("ui/map");
+    const cluster = await ask("ui/map", { signal });
     map.show(cluster);
     draw(lost, lostWarning(cluster));
     draw(restrictions, cordonsSection(cluster.cordons), reservationsSection(cluster.reservations));

@@ -2,9 +2,9 @@
 
 import { el } from "./dom.js";
 import { clock } from "./format.js";
-import { hostLink, note } from "./parts.js";
+import { hostLink, jobLink, note } from "./parts.js";
 
-export function failureSection(job) {
+export function failureSection(job, { asMember } = {}) {
   // Being preempted or requeued is no failure, unless the job ended of it.
   const endedOfIt = (attempt) => job.state === "failed" && attempt === job.attempts.at(-1);
   const attempt = job.attempts.findLast(
@@ -15,7 +15,10 @@ export function failureSection(job) {
   const host = attempt.hosts.find((each) => each.ranks.includes(rank))?.host;
   const isPast = attempt !== job.attempts.at(-1) && job.state !== "failed";
   const heading = [
-    `Attempt ${attempt.number} ${attempt.stacks ? "stalled" : "failed"}`,
+    asMember
+      ? [jobLink(job.id, `Member ${job.id}`), `, ${job.name}, `]
+      : `Attempt ${attempt.number} `,
+    attempt.stacks ? "stalled" : "failed",
     host && [`: rank ${rank} on `, hostLink(host)],
   ];
   const body = [

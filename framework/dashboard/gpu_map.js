@@ -60,9 +60,10 @@ export function gpuMap() {
   return { node, show };
 }
 
-/** A GPU that is cordoned under a job is in two states. */
-function asGpu([state, job, busy, reason]) {
-  return { states: job && reason != null ? [state, "cordoned"] : [state], job, busy, reason };
+/** A GPU that is out of service under a job is in two states. */
+function asGpu([state, job, busy, outOfService]) {
+  const [how, reason] = outOfService ?? [state];
+  return { states: [...new Set([state, how])], job, busy, reason };
 }
 
 const sharesOf = ({ team, hosts, starts_at }) =>

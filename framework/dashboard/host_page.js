@@ -9,12 +9,12 @@ import { cordonsSection, reservationsSection } from "./restrictions.js";
 
 const SHOWN_ABOVE = ["host", "job", "user", "id", "name", "cordon", "problem"];
 
-export function hostPage() {
+export function hostPage({ signal }) {
   const [name, node] = [address().get("host"), el("div")];
   setTitle(name);
 
   async function refresh() {
-    const page = await ask(withQuery("ui/host", { name: name || " " }));
+    const page = await ask(withQuery("ui/host", { name: name || " " }), { signal });
     draw(
       node,
       el("h1", {}, name),

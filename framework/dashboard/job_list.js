@@ -1,7 +1,7 @@
 // A page of jobs as a table, in which a sweep's row opens to show its members.
 
 import { address, remember } from "./address.js";
-import { ask, withQuery } from "./api.js";
+import { ask, latestOnly, withQuery } from "./api.js";
 import { draw, el } from "./dom.js";
 import { clock, duration, minute } from "./format.js";
 import { badge, jobLink, link, note, row, table } from "./parts.js";
@@ -15,22 +15,21 @@ const openSweeps = () => (address().get("open") ?? "").split(".").filter(Boolean
  * `query` returns what to ask /ui/jobs for. `footer` makes what follows the table, from whether
  * more jobs match.
  */
-export function jobList({ id, query, whenEmpty, footer }) {
+export function jobList({ id, query, whenEmpty, footer, pageSignal }) {
   const node = el("div", { id, class: "jobs" });
-  let latest = 0;
 
-  async function refresh() {
-    const turn = ++latest;
-    const page = await ask(withQuery("ui/jobs", query()));
+  const refresh = latestOnly(pageSignal, async (signal) => {
+    const find = (values) => ask(withQuery("ui/jobs", values), { signal });
+    const membersOf = async ({ id }) => [id, await find({ sweep: id, rows: MEMBERS_SHOWN })];
+    const page = await find(query());
     const open = page.jobs.filter((job) => job.is_sweep && openSweeps().includes(job.id));
     const members = new Map(await Promise.all(open.map(membersOf)));
-    if (turn !== latest) return; // The filter has changed since.
     const rows = page.jobs.flatMap((job) => [
       jobRow(job, { opener: job.is_sweep && opener(job.id, members.has(job.id)) }),
       ...memberRows(job.id, members.get(job.id)),
     ]);
     draw(node, rows.length ? table(HEADS, rows) : note(whenEmpty), footer(page.has_more));
-  }
+  });
 
   function opener(sweep, isOpen) {
     function onclick() {
@@ -45,10 +44,6 @@ export function jobList({ id, query, whenEmpty, footer }) {
   // The page's next refresh meets the same error, and reports it.
   const refreshNow = () => refresh().catch(() => {});
   return { node, refresh, refreshNow };
-}
-
-async function membersOf({ id }) {
-  return [id, await ask(withQuery("ui/jobs", { sweep: id, rows: MEMBERS_SHOWN }))];
 }
 
 function memberRows(sweep, page) {

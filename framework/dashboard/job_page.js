@@ -1,7 +1,7 @@
 // One job, beginning with what went wrong, or one sweep with its members.
 
 import { address } from "./address.js";
-import { ask } from "./api.js";
+import { ask, latestOnly } from "./api.js";
 import { draw, el } from "./dom.js";
 import { failureSection } from "./failure.js";
 import { clock, counted, duration, sentence, shellWords } from "./format.js";
@@ -20,7 +20,7 @@ import {
 } from "./parts.js";
 import { ranksSection, useSection } from "./ranks.js";
 
-export function jobPage({ viewer, signal }) {
+export function jobPage({ viewer, signal: pageSignal }) {
   const id = address().get("job");
   if (!/^\d{1,15}$/.test(id)) {
     setTitle("No such job");
@@ -42,35 +42,39 @@ export function jobPage({ viewer, signal }) {
     }
   }
 
-  async function refresh() {
-    let job, plots;
+  const refresh = latestOnly(pageSignal, async (signal) => {
+    const get = (path) => ask(path, { signal });
+    let job, use;
     try {
-      [job, plots] = await Promise.all([
-        ask(`v1/jobs/${id}?fields=${!fields}`),
-        ask(`ui/use/${id}`),
-      ]);
+      [job, use] = await Promise.all([get(`v1/jobs/${id}?fields=${!fields}`), get(`ui/use/${id}`)]);
     } catch (error) {
       if (error.status !== 404) throw error;
       return draw(head, noSuchJob(error.message, id));
     }
-    if (signal.aborted) return;
     const [isSweep, isOwn] = [job.members.length > 0, viewer.admin || viewer.user === job.user];
+    const failure = isSweep ? await sweepsFailure(job, get) : failureSection(job);
     fields ??= job.fields;
     setTitle(`${job.id} ${job.name} (${job.state})`);
-    draw(head, drawHead(job, isOwn && actions(job, fields).map(button)), failureSection(job));
+    draw(head, drawHead(job, isOwn && actions(job, fields).map(button)), failure);
     draw(
       rest,
-      !isSweep && [ranksSection(job), useSection(plots)],
+      ranksSection(job, use.silent_hosts),
+      useSection(use.plots),
       el("div", { class: "pair" }, fieldsSection(job, fields), timelineSection(job)),
     );
     if (isSweep) {
-      if (!members)
-        middle.append(section("Members", (members = jobSearch({ sweep: job.id })).node));
+      members ??= inMiddle("Members", jobSearch({ sweep: job.id, pageSignal }));
       await members.refresh();
     } else if (isOwn) {
-      if (!output) middle.append(section("Output", (output = outputView(job.id, signal)).node));
+      output ??= inMiddle("Output", outputView(job.id, pageSignal));
       output.follow(job);
     }
+  });
+
+  /** These parts keep their own nodes, so they are added once and never drawn over. */
+  function inMiddle(title, part) {
+    middle.append(section(title, part.node));
+    return part;
   }
 
   const button = (verb) =>
@@ -80,6 +84,16 @@ export function jobPage({ viewer, signal }) {
       verb === "retry" ? "Retry" : "Cancel",
     );
   return { node: el("div", {}, refusal, head, middle, rest), refresh };
+}
+
+async function sweepsFailure(sweep, get) {
+  const { jobs, has_more } = await get(`ui/jobs?sweep=${sweep.id}&state=failed&rows=1`);
+  return (
+    jobs.length > 0 && [
+      failureSection(await get(`v1/jobs/${jobs[0].id}`), { asMember: true }),
+      has_more && el("p", {}, link({ job: sweep.id, state: "failed" }, "Show all failed members")),
+    ]
+  );
 }
 
 const noSuchJob = (why, text) => [
@@ -134,14 +148,14 @@ function fieldsSection(job, fields) {
     facts(
       Object.entries(others).map(([name, value]) => [name.replaceAll("_", " "), asText(value)]),
     ),
-    hasFailed(job) &&
-      fields.secret?.length > 0 &&
-      note(
-        "A retry needs its secrets again, so run ",
-        el("code", {}, `gangline retry ${job.id}`),
-        ".",
-      ),
+    hasFailed(job) && retryAdvice(job, fields),
   );
+}
+
+function retryAdvice(job, { secret, image }) {
+  const command = el("code", {}, `gangline retry ${job.id}`);
+  if (secret?.length) return note("A retry needs its secrets again, so run ", command, ".");
+  return image && note("If its image needs a login, retry it with ", command, ".");
 }
 
 function asText(value) {

@@ -17,7 +17,7 @@ const STATES = {
 const TYPING_MS = 200;
 
 /** With `sweep`, it searches that sweep's members. */
-export function jobSearch({ sweep, onChange } = {}) {
+export function jobSearch({ sweep, onChange, pageSignal }) {
   const options = Object.entries(STATES).map(([value, text]) => el("option", { value }, text));
   const fields = {
     text: ["Name or id", el("input", { type: "search", maxlength: 200 })],
@@ -40,7 +40,13 @@ export function jobSearch({ sweep, onChange } = {}) {
     before: startOfDay(value("to"), 1),
     page: pageNumber(),
   });
-  const list = jobList({ id: "found", query, whenEmpty: "No job matches.", footer: pager });
+  const list = jobList({
+    id: "found",
+    query,
+    whenEmpty: "No job matches.",
+    footer: pager,
+    pageSignal,
+  });
 
   let typing;
   function oninput() {
@@ -71,16 +77,21 @@ function startOfDay(date, daysLater) {
 
 function pager(hasMore) {
   const page = pageNumber();
-  const turn = (text, to) =>
-    el("a", { href: changedAddress({ page: to > 1 && to }), "data-key": text }, text);
+  function turn(text, step) {
+    const target = () => changedAddress({ page: pageNumber() + step > 1 && pageNumber() + step });
+    // The filters may have changed since the link was drawn.
+    const onclick = (event) => (event.currentTarget.href = target());
+    return el("a", { href: target(), "data-key": text, onclick }, text);
+  }
+
   return (
     (page > 1 || hasMore) &&
     el(
       "nav",
       { class: "pager", "aria-label": "Pages of jobs" },
-      page > 1 && turn("Previous", page - 1),
+      page > 1 && turn("Previous", -1),
       el("span", { class: "quiet" }, `Page ${page}`),
-      hasMore && turn("Next", page + 1),
+      hasMore && turn("Next", 1),
     )
   );
 }

@@ -3,7 +3,7 @@
 import { el } from "./dom.js";
 import { SKIPPED, attemptHeading, lastDrawing, plain } from "./output_lines.js";
 
-const LONGEST_LINE = 4000;
+export const LONGEST_LINE = 4000;
 
 export class OutputBox {
   node = el("div", { class: "output", tabindex: 0, role: "region", "aria-label": "Output" });
@@ -51,9 +51,8 @@ export class OutputBox {
       return;
     }
     if (line.attempt !== this.#attempt) {
-      this.node.append(
-        el("div", { class: "mark" }, attemptHeading((this.#attempt = line.attempt))),
-      );
+      this.#attempt = line.attempt;
+      this.node.append(el("div", { class: "mark" }, attemptHeading(line.attempt)));
     }
     const row = this.node.appendChild(el("div", { class: line.isMark ? "mark" : null }, text));
     this.#rowOf.set(line, row);

@@ -12,12 +12,15 @@ const COLOUR_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
  */
 export class LineReader {
   #sources = new Map();
+  #latestAttempt = 1;
 
   *read({ attempt, rank, offset, data, skipped }) {
     const source = this.#sourceOf(attempt, rank);
     if (skipped) source.skippedTo = offset;
     const binary = atob(data).slice(Math.max(0, source.offset - offset));
     if (!binary) return;
+    if (attempt > this.#latestAttempt) yield* this.end();
+    this.#latestAttempt = Math.max(attempt, this.#latestAttempt);
     if (offset > source.offset) {
       yield* this.#finish(source);
       const text = offset === source.skippedTo ? SKIPPED : CUT;
@@ -32,6 +35,14 @@ export class LineReader {
       const line = source.open ?? { attempt, rank, text: "" };
       source.open = isComplete ? null : line;
       yield Object.assign(line, { text: line.text + part, isComplete });
+    }
+  }
+
+  /** Yields the lines of a batch of chunks. Their problems are added to the set. */
+  *readBatch(chunks, problems) {
+    for (const chunk of chunks) {
+      if (chunk.problem) problems.add(chunk.problem);
+      yield* chunk.end ? this.end() : this.read(chunk);
     }
   }
 

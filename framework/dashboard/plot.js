@@ -13,7 +13,10 @@ const look = (place) => ({
   "stroke-dasharray": DASHES[Math.floor(place / 6) % DASHES.length],
 });
 
-/** Each series has a `label`, and `points` of time and value. `most` is the top of the scale. */
+/**
+ * Each series has a `label` and `points` of time and value, and a `current` value if that is not its
+ * last point's. `most` is the top of the scale.
+ */
 export function plot({ title, series, format, most }) {
   const shown = series.filter((each) => each.points.length);
   if (!shown.length) return note(`${title}: no readings.`);
@@ -58,11 +61,11 @@ export function plot({ title, series, format, most }) {
   );
 }
 
-const legendEntry = ({ label, points }, place, format) =>
+const legendEntry = ({ label, points, current }, place, format) =>
   el(
     "li",
     {},
     svg("svg", { width: 22, height: 8 }, svg("polyline", { ...look(place), points: "1,4 21,4" })),
     `${label} `,
-    el("b", {}, format(points.at(-1)[1])),
+    el("b", {}, format(current ?? points.at(-1)[1])),
   );

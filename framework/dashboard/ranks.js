@@ -7,10 +7,12 @@ import { plot } from "./plot.js";
 
 const HEADS = ["Rank", "Host", "State", "Silent for", "Busy", "GPU memory"];
 
-export function ranksSection(job) {
+export function ranksSection(job, silentHosts) {
   const attempt = job.attempts.at(-1);
   if (!attempt) return null;
-  const ranks = attempt.hosts.flatMap((share) => share.ranks.map((rank) => describe(rank, share)));
+  const ranks = attempt.hosts.flatMap((share) =>
+    share.ranks.map((rank) => describe(rank, share, silentHosts[share.host])),
+  );
   // In a large gang, the rank that failed and any that have exited should not need a search.
   const urgency = ({ rank, status }) =>
     (rank === attempt.failure?.rank) + (status?.exit_code != null);
@@ -29,15 +31,16 @@ export function ranksSection(job) {
   );
 }
 
-const describe = (rank, share) => ({
+const describe = (rank, share, silence) => ({
   rank,
   share,
+  silence,
   status: share.rank_statuses.find((each) => each.rank === rank),
   use: share.use.filter((each) => each.rank === rank),
 });
 
-function cells({ rank, share, status, use }, attempt, job) {
-  const isRunning = status && status.exit_code == null;
+function cells({ rank, share, silence, status, use }, attempt, job) {
+  const isRunning = status && status.exit_code == null && !silence;
   const readings = (key, format) => {
     const values = use
       .map((each) => each[isRunning ? key : `peak_${key}`])
@@ -47,16 +50,17 @@ function cells({ rank, share, status, use }, attempt, job) {
   return [
     rank,
     hostLink(share.host),
-    stateOf(status, share, attempt, job),
+    stateOf({ status, share, silence }, attempt, job),
     isRunning ? duration(status.silent_s) : null,
     readings("busy_percent", percent),
     readings("memory_mib", mebibytes),
   ];
 }
 
-function stateOf(status, share, attempt, job) {
-  if (status) return status.exit_code == null ? "running" : `exited with code ${status.exit_code}`;
-  if (attempt.ended_at) return attempt.started_at ? "ended" : "not started";
+function stateOf({ status, share, silence }, attempt, job) {
+  if (status?.exit_code != null) return `exited with code ${status.exit_code}`;
+  if (attempt.ended_at && !attempt.started_at) return "not started";
+  if (silence) return silence;
   if (share.pulling) return `pulling its image (${share.pulling})`;
   if (job.state === "starting") return "starting";
   return job.script && share !== attempt.hosts[0] ? "kept for steps" : "running";

@@ -9,6 +9,7 @@ import { plot } from "./plot.js";
 
 const PERIODS = { hour: 1, day: 24, week: 7 * 24, month: 30 * 24 };
 const MOST_LINES = 8;
+const NO_TEAM = "no team";
 const HEADS = [
   "GPUs now",
   "Limit",
@@ -19,7 +20,7 @@ const HEADS = [
 ];
 const UNUSED = { jobs: 0, gpu_hours: 0, failed_gpu_hours: 0, preempted_gpu_hours: 0 };
 
-export function usagePage() {
+export function usagePage({ signal }) {
   setTitle("Usage");
   const period = Object.keys(PERIODS).find((each) => each === address().get("period")) ?? "day";
   const choices = Object.keys(PERIODS).map((each) =>
@@ -36,29 +37,19 @@ export function usagePage() {
 
   async function refresh() {
     const [history, current, limits] = await Promise.all(
-      [`ui/usage?hours=${PERIODS[period]}`, "v1/usage", "v1/limits"].map((path) => ask(path)),
+      [`ui/usage?hours=${PERIODS[period]}`, "v1/usage", "v1/limits"].map((path) =>
+        ask(path, { signal }),
+      ),
     );
-    const teams = new Map(
-      Object.entries(limits.teams).map(([name, team]) => [name, [team.gpus_in_use, team.gpus]]),
-    );
-    const users = new Map(current.map((each) => [each.user, [each.gpus, each.gpu_limit]]));
-    const hasTeams = teams.size > 0 || history.teams.some((each) => each.name);
-    const idleTeams = [...teams.keys()]
-      .filter((name) => !history.teams.some((each) => each.name === name))
-      .map((name) => ({ name, ...UNUSED }));
+    const teams = teamRows(history, current, limits);
+    const userLink = (user) => link({ jobs: "", user }, user);
     draw(
       body,
       limits.refused &&
         warning(`The last edit of the limits file is not in force: ${limits.refused}`),
-      hasTeams &&
-        drawGroup(
-          "Team",
-          history,
-          [...history.teams, ...idleTeams],
-          teams,
-          (name) => name ?? "no team",
-        ),
-      drawGroup("User", history, history.users, users, (user) => link({ jobs: "", user }, user)),
+      teams.some((each) => each.name) &&
+        drawGroup("Team", history, teams, (name) => name ?? NO_TEAM),
+      drawGroup("User", history, userRows(history, current), userLink),
     );
   }
 
@@ -71,20 +62,44 @@ export function usagePage() {
   return { node: el("div", {}, bar, body), refresh, refreshMs: 60_000 };
 }
 
-/** `now` has, by name, the GPUs in use and the limit. */
-function drawGroup(kind, history, tallies, now, nameCell) {
+const sum = (items, valueOf) => items.reduce((total, each) => total + valueOf(each), 0);
+
+function userRows(history, current) {
+  const now = new Map(current.map((each) => [each.user, each]));
+  return history.users.map((each) => ({
+    ...each,
+    gpus: now.get(each.name)?.gpus ?? 0,
+    limit: now.get(each.name)?.gpu_limit,
+  }));
+}
+
+/** Also the teams that used nothing. */
+function teamRows(history, current, limits) {
+  const teams = new Map(Object.entries(limits.teams));
+  const used = new Map(history.teams.map((each) => [each.name, each]));
+  const inNoTeam =
+    sum(current, (each) => each.gpus) - sum([...teams.values()], (each) => each.gpus_in_use);
+  return [...new Set([...used.keys(), ...teams.keys()])].map((name) => ({
+    ...(used.get(name) ?? { name, ...UNUSED }),
+    gpus: name == null ? Math.max(0, inNoTeam) : (teams.get(name)?.gpus_in_use ?? 0),
+    limit: teams.get(name)?.gpus,
+  }));
+}
+
+function drawGroup(kind, history, tallies, nameCell) {
   const title = `By ${kind.toLowerCase()}`;
   if (!tallies.length) return section(title, note("No job had GPUs in this period."));
   const ranked = tallies.toSorted((a, b) => b.gpu_hours - a.gpu_hours);
   const rows = ranked.map((each) => [
     nameCell(each.name),
-    ...(now.get(each.name) ?? [each.name && 0, null]),
+    each.gpus,
+    each.limit,
     ...Object.keys(UNUSED).map((key) => number(each[key])),
   ]);
   return section(
     title,
     plot({
-      title: `Mean GPUs in use, ${title.toLowerCase()}`,
+      title: `GPUs in use, ${title.toLowerCase()}`,
       series: lines(ranked, history),
       format: number,
     }),
@@ -94,20 +109,18 @@ function drawGroup(kind, history, tallies, now, nameCell) {
 
 /** The largest users have a line each, and the rest share one. */
 function lines(ranked, { since, until }) {
-  const used = ranked.filter((each) => each.jobs);
-  const [own, rest] =
-    used.length > MOST_LINES
-      ? [used.slice(0, MOST_LINES - 1), used.slice(MOST_LINES - 1)]
-      : [used, []];
+  const own = ranked.filter((each) => each.jobs);
+  const rest = own.length > MOST_LINES ? own.splice(MOST_LINES - 1) : [];
   const line = (label, tallies) => ({
     label,
+    current: sum(tallies, (each) => each.gpus),
     points: tallies[0].mean_gpus.flatMap((_, step, { length }) => {
-      const gpus = tallies.reduce((sum, each) => sum + each.mean_gpus[step], 0);
+      const gpus = sum(tallies, (each) => each.mean_gpus[step]);
       return [step, step + 1].map((edge) => [since + ((until - since) * edge) / length, gpus]);
     }),
   });
   return [
-    ...own.map((each) => line(each.name ?? "no team", [each])),
+    ...own.map((each) => line(each.name ?? NO_TEAM, [each])),
     ...(rest.length ? [line(`${rest.length} others`, rest)] : []),
   ];
 }

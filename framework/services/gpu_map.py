@@ -18,8 +18,8 @@ class Cell(NamedTuple):
     job: int | None = None
     """The one that it runs, or is held for."""
     busy_percent: int | None = None
-    out_of_service: str | None = None
-    """The reason. A GPU that is cordoned while it runs a job has one too."""
+    out_of_service: tuple[Literal["cordoned", "faulty"], str] | None = None
+    """How and why. A job may still be running on it."""
 
 
 _FREE = Cell("free")
@@ -83,7 +83,7 @@ def _idle_cells(host: Host) -> dict[str, Cell]:
 
     def cell(key: str, problem: str | None) -> Cell:
         if (reason := host.cordons.get(key, host.cordons.get(None))) is not None:
-            return Cell("cordoned", out_of_service=reason)
-        return Cell("faulty", out_of_service=problem) if problem else _FREE
+            return Cell("cordoned", out_of_service=("cordoned", reason))
+        return Cell("faulty", out_of_service=("faulty", problem)) if problem else _FREE
 
     return {key: cell(key, problem) for key, problem in problems.items()}

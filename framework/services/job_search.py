@@ -79,11 +79,15 @@ def _row(caller: Caller, job: Job, core: Scheduler | None) -> JobRow:
 
 
 def waited_and_ran_s(job: Job, until: float) -> tuple[float, float | None]:
-    """Together they are the time since it was submitted, or since a user last retried it."""
-    retries = (moment.at for moment in job.timeline if moment.what == "retried")
-    began_at = max(retries, default=job.submitted_at)
-    runs_s = [(each.ended_at or until) - each.launched_at for each in job.current_attempts]
-    if job.sweep:  # It runs from its first member's launch.
-        starts = (m.at for m in job.timeline if m.what == "running" and m.at >= began_at)
-        runs_s = [until - at for at in starts][:1]
+    """Together they are the time since it was submitted, or since a user last retried it.
+
+    Unlike `Job.waited_s`, which orders the queue, this counts the wait for other jobs too.
+    """
+    if job.sweep:  # It runs from its first launch, whichever members are retried.
+        began_at = job.submitted_at
+        runs_s = [until - each.at for each in job.timeline if each.what == "running"][:1]
+    else:
+        retries = (each.at for each in job.timeline if each.what == "retried")
+        began_at = max(retries, default=job.submitted_at)
+        runs_s = [(each.ended_at or until) - each.launched_at for each in job.current_attempts]
     return until - began_at - sum(runs_s), sum(runs_s) if runs_s else None

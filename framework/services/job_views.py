@@ -128,6 +128,20 @@ def live_use(task: Task, now: float) -> tuple[DeviceUse, ...]:
     return task.use if _age_s(task, now) <= _UNHEARD_S and not task.unreachable_at else ()
 
 
+def silent_hosts(job: Job, now: float) -> dict[str, str]:
+    """By host, why what the last attempt's ranks there last reported no longer holds."""
+
+    def why(task: Task) -> str | None:
+        if task.phase == "ended":
+            return "ended"
+        if task.unreachable_at:
+            return "unreachable"
+        return "not heard from" if _age_s(task, now) > _UNHEARD_S else None
+
+    tasks = job.attempt.tasks if job.attempts else []
+    return {task.hostname: words for task in tasks if (words := why(task))}
+
+
 def _hang_warnings(job: Job, now: float) -> Iterator[str]:
     if job.state != "running" or job.sweep or job.stopping:
         return

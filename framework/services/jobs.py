@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from gangline.errors import GanglineError, InvalidRequestError
@@ -42,6 +42,12 @@ from gangline.units import parse_seconds
 
 _CANCELLED_AT_ONCE = 100
 _FIELDS_NOT_SHOWN = set(FILLED_BY_CLIENTS) - {"image_digest"}
+
+
+@dataclass(frozen=True)
+class GpuUse:
+    plots: list[Plot]
+    silent_hosts: dict[str, str]
 
 
 class JobService:
@@ -218,8 +224,11 @@ class JobService:
             self._loop.confirm_saved()
         return ids
 
-    def gpu_use(self, job_id: int) -> list[Plot]:
-        return self._loop.query_in_slices(lambda _: self._loop.gpu_history.of(job_id))
+    def gpu_use(self, job_id: int) -> GpuUse:
+        return GpuUse(
+            self._loop.query_in_slices(lambda _: self._loop.gpu_history.of(job_id)),
+            self._lookup.read(job_id, lambda job, _: job_views.silent_hosts(job, time.time())),
+        )
 
     def stacks(self, caller: Caller, job_id: int) -> JobStacks:
         def check(job: Job, _: Scheduler) -> int:

@@ -19,6 +19,11 @@ _LAUNCHED: tuple[State, ...] = ("starting", "running")
 _STATES_OF: dict[StateGroup, tuple[State, ...]] = {"launched": _LAUNCHED, "ended": FINAL_STATES}
 _BY_END = "jobs AS job INDEXED BY jobs_by_end"
 _NEWEST_FIRST = "ended_at DESC, id DESC"
+# A sweep that runs may also have members in the queue.
+_IS_WAITING = """(state = 'pending' OR id IN (
+    SELECT member_of FROM jobs INDEXED BY jobs_by_end
+    WHERE ended_at IS NULL AND state = 'pending' AND member_of IS NOT NULL
+))"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +84,8 @@ def _sections(wanted: JobSearch) -> list[tuple[str, list[str], str]]:
         (FINAL_STATES, "ended_at IS NOT NULL"),
     ):
         if states := tuple(state for state in group if state in wanted.states):
-            sections.append((_BY_END, [when, _has_state(states), listed], _NEWEST_FIRST))
+            in_state = _IS_WAITING if wanted.state == "pending" else _has_state(states)
+            sections.append((_BY_END, [when, in_state, listed], _NEWEST_FIRST))
     return sections
 
 

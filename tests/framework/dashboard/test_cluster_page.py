@@ -67,7 +67,7 @@ def test_reservations_and_usage_by_team_and_user(site, page):
     teams = page.get_by_role("region", name="By team")
     expect(column(teams, "Team")).to_have_text(["vision", "speech"])
     expect(column(teams, "GPUs now")).to_have_text(["3", "0"])
-    expect(page.get_by_label("Legend of Mean GPUs in use, by team")).to_contain_text("vision")
+    expect(page.get_by_label("Legend of GPUs in use, by team")).to_have_text("vision 3")
     expect(column(page.get_by_role("region", name="By user"), "User")).to_have_text([user])
     site.set_limits()
 

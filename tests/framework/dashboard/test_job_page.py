@@ -132,6 +132,44 @@ def test_a_stream_that_stops_goes_on_with_no_line_lost_or_repeated(site, page, t
     expect(lines(page)).to_have_text(["[0] a", "[0] bc", "[0] d"])
 
 
+def test_a_retry_from_elsewhere_is_followed_and_a_progress_bar_is_searched(site, page):
+    script = r"""[ $GANGLINE_ATTEMPT = 2 ] && echo second || ! printf 'loss=nan\rloss=0.1'"""
+    job = site.submit(shell(script))
+    site.reach(job, "failed")
+    sign_in(page, site, f"job={job}")
+    expect(lines(page)).to_have_text(["[0] loss=0.1"])
+    site.api.retry(job)
+    expect(lines(page)).to_have_text(["[0] loss=0.1", "── attempt 2 ──", "[0] second"])
+    assert download(page)[-3:] == ["loss=0.1", "── attempt 2 ──", "[0] second"]
+    page.get_by_label("Search output").fill("nan")
+    expect(lines(page)).to_have_text(["[0] loss=nan"])
+    page.reload()
+    expect(lines(page)).to_have_text(["[0] loss=nan"])
+
+
+def test_a_tab_that_opens_out_of_sight_takes_no_connection_for_output(site, page):
+    job, requests = site.submit(shell("echo hello; sleep 999")), []
+    page.add_init_script('Object.defineProperty(document, "hidden", { value: true })')
+    page.on("request", lambda request: requests.append(request.url))
+    sign_in(page, site, f"job={job}")
+    expect(page.get_by_label("Search output")).to_be_visible()
+    with page.expect_request("**/health"):  # Requests are reported in order.
+        page.evaluate("fetch('/health')")
+    assert not [url for url in requests if "/logs" in url]
+
+
+def test_a_running_sweep_is_in_the_queue_and_leads_with_a_failed_member(site, page):
+    command = shell("echo broke {n}; [ {n} -gt 2 ] && sleep 999")
+    sweep = site.submit(command, gpus=4, name="s", sweep={"n": [1, 2, 3, 4]})
+    site.reach(sweep + 3, "running")
+    sign_in(page, site)
+    page.locator("#queue").get_by_role("link", name=str(sweep), exact=True).click()
+    expect(page.locator("#failure h2")).to_contain_text(f"Member {sweep + 1}, s[n=1], failed")
+    expect(page.locator("#failure pre")).to_have_text("broke 1")
+    page.get_by_role("link", name="Show all failed members").click()
+    expect(column(page, "State")).to_have_text(["failed"] * 2)
+
+
 def test_the_stacks_of_a_stall(site, page):
     code = "import os, time; os.environ['RANK'] == '0' or time.sleep(999)"
     hang = [sys.executable, "-c", f"exec(compile({code!r}, {HTML!r}, 'exec'))"]

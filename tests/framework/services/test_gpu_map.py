@@ -18,8 +18,11 @@ def test_a_gpu_that_the_driver_no_longer_lists_is_not_free():
     harness.send(events.InventoryKnown("a", Inventory(devices=(device,)), False))
     harness.send(events.CordonChanged(Cordon(host="a", device="GPU-1", reason="Xid 79")))
     free, cordoned, unlisted = drawn(harness)["a"]
-    assert (free, cordoned) == (Cell("free"), Cell("cordoned", out_of_service="Xid 79"))
-    assert (unlisted.state, "does not list it" in unlisted.out_of_service) == ("faulty", True)
+    assert (free, cordoned) == (
+        Cell("free"),
+        Cell("cordoned", out_of_service=("cordoned", "Xid 79")),
+    )
+    assert (unlisted.state, "does not list it" in unlisted.out_of_service[1]) == ("faulty", True)
 
 
 def test_a_job_whose_gpus_are_not_known_is_drawn_on_a_cordoned_host():
@@ -27,8 +30,8 @@ def test_a_job_whose_gpus_are_not_known_is_drawn_on_a_cordoned_host():
     job = harness.run(1)
     harness.send(events.CordonChanged(Cordon(host="a", reason="fans")))
     assert drawn(harness)["a"] == [
-        Cell("running", job.id, out_of_service="fans"),
-        Cell("cordoned", out_of_service="fans"),
+        Cell("running", job.id, out_of_service=("cordoned", "fans")),
+        Cell("cordoned", out_of_service=("cordoned", "fans")),
     ]
 
 

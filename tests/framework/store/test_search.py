@@ -21,10 +21,18 @@ def expected(jobs, wanted):
         in_sweep = job.member_of and is_named(jobs[job.member_of])
         return job.id == wanted.job_id or (is_named(job) and not in_sweep)
 
+    def has_waiting_members(job):
+        is_asked = wanted.state == "pending" and is_named(job) and not job.finished
+        return is_asked and any(jobs[key].state == "pending" for key in job.members)
+
     def place(job):
         if wanted.members is not None:
             return job.id
-        stage = (job.id != wanted.job_id, job.finished, job.state == "pending")
+        stage = (
+            not (job.id == wanted.job_id and job.state in wanted.states),
+            job.finished,
+            "pending" in (job.state, wanted.state),
+        )
         return *stage, -(job.ended_at or 0), -job.id
 
     found = [
@@ -32,7 +40,7 @@ def expected(jobs, wanted):
         for job in jobs.values()
         if is_listed(job)
         and wanted.user in (None, job.user)
-        and job.state in wanted.states
+        and (job.state in wanted.states or has_waiting_members(job))
         and (wanted.submitted_since or 0) <= job.submitted_at < (wanted.submitted_before or 99)
     ]
     return [job.id for job in sorted(found, key=place)]

@@ -1,4 +1,4 @@
-"""How long jobs waited and ran, and usage over time, from records that the core made."""
+"""What the dashboard says of jobs and of usage, from records that the core made."""
 
 from types import SimpleNamespace
 
@@ -7,6 +7,7 @@ import pytest
 from gangline.framework.core.state.settings import Limits
 from gangline.framework.services import accounting
 from gangline.framework.services.job_search import waited_and_ran_s
+from gangline.framework.services.job_views import silent_hosts
 from gangline.framework.store.database import Record
 from support.core_harness import CoreHarness, rank_failed
 from support.stores import add, opened
@@ -53,3 +54,12 @@ def test_usage_over_time_spreads_each_attempt_over_its_steps(tmp_path, monkeypat
     assert user.mean_gpus == [0] * 84 + [2] * 5 + [0] * 4 + [1, 2, 2]
     assert (user.name, team.name, team.mean_gpus) == ("u1", None, user.mean_gpus)
     assert (user.gpu_hours, user.failed_gpu_hours) == pytest.approx((300 / 3600, 200 / 3600))
+
+
+def test_the_ranks_of_a_host_that_cannot_be_reached_are_not_shown_as_running():
+    harness = CoreHarness({"a": 1, "b": 1})
+    job = harness.run(2)
+    task = job.attempt.tasks[0]
+    assert silent_hosts(job, harness.now) == {}
+    harness.update(task, "unreachable")
+    assert silent_hosts(job, harness.now) == {task.hostname: "unreachable"}
