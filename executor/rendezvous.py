@@ -4,8 +4,10 @@ Rank 0's executor starts a new one for each attempt.
 """
 
 import hmac
+import os
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler
@@ -17,6 +19,8 @@ from gangline.executor.network import interface_of
 from gangline.protocol.executor_messages import Launch
 
 _MAX_VALUE_BYTES = 16 << 20
+_TIME_WAIT_S, _TIME_WAIT_TIMER = 60, "03"
+_TIMER_ERROR_S = 0.1
 
 
 def check_rank_ports(launch: Launch) -> None:
@@ -45,21 +49,32 @@ def host_rendezvous(launch: Launch, cleanup: ExitStack) -> Callable[[], bool]:
     threading.Thread(target=store.serve, daemon=True).start()
     cleanup.callback(store.stop)
     own_ports = {rendezvous.torch_port, *map(_port, launch.workers[:1])}
-    return lambda: bool(store.values) or _any_in_use(own_ports)
+    began_at = time.monotonic()
+    return lambda: bool(store.values) or _any_used(own_ports, time.monotonic() - began_at)
 
 
 def _port(address: str) -> int:
     return int(address.rpartition(":")[2])
 
 
-def _any_in_use(ports: set[int]) -> bool:
-    """Whether a TCP socket uses any of these ports. True if /proc/net is unavailable.
+def _any_used(ports: set[int], within_s: float) -> bool:
+    """Whether a TCP socket has had any of these ports that lately. True without /proc/net.
 
     This reads the kernel's tables, because connecting or binding would disturb the ranks.
     """
     tables = [path for name in ("tcp", "tcp6") if (path := Path("/proc/net", name)).exists()]
     rows = (row.split() for table in tables for row in table.read_text().splitlines()[1:])
-    return not tables or any(int(row[1].rpartition(":")[2], 16) in ports for row in rows)
+    timers = (row[5] for row in rows if int(row[1].rpartition(":")[2], 16) in ports)
+    return not tables or any(_was_open_within(timer, within_s) for timer in timers)
+
+
+def _was_open_within(timer: str, within_s: float) -> bool:
+    """A closed connection stays in the table for a minute, so it may be an earlier job's."""
+    kind, _, ticks = timer.partition(":")
+    if kind != _TIME_WAIT_TIMER:
+        return True
+    left_s = int(ticks, 16) / os.sysconf("SC_CLK_TCK")
+    return left_s > max(0, _TIME_WAIT_S - within_s + _TIMER_ERROR_S)
 
 
 class _Store(ThreadingTCPServer):

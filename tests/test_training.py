@@ -22,13 +22,19 @@ def trainers_site(folder, root, **env):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, pytestconfig):
+def shared(tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("training")
     with (
         LocalCluster(folder / "mesos", cpu_agents([1, 2])) as cluster,
         trainers_site(folder, pytestconfig.rootpath).serve_on(cluster) as site,
     ):
         yield site
+
+
+@pytest.fixture
+def site(shared):
+    yield shared
+    shared.clear()  # Or a job that one test leaves would fail all the rest.
 
 
 def check_endings(printed, world):
@@ -91,7 +97,6 @@ def test_a_launcher_that_splits_the_world_is_warned_of_and_noted(site):
     job = int(submitted.stdout)
     until(lambda: sum("rank 0 of 1 ends" in text for text in site.output(job).values()) == 2)
     assert "may be training alone" in until(lambda: site.api.status(job).notes)[0]
-    site.clear()
 
 
 @pytest.mark.parametrize(
