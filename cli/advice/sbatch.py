@@ -58,7 +58,11 @@ def sbatch_advice(script: str, command: Sequence[str], given: Mapping[str, Any])
         advice += f" (not translated: {listed(left, most=10)})"
     if any("srun" in each[:1] for each in simple_commands(script)):
         advice += "; take srun out of the script, which runs once for each rank"
-        advice += ", or add --script and write `gangline step --` in its place"
+        if ("per-host", True) in flags:
+            advice += ", or replace --per-host with --script, "
+            advice += "and srun with `gangline step --per-host --`"
+        else:
+            advice += ", or add --script and write `gangline step --` in its place"
     if "array" in translated:
         advice += "; have it read ARRAY_TASK_ID in place of SLURM_ARRAY_TASK_ID"
     return advice

@@ -51,7 +51,7 @@ def list_jobs(
         limit, user, state, sweep, name, None if since is None else moment("--since", since)
     )
     if not sweep and sum(job.ended_at is None for job in listing.jobs) == limit:
-        say(f"showing the first {limit} unfinished jobs; raise --limit if there are more")
+        say(f"showing only {counted(limit, 'unfinished job')}; raise --limit if there are more")
     if as_json:
         print_json(listing)
     else:
@@ -98,7 +98,7 @@ def logs(
     for job in each_gang(api, api.status(job_id), raw):
         ranks = max((a.hosts[-1].ranks[-1] + 1 for a in job.attempts), default=None)
         if rank is not None and ranks is not None and rank >= ranks:
-            raise InvalidRequestError(f"job {job.id} has {counted(ranks, 'rank')}, from 0")
+            raise InvalidRequestError(f"job {job.id} has no rank {rank}; its last is {ranks - 1}")
         if attempt and attempt > len(job.attempts) and (job.ended_at or not follow):
             say(f"job {job.id} has had {counted(len(job.attempts), 'attempt')}")
         print_output(api.logs(job.id, follow, rank, attempt, tail), raw or job.script)

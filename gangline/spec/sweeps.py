@@ -31,9 +31,10 @@ def check(sweep: Mapping[str, Sequence[str]], fields: Mapping[str, Any]) -> None
     output = fields.get("output") or ""
     unknown = {part[1] for part in _OUTPUT_PART.finditer(output)} - {None, *sweep}
     if unknown or re.search(r"[{}]|%[jJtNA]", _OUTPUT_PART.sub("", output)):
+        of_slurm = re.search("%[jJtNA]", output)
         raise ValueError(
             "output: may use {job}, {rank}, {attempt} and a sweep's names, "
-            "as in out/{job}.{rank}.log"
+            "as in out/{job}.{rank}.log" + (f"; {of_slurm[0]} is Slurm's" if of_slurm else "")
         )
     used = Counter(placeholders(fields))
     members = 1

@@ -145,6 +145,12 @@ def test_a_number_of_tasks_that_no_gang_can_have_is_not_translated(site, options
     assert f"gangline submit {flags} bash job.sbatch (not translated: ntasks)" in error
 
 
+def test_the_advice_on_srun_never_joins_per_host_with_script(site):
+    (site.folder / "job.sbatch").write_text("#!/bin/bash\n#SBATCH -N 2 --gres=gpu:2\nsrun true")
+    error = site.run("submit", "job.sbatch", code=2).stderr
+    assert "replace --per-host with --script, and srun with `gangline step --per-host --`" in error
+
+
 def test_the_advice_on_a_python_script_stops_once_the_equivalent_flags_are_given(site):
     script = "#!/usr/bin/env python3\n#SBATCH -N 2 --gres=gpu:2\nimport torchrun\n"
     assert "--gpus 4 --hosts 2 --per-host -- ./job.sh" in advice(site, "-- ./job.sh", script)

@@ -39,7 +39,7 @@ def cluster_misfit(demand: Demand, kinds: Sequence[Host], sizer: Sizer, executor
     if capacities:
         gpus = sum(capacities[: demand.hosts]) * demand.gpus_per_slot
         where = f" on {counted(demand.hosts, 'host')}" if demand.hosts else ""
-        words = f"which has room for {counted(gpus, 'GPU')} of it{where}"
+        words = f"which has room for only {counted(gpus, 'GPU')}{where}"
         if demand.hosts and len(capacities) < demand.hosts:
             words = f"where only {counted(len(capacities), 'host')} could take a rank"
         return f"{words}; {lack}" if lack else words

@@ -34,7 +34,7 @@ def test_a_host_that_lacked_apptainer_is_checked_again():
     cluster = CoreHarness({"a": 2, "b": 2})
     job = cluster.submit(4, **IMAGE)
     answer_checks(cluster, unable=["a"])
-    assert cluster.why(job).endswith("2 GPUs of it; a cannot run images: Apptainer is missing")
+    assert cluster.why(job).endswith("only 2 GPUs; a cannot run images: Apptainer is missing")
     assert cluster.held == {}
     assert only(actions.Revive, cluster.wait(5))
     assert answer_checks(cluster) == ["a"]

@@ -113,13 +113,16 @@ def test_a_host_whose_gpu_is_held_without_its_id_is_avoided():
 @pytest.mark.parametrize(
     ("job", "words"),
     [
-        ({"gpus": 9}, "needs 9 GPUs; it cannot fit this cluster, which has room for 8 GPUs of it"),
+        (
+            {"gpus": 9},
+            "needs 9 GPUs; it cannot fit this cluster, which has room for only 8 GPUs",
+        ),
         ({"gpus": 3, "hosts": 3}, "only 2 hosts could take a rank"),
-        ({"gpus": 6, "hosts": 1}, "room for 4 GPUs of it on 1 host"),
+        ({"gpus": 6, "hosts": 1}, "room for only 4 GPUs on 1 host"),
         ({"gpus": 5, "gpus_per_host": 5}, "as each host's share and its executor take 5 GPUs"),
         ({"gpus": 6, "gpus_per_host": 2}, "2 on each host; it cannot fit this cluster"),
         ({"require": "host=c"}, "no agent meets host=c"),
-        ({"gpus": 8, "require": "host!=b"}, "room for 4 GPUs of it"),
+        ({"gpus": 8, "require": "host!=b"}, "room for only 4 GPUs"),
         ({"memory_per_rank": "1T"}, "the largest host (a) has 4 GPUs, 64 cpus and 256 GiB"),
     ],
 )

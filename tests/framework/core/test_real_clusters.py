@@ -43,7 +43,7 @@ def test_vendors_are_mixed_only_on_request(two_vendors):
     job = two_vendors.submit(4)
     two_vendors.offer()
     assert "--mix-vendors" in two_vendors.why(job)
-    assert "room for 5 GPUs" in two_vendors.why(two_vendors.submit(6))
+    assert "room for only 5 GPUs" in two_vendors.why(two_vendors.submit(6))
     assert set(vendors(two_vendors.run(4, mix_vendors=True))) == {"AMD", "NVIDIA"}
 
 
@@ -81,7 +81,7 @@ def test_reservations_that_the_master_hides_are_learnt_from_offers():
 
     harness.end(job)
     survey(1)  # The admin has changed the agent.
-    assert "room for 1 GPU" in harness.why(harness.submit(4))
+    assert "room for only 1 GPU" in harness.why(harness.submit(4))
 
 
 def test_a_faulty_probe_is_retried_ever_later_and_with_more_time_and_a_good_one_hourly():

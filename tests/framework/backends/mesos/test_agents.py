@@ -51,7 +51,7 @@ def test_reserved_and_unreserved_resources_serve_one_task(site, tmp_path):
     with LocalCluster(tmp_path / "mesos", [agent]) as cluster:
         site.serve_on(cluster, "--role", "ml")
         assert site.finish(["echo"], gpus=2) == ["\n", "\n"]
-        site.reason(site.submit(["true"], gpus=3), "has room for 2 GPUs")
+        site.reason(site.submit(["true"], gpus=3), "has room for only 2 GPUs")
 
 
 def test_the_executor_command_can_be_replaced(site, tmp_path):
