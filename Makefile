@@ -42,7 +42,7 @@ test-packaging: packages-for-test-packaging .venv/dev
 	$(PYTEST) -m packaging
 
 test-production: packages-for-test-production .venv/dev
-	$(PYTEST) -m production -n 3 --dist loadfile
+	$(PYTEST) -m production -n 4 --dist loadfile
 
 test-boot: packages-for-test-boot .venv/dev
 	$(PYTEST) -m boot

@@ -40,7 +40,7 @@ _EXAMPLES = {
         --since 2026-03-01 --until 2026-04-01 --by team --format csv
         --since 60d --format trace > trace.csv
     """,
-    "reserve": "--gpus 16 --for vision --from '2026-05-14 09:00' --until '2026-05-16 09:00'",
+    "reserve": "--gpus 16 --for vision --from 2d --until 4d",
     "reservations": "--cancel 3",
     "devices": "--topology\n--cluster\n--format mesos",
     "doctor": "--cluster\n--agent localhost:5051",

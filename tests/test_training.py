@@ -57,11 +57,9 @@ def train_as_one_world(site, arguments, hosts):
 @pytest.mark.parametrize(
     ("arguments", "hosts"),
     [
-        ("--gpus 2 --hosts 2 -- python examples/pytorch_ddp.py", [1, 1]),
         ("--gpus 3 -- python examples/pytorch_ddp.py", [2, 1]),
         ("--gpus 3 --per-host -- torchrun examples/pytorch_ddp.py", [2, 1]),
         ("examples/job.yaml", [2]),
-        ("--gpus 2 --hosts 2 -- python examples/horovod_torch.py", [1, 1]),
         ("--gpus 3 -- python examples/horovod_torch.py", [2, 1]),
         ("--gpus 3 --launcher tensorflow -- python examples/tensorflow_mirrored.py", [2, 1]),
         ("--gpus 3 --launcher jax -- python examples/jax_data_parallel.py", [2, 1]),

@@ -21,6 +21,7 @@ _CURES = {
     "could not be probed": "check that `serve --executor-command` works on that host, and that the "
     "probe user exists there; the executor's stderr is in the agent's sandbox",
     "another framework": "have that framework take gpu_ids too, or give the agent the isolator",
+    "health script": "install the script on that host, or correct `serve --health-script`",
     "loopback": "restart the agent with an --ip that the other hosts can reach",
 }
 

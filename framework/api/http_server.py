@@ -87,7 +87,8 @@ def _tls_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
         context.load_cert_chain(cert, key, password="")
     except OSError as error:
         problem = f"cannot use the TLS certificate {cert} and its key: {error}"
-        raise InvalidRequestError(problem) from None
+        advice = "" if key else "; if the key is in a file of its own, give --tls-key"
+        raise InvalidRequestError(problem + advice) from None
     return context
 
 

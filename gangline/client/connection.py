@@ -136,6 +136,8 @@ class Connection:
                 yield response
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            if isinstance(error, ssl.SSLCertVerificationError):
+                reason += "; to trust its certificate, use `gangline login --ca-file`"
             lost = ConnectionLostError(f"cannot reach the server at {self.url}: {reason}")
             lost.sent = connected
             raise lost from error

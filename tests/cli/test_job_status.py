@@ -17,7 +17,7 @@ def status(capsys, monkeypatch):
     def printed(harness, job, later_s=0, owner=True):
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: harness.now + later_s)
-            view = present(job, harness.core, with_output=owner)
+            view = present(job, harness.core, sees_private=owner)
         print_status(view, ())
         return capsys.readouterr().out
 

@@ -29,7 +29,10 @@ def pytorch(layout, pytestconfig):
     (installed,) = pytestconfig.rootpath.glob(".venv-training/lib/*/site-packages")
     # A CUDA build of PyTorch does not load without NVIDIA's packages.
     paths = [path for name in [*PACKAGES.split(), "nvidia"] for path in installed.glob(name)]
-    files = {f"{SITE_PACKAGES}/{path.name}": path for path in paths}
+    # PyTorch's own tests and headers are a fifth of it, and each agent would unpack them.
+    paths.remove(installed / "torch")
+    paths += [path for path in installed.glob("torch/*") if path.name not in ("test", "include")]
+    files = {f"{SITE_PACKAGES}/{path.relative_to(installed)}": path for path in paths}
     needed = shared_libraries([*installed.glob("torch/lib/*.so"), *installed.glob("numpy/**/*.so")])
     files |= {name: path for name, path in needed.items() if not path.is_relative_to(installed)}
     layers = [layout.shell, layout.python, layout.layer(files, compress=False)]

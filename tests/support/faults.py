@@ -4,8 +4,11 @@ import contextlib
 import os
 import signal
 
+import psutil
+
 from gangline.localcluster.cluster import LocalCluster, cpu_agents
 from support.installation import shell
+from support.waiting import until
 
 QUICK_PINGS = {"agent_ping_timeout": "1secs", "max_agent_ping_timeouts": "3"}
 
@@ -40,9 +43,16 @@ def hosts_tried(job):
 def frozen(pid):
     os.kill(pid, signal.SIGSTOP)
     try:
+        until(lambda: _has_stopped(pid))  # On a busy machine its threads may run on for a while.
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+def _has_stopped(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):  # A thread has just ended, so look again.
+        threads = psutil.Process(pid).threads()
+        return all(psutil.Process(each.id).status() in ("stopped", "zombie") for each in threads)
 
 
 class SharedFolder:

@@ -1,6 +1,7 @@
 """Put the planner's verdicts on a pending job into words."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -123,10 +124,10 @@ class Explainer:
         if not (binding := self._planner.reservations.binding(job, demand)):
             return None
         first = min(binding, key=lambda each: each.starts_at)
-        left_s = first.starts_at - self._context.now
+        left_s = first.starts_at - self._context.now - demand.grace_s
         way = f" or a --time-limit under {format_seconds(left_s)}" if left_s > 0 else ""
         more = f" ({counted(len(binding) - 1, 'more reservation')} too)" if binding[1:] else ""
-        return f"{self._reservation(first)}, and they need --preemptible{way}{more}"
+        return f"{self._reservation(first)}, so this job needs --preemptible{way}{more}"
 
     def _reservation(self, terms: Reservation) -> str:
         now = self._context.now
@@ -176,6 +177,7 @@ class Explainer:
                 f"gained no GPU in {timeout}, so leaves its offers to other frameworks for {pause}"
             )
         held, awaited = [], []
+        in_the_way: defaultdict[str, list[str]] = defaultdict(list)
         for host, slots in hold.allocation:
             if gpus := hold.by_host[host.id].resources.gpus:
                 held.append(f"{gpus} on {host.name}")
@@ -186,7 +188,8 @@ class Explainer:
                 awaited.append(f"a check that {host.name} can run images")
             elif isinstance(verdict, Refusal):
                 jobs = [other.id for other, _ in host.tasks.values()]
-                awaited.append(f"{named_jobs(jobs) if jobs else 'an offer'} on {host.name}")
+                in_the_way[named_jobs(jobs) if jobs else "an offer"].append(host.name)
+        awaited += [f"{what} on {listed(hosts)}" for what, hosts in in_the_way.items()]
         parts = [f"holding {listed(held)}"] if held else []
         sentence = ", ".join([*parts, f"waiting for {listed(awaited or ['offers'])}"])
         if hold.firm and (left_s := hold.lending.until - self._context.now) > 0:

@@ -1,4 +1,5 @@
 import math
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -197,3 +198,10 @@ def test_a_gang_does_not_wait_for_an_even_split_on_a_host_that_is_leaving_for_go
     harness.send(events.OffersReceived((offer,)))
     harness.offer("a", "b")
     assert placed(gang) == {"a": 6, "b": 2}
+
+
+def test_why_names_a_gang_in_the_way_once_for_all_its_hosts():
+    harness = CoreHarness({"a": 1, "b": 1})
+    first, second = harness.run(2), harness.submit(2)
+    harness.offer()
+    assert re.search(f"waiting for job {first.id} on (a and b|b and a)", harness.why(second))

@@ -40,8 +40,8 @@ def test_no_view_quotes_a_failure_while_the_job_stops_waits_or_has_ended(failure
     first, second = job.attempt.tasks
     for task, status in ((first, "failed"), (second, "killed")):
         harness.update(task, status, failure if task is first else None)
-        assert "PRIVATE" in str(present(job, harness.core, with_output=True))
-        assert "PRIVATE" not in str(present(job, harness.core, with_output=False))
+        assert "PRIVATE" in str(present(job, harness.core, sees_private=True))
+        assert "PRIVATE" not in str(present(job, harness.core, sees_private=False))
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_other_users_learn_the_host_and_the_kind_of_failure(failure, words):
     harness = CoreHarness({"a": 1})
     job = launched(harness)
     harness.end(job, "failed", failure)
-    view = present(job, None, with_output=False)
+    view = present(job, None, sees_private=False)
     assert view.attempts[0].failure.message == f"on a: {words}"
     assert view.reason.removeprefix("requeued: ") == f"on a: {words}"
 
@@ -86,4 +86,4 @@ def test_an_older_executor_does_not_give_away_the_script_that_filled_a_gpu():
     assert [each.reason for each in harness.core.cordons()] == [
         "process 7 (alice) and 2 more use 15 GiB"
     ]
-    assert "PRIVATE" not in str(present(job, harness.core, with_output=True))
+    assert "PRIVATE" not in str(present(job, harness.core, sees_private=True))

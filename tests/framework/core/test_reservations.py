@@ -183,3 +183,11 @@ def test_reserved_hosts_are_shown_by_name_in_whichever_order_they_registered():
     harness.send(events.HostsSurveyed(infos))
     harness.reserve(2, "vision")
     assert [list(hosts) for hosts in reserved_hosts(harness)] == [["gpu-1", "gpu-2"]]
+
+
+def test_the_time_limit_that_why_advises_leaves_room_for_the_grace():
+    harness = cluster(a=2)
+    harness.reserve(2, "vision", HOUR)
+    job = harness.submit(1, time_limit="55m", grace="10m")
+    harness.offer()
+    assert harness.why(job).endswith("this job needs --preemptible or a --time-limit under 50m")
