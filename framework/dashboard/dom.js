@@ -38,9 +38,8 @@ export function arrange(node, children) {
   const wanted = new Set(children);
   for (const child of [...node.childNodes]) if (!wanted.has(child)) child.remove();
   // Moving a node would take the focus from it, so the others are moved around that one.
-  const fixed = children.find(
-    (child) => node.contains(child) && child.contains(document.activeElement),
-  );
+  const focused = document.activeElement;
+  const fixed = node.contains(focused) && children.find((child) => child.contains(focused));
   let next = node.firstChild;
   for (const child of children) {
     if (child === next || child === fixed) next = child.nextSibling;

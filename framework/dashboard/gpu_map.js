@@ -25,13 +25,9 @@ export function gpuMap() {
   const cards = new Map();
   let hosts = [];
 
-  /** Of a thousand hosts, most are as they were, and are not drawn again. */
   function card(host) {
-    if (!cards.has(host.name)) cards.set(host.name, { node: el("div", { class: "host" }) });
-    const [kept, signature] = [cards.get(host.name), JSON.stringify(host)];
-    if (kept.signature !== signature) draw(kept.node, drawHost(host));
-    kept.signature = signature;
-    return kept.node;
+    if (!cards.has(host.name)) cards.set(host.name, hostCard());
+    return cards.get(host.name)(host);
   }
 
   function drawGrid() {
@@ -60,10 +56,36 @@ export function gpuMap() {
   return { node, show };
 }
 
+/**
+ * Returns a function that brings one host's node up to date, and returns it. Of a thousand hosts,
+ * most change only in how busy they are, which is not drawn while they are out of sight.
+ */
+function hostCard() {
+  let [drawn, isInSight] = [null, true];
+  const oncontentvisibilityautostatechange = (event) => (isInSight = !event.skipped);
+  const node = el("div", { class: "host", oncontentvisibilityautostatechange });
+  return (host) => {
+    const { name, models, lost_at, reserved, gpus } = host;
+    const states = JSON.stringify([
+      name,
+      models,
+      lost_at,
+      reserved,
+      gpus.map((gpu) => [gpu.states, gpu.job, gpu.reason]),
+    ]);
+    const use = gpus.map((gpu) => gpu.busy).join();
+    if (states !== drawn?.states || (isInSight && use !== drawn.use)) {
+      draw(node, drawHost(host));
+      drawn = { states, use };
+    }
+    return node;
+  };
+}
+
 /** A GPU that is out of service under a job is in two states. */
 function asGpu([state, job, busy, outOfService]) {
   const [how, reason] = outOfService ?? [state];
-  return { states: [...new Set([state, how])], job, busy, reason };
+  return { states: how === state ? [state] : [state, how], job, busy, reason };
 }
 
 const sharesOf = ({ team, hosts, starts_at }) =>
