@@ -42,7 +42,8 @@ def submit(
     else:
         job.pop("secret", None)  # An older server would refuse even an empty list.
     if not fields.get("upload_id"):
-        if folder := fields.get("upload"):
+        # The server refuses an upload beside a directory, so that one is not sent.
+        if (folder := fields.get("upload")) and not fields.get("directory"):
             job["upload_id"] = _upload(connection, Path(str(folder)), progress)
         elif fields.get("command") or fields.get("directory"):
             job["directory"] = fields.get("directory") or working_directory()

@@ -232,6 +232,14 @@ def test_tensorflow_gets_a_port_for_each_rank(site):
     assert {rank["LOCAL_RANK"] for rank in ranks} == {"0"}
 
 
+def test_an_upload_with_a_directory_is_refused_before_it_is_sent(site, tmp_path):
+    (tmp_path / "train.py").touch()
+    flags = ["--upload", tmp_path, "--directory", tmp_path]
+    refusal = site.run("submit", *flags, "--", "true", code=2).stderr
+    assert "upload excludes directory" in refusal
+    assert "uploading" not in refusal
+
+
 def test_with_no_server_run_does_a_sweep_from_an_upload(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code" / "square.py").write_text("import sys; print(int(sys.argv[1]) ** 2)")
