@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from gangline.protocol.sandbox_paths import SEGMENT_BYTES
 from support.browser import HTML, column, sign_in, visit
+from support.faults import frozen
 from support.installation import shell
 from support.snooping import client
 from support.waiting import until
@@ -113,6 +114,41 @@ def test_output_stays_put_while_it_is_selected_or_scrolled_back(site, page, tmp_
     expect(lines(page).last).to_have_text("[0] last")
     expect(lines(page)).to_have_count(2001)
     expect(lines(page).first).to_have_text(f"[0] {SKIPPED}")
+
+
+def test_a_flood_of_output_is_paused_while_the_user_reads(site, page, tmp_path):
+    flood, more = tmp_path / "flood", tmp_path / "more"
+    parts = ["seq 100", after(flood), "seq 101 65000", after(more), "echo last; sleep 999"]
+    job = site.submit(shell("; ".join(parts)))
+    sign_in(page, site, f"job={job}")
+    expect(lines(page)).to_have_count(100)
+    box = page.locator(".output")
+    box.evaluate("(box) => (box.scrollTop = 0)")
+    with page.expect_event("requestfailed", lambda request: "/logs" in request.url, timeout=60_000):
+        flood.touch()
+    expect(page.locator("#remarks")).to_contain_text("Paused while you read")
+    expect(lines(page).first).to_have_text("[0] 1")
+
+    more.touch()
+    box.evaluate("(box) => (box.scrollTop = box.scrollHeight)")
+    expect(lines(page).last).to_have_text("[0] last")
+    expect(lines(page)).to_have_count(2001)
+
+
+def test_a_stream_that_falls_silent_is_opened_anew(site, page, tmp_path):
+    job = site.submit(shell(f"echo a; {after(tmp_path / 'go')}; echo b; sleep 999"))
+    page.clock.install()
+    sign_in(page, site, f"job={job}")
+    expect(lines(page)).to_have_text(["[0] a"])
+
+    def has_given_up():
+        page.clock.fast_forward("02:00")
+        return "does not answer" in page.locator("#remarks").inner_text()
+
+    with frozen(site.server.pid):
+        until(has_given_up)
+    (tmp_path / "go").touch()
+    expect(lines(page)).to_have_text(["[0] a", "[0] b"])
 
 
 def test_a_stream_that_stops_goes_on_with_no_line_lost_or_repeated(site, page, tmp_path):
