@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import venv
 import zipfile
 
@@ -58,9 +59,13 @@ def bare_debian(bootstrapped, pytestconfig, tmp_path):
 
 
 def wheel_of_pocl_compiles():
-    program = "import pyopencl as c; c.Program(c.create_some_context(False), '').build()"
-    env = os.environ | {"OCL_ICD_VENDORS": "/var/empty"}
-    return subprocess.run([sys.executable, "-c", program], env=env).returncode == 0
+    """Whether it knows this processor. The system's drivers are hidden by an empty folder."""
+    context = "import pyopencl as cl; context = cl.create_some_context(False)"
+    build = f"{context}; cl.Program(context, '').build()"
+    with tempfile.TemporaryDirectory() as empty:
+        env = os.environ | {"OCL_ICD_VENDORS": empty}
+        subprocess.run([sys.executable, "-c", context], env=env, check=True)
+        return subprocess.run([sys.executable, "-c", build], env=env).returncode == 0
 
 
 def packages_named(printed):
