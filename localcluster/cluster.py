@@ -16,7 +16,7 @@ from typing import Any, Self
 import psutil
 
 from gangline.discovery.cpus import cpu_device_id
-from gangline.localcluster.daemon import FOLDER_VARIABLE, Daemon, free_port
+from gangline.localcluster.daemon import FOLDER_VARIABLE, Daemon, reserved_port
 from gangline.localcluster.install import LocalClusterError, fetch_library, write_commands
 
 _PRINCIPAL = "gangline"
@@ -75,12 +75,14 @@ class LocalCluster:
         self._secret = secrets.token_urlsafe()
         self._credentials = self.folder / "credentials.json"
         flags = (master_flags or {}) | ({"zk": zookeeper, "quorum": "2"} if zookeeper else {})
-        ports = [port or free_port(), *([free_port(), free_port()] if zookeeper else [])]
+        self._port_claims = contextlib.ExitStack()
+        ports = [port or self._claim_port()]
+        if zookeeper:
+            ports += [self._claim_port(), self._claim_port()]
         self.masters = [self._master(n, each, flags) for n, each in enumerate(ports, 1)]
         self.master = self.masters[0]
         """The leading master, as found by the most recent `call`."""
         self.address = zookeeper or self.master.address
-        self._port_claims = contextlib.ExitStack()
         self.agents = [self._agent(number, agent) for number, agent in enumerate(agents, 1)]
 
     def __enter__(self) -> Self:
@@ -179,6 +181,9 @@ class LocalCluster:
         command = [str(self.folder / "bin" / "mesos-master")]
         return Daemon(command, self.folder / f"master-{number}", port, flags | extra_flags)
 
+    def _claim_port(self) -> int:
+        return self._port_claims.enter_context(reserved_port())
+
     def _claim_task_ports(self) -> int:
         """The first of a range of ports that no other local cluster's agent offers.
 
@@ -217,4 +222,4 @@ class LocalCluster:
             "authenticate_http_readwrite": "true",
         }
         command = [*agent.wrapper, str(self.folder / "bin" / "mesos-agent")]
-        return Daemon(command, self.folder / name, free_port(), flags | agent.flags)
+        return Daemon(command, self.folder / name, self._claim_port(), flags | agent.flags)

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
@@ -15,9 +16,16 @@ FOLDER_VARIABLE = "GANGLINE_DAEMON_FOLDER"
 """Set for a daemon. The launchers of an agent's executors inherit it, so they can be found."""
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+@contextlib.contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port that Linux gives to no other socket, even while its server is not running.
+
+    A server can still listen on it by number if it sets SO_REUSEADDR, as Mesos does.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 class Daemon:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.localcluster.daemon import free_port
+from gangline.localcluster.daemon import reserved_port
 from support.gpus import nvidia
 from support.installation import Site, shell
 
@@ -95,7 +95,8 @@ def test_a_host_with_no_devices_is_told_how_to_try_cpu_devices(bare_site):
 
 
 def test_an_unreachable_master_gets_one_message(site):
-    result = site.run("serve", "--port", 0, "--master", f"127.0.0.1:{free_port()}", code=1)
+    with reserved_port() as silent:
+        result = site.run("serve", "--port", 0, "--master", f"127.0.0.1:{silent}", code=1)
     assert "Connection refused" in one_line(result)
 
 

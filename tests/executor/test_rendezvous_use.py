@@ -5,7 +5,7 @@ import socket
 from types import SimpleNamespace
 
 from gangline.executor.rendezvous import host_rendezvous
-from gangline.localcluster.daemon import free_port
+from gangline.localcluster.daemon import reserved_port
 from gangline.protocol.executor_messages import Rendezvous
 from support.waiting import until
 
@@ -19,10 +19,9 @@ def meet(port):
 
 
 def test_an_earlier_jobs_closed_connections_do_not_count():
-    port = free_port()
-    ports = Rendezvous(address="127.0.0.1", torch_port=port, horovod_port=free_port(), secret="s")
-    meet(port)
-    with contextlib.ExitStack() as cleanup:
+    with reserved_port() as port, reserved_port() as other, contextlib.ExitStack() as cleanup:
+        ports = Rendezvous(address="127.0.0.1", torch_port=port, horovod_port=other, secret="s")
+        meet(port)
         was_used = host_rendezvous(SimpleNamespace(rendezvous=ports, workers=()), cleanup)
         assert not was_used()
         until(lambda: meet(port) or was_used())

@@ -6,7 +6,7 @@ import pytest
 
 from gangline import Client
 from gangline.errors import InvalidRequestError, UnavailableError
-from gangline.localcluster.daemon import free_port
+from gangline.localcluster.daemon import reserved_port
 from support.image_clusters import image_env
 from support.images import ARCHITECTURE, cached_images
 from support.installation import Site, shell
@@ -62,21 +62,29 @@ def test_an_index_gives_this_hosts_architecture_or_says_what_it_has(site, layout
         assert attempt.failure.fault == "job"
 
 
-def test_a_missing_image_or_registry_is_refused_at_submission(site, registry, image):
+@pytest.fixture
+def silent_port():
+    with reserved_port() as port:
+        yield port
+
+
+def test_a_missing_image_or_registry_is_refused_at_submission(site, registry, image, silent_port):
     with pytest.raises(InvalidRequestError, match=f"team/plain:2 is not in {registry.address}"):
         site.submit(["true"], image=image.replace("plain:1", "plain:2"))
     with pytest.raises(UnavailableError, match="cannot be reached: Connection refused"):
-        site.submit(["true"], image=f"127.0.0.1:{free_port()}/a")
+        site.submit(["true"], image=f"127.0.0.1:{silent_port}/a")
     with pytest.raises(InvalidRequestError, match="is not in"):
         site.submit(["true"], image=f"127.0.0.1:{site.port}/no-registry")
 
 
-def test_by_digest_a_missing_image_is_the_jobs_fault_and_a_dead_registry_is_not(site, registry):
+def test_by_digest_a_missing_image_is_the_jobs_fault_and_a_dead_registry_is_not(
+    site, registry, silent_port
+):
     digest = f"sha256:{'0' * 64}"
     job = site.reach(site.submit(["true"], image=f"{registry.address}/a@{digest}"), "failed")
     assert [each.failure.fault for each in job.attempts] == ["job"]
     assert f"a@{digest} is not in {registry.address}" in job.reason
-    job = site.submit(["true"], image=f"127.0.0.1:{free_port()}/a@{digest}")
+    job = site.submit(["true"], image=f"127.0.0.1:{silent_port}/a@{digest}")
     failure = until(lambda: (tried := site.api.status(job).attempts) and tried[0].failure)
     assert (failure.fault, "cannot be reached" in failure.message) == ("cluster", True)
     site.clear()

@@ -33,6 +33,15 @@ def test_a_port_in_use_is_reported(tmp_path):
             pass
 
 
+def test_no_other_socket_can_take_a_daemons_port_before_it_starts(tmp_path):
+    cluster = LocalCluster(tmp_path, cpu_agents([1]))
+    for daemon in (cluster.master, *cluster.agents):
+        with socket.socket() as other_socket, pytest.raises(OSError, match="already in use"):
+            other_socket.bind(("127.0.0.1", int(daemon.flags["port"])))
+    with cluster:
+        assert len(cluster.call("GET_AGENTS")["agents"]) == 1
+
+
 def test_a_flag_that_would_do_nothing_is_refused(tmp_path):
     cluster = LocalCluster(tmp_path, [], master_flags={"acls": "{}"})
     with pytest.raises(LocalClusterError, match="--acls is not supported"), cluster:

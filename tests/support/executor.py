@@ -1,12 +1,13 @@
 """The real executor, driven through its pipe as the standalone backend drives it."""
 
+import contextlib
 import math
 import os
 import subprocess
 from dataclasses import replace
 
 from gangline.framework.backends.base import EXECUTOR_COMMAND
-from gangline.localcluster.daemon import free_port
+from gangline.localcluster.daemon import reserved_port
 from gangline.protocol import codec, sandbox_paths
 from gangline.protocol.executor_messages import (
     FINAL_PHASES,
@@ -39,7 +40,12 @@ class Executor(subprocess.Popen):
     def __init__(self, folder, command, environment=(), wrapper=(), **fields):
         folder.mkdir(exist_ok=True)
         self.logs = folder / sandbox_paths.task_folder(LAUNCH.task_id)
-        rendezvous = replace(LAUNCH.rendezvous, torch_port=free_port(), horovod_port=free_port())
+        self._ports = contextlib.ExitStack()
+        rendezvous = replace(
+            LAUNCH.rendezvous,
+            torch_port=self._ports.enter_context(reserved_port()),
+            horovod_port=self._ports.enter_context(reserved_port()),
+        )
         self.launch = replace(LAUNCH, **{"command": command, "rendezvous": rendezvous, **fields})
         env = {
             "GANGLINE_RUNTIME_DIR": str(folder.parent / "locks"),
@@ -56,6 +62,7 @@ class Executor(subprocess.Popen):
         self.stdin.close()
         self.stdout.read()
         super().__exit__(*details)
+        self._ports.close()
 
     def go(self, task_id=LAUNCH.task_id):
         self.tell(Go(task_id=task_id))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gangline.client.api import Api
 from gangline.localcluster.cluster import LocalCluster
-from gangline.localcluster.daemon import free_port
+from gangline.localcluster.daemon import reserved_port
 from support.waiting import until
 
 GANGLINE = str(Path(sys.executable).parent / "gangline")
@@ -33,7 +33,8 @@ class Site:
         self.home = folder / "home"
         self.server_log = folder / "serve.log"
         self.server = None
-        self.port = free_port()
+        self._cleanup = contextlib.ExitStack()
+        self.port = self._cleanup.enter_context(reserved_port())
         self.env = {
             **os.environ,
             "GANGLINE_HOME": str(self.home),
@@ -45,7 +46,8 @@ class Site:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        with self._cleanup:
+            self.stop()
 
     def start(self, *arguments, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options

@@ -12,7 +12,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from gangline.localcluster.daemon import free_port
+from gangline.localcluster.daemon import reserved_port
 from support.images import TOOLS
 from support.waiting import until
 
@@ -25,10 +25,10 @@ class Registry:
 
     def __init__(self, folder, login=None):
         folder.mkdir(exist_ok=True)
-        self._folder, self._login, self.port = folder, login, free_port()
+        self._folder, self._login, self._stack = folder, login, contextlib.ExitStack()
+        self.port = self._stack.enter_context(reserved_port())
         self.address = f"127.0.0.1:{self.port}"
         self._log = folder / f"{self.port}.log"
-        self._stack = contextlib.ExitStack()
 
     def __enter__(self):
         settings = {
