@@ -6,7 +6,8 @@ from gangline.framework.core.context import Context
 from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.queueing.queue import Queue
 from gangline.framework.core.queueing.usage import Accounts
-from gangline.framework.core.state.cluster import Cluster, GpuIndex
+from gangline.framework.core.state.cluster import Cluster
+from gangline.framework.core.state.host_index import GpuIndex
 from gangline.framework.core.state.job_table import JobTable
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING

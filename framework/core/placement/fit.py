@@ -17,8 +17,9 @@ from gangline.framework.core.placement.holds import Holds
 from gangline.framework.core.placement.host_hold import HostHold
 from gangline.framework.core.placement.reservations import Reservations
 from gangline.framework.core.state import port_layout
-from gangline.framework.core.state.cluster import Cluster, GpuIndex
+from gangline.framework.core.state.cluster import Cluster
 from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.host_index import GpuIndex
 from gangline.framework.core.state.hosts import Host
 from gangline.framework.core.state.jobs import Job
 from gangline.framework.core.state.resources import NOTHING, PortRanges, Resources, without_ports

@@ -1,16 +1,15 @@
-"""All the agents, with indices so that placement need not look at every one of them."""
+"""All the agents. Every change to one is made here, which keeps their indices up to date."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
 from gangline.discovery import Inventory
 from gangline.framework.core.state import device_matching
 from gangline.framework.core.state.demand import Demand
+from gangline.framework.core.state.host_index import GpuIndex, Index
 from gangline.framework.core.state.hosts import Host, HostInfo, IdleExecutor, Offer
 from gangline.framework.core.state.jobs import Job, Task
 from gangline.framework.core.state.lost_hosts import LostHost, LostHosts
@@ -20,59 +19,7 @@ from gangline.framework.core.state.resources import NOTHING, Resources
 from gangline.protocol.api_types import Cordon
 from gangline.spec.requirements import parse_requirement
 
-_Key = TypeVar("_Key", bound=Hashable)
 _MOST_SPLITS = 100
-
-
-class Index(Generic[_Key]):
-    """Hosts grouped by a key, each group in the order in which they joined it."""
-
-    def __init__(self) -> None:
-        self.groups: defaultdict[_Key, dict[str, Host]] = defaultdict(dict)
-        self._keys: dict[str, _Key] = {}
-
-    def put(self, host: Host, key: _Key | None) -> bool:
-        """None removes the host. Returns whether anything changed."""
-        old = self._keys.get(host.info.id)
-        if old == key:
-            return False
-        if old is not None:
-            del self._keys[host.info.id], self.groups[old][host.info.id]
-            if not self.groups[old]:
-                del self.groups[old]
-        if key is not None:
-            self._keys[host.info.id] = key
-            self.groups[key][host.info.id] = host
-        return True
-
-
-class GpuIndex(Index[int]):
-    """Hosts grouped by a number of GPUs."""
-
-    gpus = 0
-    """The sum over all its hosts."""
-
-    def put(self, host: Host, key: int | None) -> bool:
-        self.gpus += (key or 0) - self._keys.get(host.info.id, 0)
-        return super().put(host, key)
-
-    def ascending(self, least: int, preferred: Collection[str] = ()) -> Iterator[Host]:
-        """Among hosts with the same number, those whose ids are `preferred` come first."""
-        for gpus in sorted(self.groups):
-            if gpus >= least:
-                yield from _preferring(preferred, self.groups[gpus])
-
-    def descending(self, least: int = 0, preferred: Collection[str] = ()) -> Iterator[Host]:
-        for gpus in sorted(self.groups, reverse=True):
-            if gpus >= least:
-                yield from _preferring(preferred, self.groups[gpus])
-
-
-def _preferring(ids: Collection[str], hosts: Mapping[str, Host]) -> Iterable[Host]:
-    if not ids:
-        return hosts.values()
-    others = (host for key, host in hosts.items() if key not in ids)
-    return itertools.chain((hosts[key] for key in ids if key in hosts), others)
 
 
 class Cluster:
