@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types
-from gangline.spec.model import Duration
+from gangline.spec.field_types import Duration
 
 router = APIRouter()
 

@@ -18,7 +18,7 @@ from gangline.framework.services.entry import Entrance
 from gangline.protocol import codec
 from gangline.protocol.executor_messages import ExecChunk
 from gangline.protocol.ssh_orders import Order
-from gangline.spec.model import Command
+from gangline.spec.field_types import Command
 
 router = APIRouter()
 _POLL_S, _CHECK_EVERY_S = 0.05, 0.5

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types
-from gangline.spec.model import ImageLogin, JobSpec, Priority, SecretValues, TimeLimit, parse_spec
+from gangline.spec.field_types import Priority, SecretValues, TimeLimit
+from gangline.spec.model import ImageLogin, JobSpec, parse_spec
 
 router = APIRouter()
 _LARGE_LISTING = 2000  # A user gets these one at a time, which bounds their memory.

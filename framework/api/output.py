@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from gangline.errors import GanglineError, InvalidRequestError
 from gangline.framework.api.request import Authenticated, body_of
 from gangline.protocol import api_types, codec
-from gangline.spec.model import Duration
+from gangline.spec.field_types import Duration
 from gangline.units import parse_seconds
 
 router = APIRouter()

@@ -9,7 +9,8 @@ from gangline.framework.core.state.jobs import Attempt
 from gangline.framework.core.state.settings import Settings
 from gangline.protocol.executor_messages import Image, Launch, RegistryLogin, ScriptHost
 from gangline.spec import secret_env
-from gangline.spec.model import JobSpec, parse_signal
+from gangline.spec.field_types import parse_signal
+from gangline.spec.model import JobSpec
 
 
 def launch(assignment: Assignment, spec: JobSpec, settings: Settings) -> Launch:

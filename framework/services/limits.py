@@ -2,7 +2,8 @@
 
 from gangline.errors import InvalidRequestError
 from gangline.framework.core.state.settings import Limits
-from gangline.spec.model import JobSpec, parse_signal
+from gangline.spec.field_types import parse_signal
+from gangline.spec.model import JobSpec
 from gangline.units import format_seconds, parse_seconds
 
 
