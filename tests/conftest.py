@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from gangline.executor.prctl import adopt_orphans
+from gangline.localcluster.daemon import reserved_port
 from support import gpus
 from support.cgroups import CONTROLLERS, own_cgroup_tree
 from support.installation import Site
@@ -89,6 +90,13 @@ def _no_process_left():
 def site(tmp_path):
     with Site(tmp_path) as site:
         yield site
+
+
+@pytest.fixture
+def silent_port():
+    """A port of loopback on which nothing listens."""
+    with reserved_port() as port:
+        yield port
 
 
 @pytest.fixture

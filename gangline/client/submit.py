@@ -42,7 +42,7 @@ def submit(
     else:
         job.pop("secret", None)  # An older server would refuse even an empty list.
     if not fields.get("upload_id"):
-        # The server refuses an upload beside a directory, so that one is not sent.
+        # The server will refuse a job that has both an upload and a directory, so upload nothing.
         if (folder := fields.get("upload")) and not fields.get("directory"):
             job["upload_id"] = _upload(connection, Path(str(folder)), progress)
         elif fields.get("command") or fields.get("directory"):

@@ -2,7 +2,6 @@
 
 import pytest
 
-from gangline.localcluster.daemon import reserved_port
 from support.gpus import nvidia
 from support.installation import Site, shell
 
@@ -94,9 +93,8 @@ def test_a_host_with_no_devices_is_told_how_to_try_cpu_devices(bare_site):
     assert bare_site.finish(["echo"], gpus=0) == ["\n"]
 
 
-def test_an_unreachable_master_gets_one_message(site):
-    with reserved_port() as silent:
-        result = site.run("serve", "--port", 0, "--master", f"127.0.0.1:{silent}", code=1)
+def test_an_unreachable_master_gets_one_message(site, silent_port):
+    result = site.run("serve", "--port", 0, "--master", f"127.0.0.1:{silent_port}", code=1)
     assert "Connection refused" in one_line(result)
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from gangline import Client
 from gangline.errors import InvalidRequestError, UnavailableError
-from gangline.localcluster.daemon import reserved_port
 from support.image_clusters import image_env
 from support.images import ARCHITECTURE, cached_images
 from support.installation import Site, shell
@@ -60,12 +59,6 @@ def test_an_index_gives_this_hosts_architecture_or_says_what_it_has(site, layout
         (attempt,) = job.attempts
         assert f"built for linux/s390x, but this host is linux/{ARCHITECTURE}" in job.reason
         assert attempt.failure.fault == "job"
-
-
-@pytest.fixture
-def silent_port():
-    with reserved_port() as port:
-        yield port
 
 
 def test_a_missing_image_or_registry_is_refused_at_submission(site, registry, image, silent_port):
