@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from gangline.cli.options import AsJson, duration
+from gangline.cli.render.stderr import say
 from gangline.cli.render.tables import print_json, print_table
 from gangline.errors import InvalidRequestError
 from gangline.units import format_seconds
@@ -48,7 +49,7 @@ def simulate(
         restart_cost_s=duration("--restart-cost", restart_cost, may_be_zero=True),
         limits=read_limits(limits) if limits else None,
     )
-    runs = simulator.simulate(read_trace(trace), scenario)
+    runs = simulator.simulate(read_trace(trace, say), scenario)
     summary = report.summarise(runs, scenario)
     if as_json:
         print_json(summary)

@@ -4,11 +4,14 @@ import csv
 import io
 import math
 import re
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from gangline.errors import InvalidRequestError
 from gangline.textfile import read_text
+from gangline.units import counted
 
 _COLUMNS = ("job", "user", "submit_s", "duration_s", "gpus")
 
@@ -23,7 +26,8 @@ class TracedJob:
     time_limit_s: float | None = None
 
 
-def read_trace(path: Path) -> list[TracedJob]:
+def read_trace(path: Path, warn: Callable[[str], None] = warnings.warn) -> list[TracedJob]:
+    """The jobs that have GPUs. Only GPUs are simulated, so the others could delay nobody."""
     try:
         text = read_text(path)
     except OSError as error:
@@ -36,7 +40,12 @@ def read_trace(path: Path) -> list[TracedJob]:
         raise InvalidRequestError(
             f"{path} needs a header of {', '.join(_COLUMNS)}, and rows below it"
         )
-    return jobs
+    with_gpus = [job for job in jobs if job.gpus]
+    if not with_gpus:
+        raise InvalidRequestError(f"{path} has no job with a GPU")
+    if left_out := len(jobs) - len(with_gpus):
+        warn(f"left out {counted(left_out, 'job')} with no GPU, since only GPUs are simulated")
+    return with_gpus
 
 
 def _read(path: Path, text: str, delimiter: str) -> list[TracedJob]:
@@ -83,8 +92,8 @@ def _job(row: dict[str, str], decimal_comma: bool) -> TracedJob:
         return float(text)
 
     gpus = number("gpus")
-    if gpus < 1 or gpus % 1:
-        raise ValueError(f"gpus is {gpus:g}, and must be a whole number from 1")
+    if gpus % 1:
+        raise ValueError(f"gpus is {gpus:g}, and must be a whole number")
     if not row.get("job"):
         raise ValueError("job is empty")
     limit_s = number("time_limit_s") if row.get("time_limit_s") else None

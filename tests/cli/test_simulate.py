@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 TRACE = "job,user,submit_s,duration_s,gpus\nlong,u1,0,36000,16\nshort,u2,600,60,1\n"
@@ -48,6 +50,8 @@ def test_a_spreadsheets_copy_reads_the_same(site, trace):
         (TRACE + "x,u,1,soon,1", "line 4: duration_s is 'soon'"),
         (TRACE.replace(",", ";") + "x;u;1;36.000;1", "write 36000 or 36.0000"),
         ("a,b", "needs a header"),
+        (TRACE + "x,u,1,1,0.5", "line 4: gpus is 0.5, and must be a whole number"),
+        ("job,user,submit_s,duration_s,gpus\nx,u,1,1,0", "has no job with a GPU"),
         (TRACE + "x,u,1,1,17", "job x needs 17"),
     ],
 )
@@ -60,3 +64,11 @@ def test_a_job_whose_name_starts_like_a_comment_is_replayed(site, trace):
     comments = "# a note\n#note, with a comma\n# old,u,0,1,1\n#job,user,submit_s,duration_s,gpus\n"
     trace.write_text(TRACE + comments + "#1,u,0,1,1\n#N/A,u,0,1,1\n")
     assert site.json("simulate", trace, "--nodes", 2)["jobs"] == 4
+
+
+def test_jobs_with_no_gpu_are_left_out_and_counted(site, trace):
+    expected = site.json("simulate", trace, "--nodes", 2)
+    trace.write_text(TRACE + "etl,u3,5,900,0\nreport,u3,7,0,0.0\n")
+    result = site.run("simulate", trace, "--nodes", 2, "--json")
+    assert json.loads(result.stdout) == expected
+    assert "left out 2 jobs with no GPU" in result.stderr
